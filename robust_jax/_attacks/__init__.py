@@ -1,0 +1,1 @@
+"""Searches for the worst input in a ball."""

@@ -1,0 +1,152 @@
+"""Projected gradient ascent."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from .._callables import Traced, as_traced, jit_with_models
+from .._checks import check_choice, check_count
+from .._threat import (
+    Ball,
+    as_lengths,
+    check_broadcasts,
+    check_inputs,
+    mark_invalid,
+    move,
+    per_example,
+    project_offset,
+    spread,
+)
+from .steps import ascend, random_offset
+
+Objective = Callable[[Array], Array]
+
+
+def pgd(
+    key: Array,
+    objective: Objective,
+    x: ArrayLike,
+    ball: Ball,
+    *,
+    steps: int = 10,
+    step_size: ArrayLike | None = None,
+    restarts: int = 1,
+    start: str | ArrayLike = "random",
+) -> Array:
+    """Maximises `objective` over the ball around `x` (Madry et al. 2018).
+
+    The result is the best point seen, `x` included. It is finite and inside the ball whatever
+    the gradient is, and no gradient flows through it.
+
+    Args:
+        key: Draws the random starts, and a direction wherever the gradient is zero or NaN.
+        objective: Maps a batch to shape (n,), to keep each example's best iterate, or to
+            shape (), to keep the batch's.
+        x: Clean inputs of shape (n, ...).
+        ball: Where each input may move.
+        steps: Gradient steps in each restart.
+        step_size: The length of a step in the ball's norm. By default it falls from twice the
+            radius towards 0 along a cosine.
+        restarts: Independent runs. All but the first start at random.
+        start: "random", "clean" or an array shaped like `x`.
+
+    Example:
+        >>> ball = rj.Ball("l2", 1.0, bounds=None)
+        >>> score = lambda x: x @ jnp.array([3.0, 4.0])
+        >>> print(rj.pgd(jax.random.key(0), score, jnp.zeros((1, 2)), ball).round(2))
+        [[0.6 0.8]]
+    """
+    x = check_inputs(x, ball)
+    step_size = check_steps(steps, step_size, x, ball)
+    check_count("restarts", restarts)
+    first: Array | None
+    if isinstance(start, str):
+        check_choice("start", start, ("random", "clean"))
+        first = x if start == "clean" else None
+    else:
+        first = jnp.asarray(start, x.dtype)
+        if first.shape != x.shape:
+            raise ValueError(f"start has shape {first.shape} but x has {x.shape}; they must match.")
+    return _best_of_restarts(
+        key, as_traced(objective), x, ball, step_size, first, steps=steps, restarts=restarts
+    )
+
+
+def check_steps(steps: int, step_size: ArrayLike | None, x: Array, ball: Ball) -> Any:
+    """Returns the step size in a form that does not recompile."""
+    check_count("steps", steps, least=0)
+    if step_size is None:
+        return None
+    step_size = as_lengths("step_size", step_size)
+    check_broadcasts("step_size", step_size, x.shape, by_feature=ball.norm == "linf")
+    return step_size
+
+
+def _search(
+    key: Array,
+    objective: Traced,
+    x: Array,
+    ball: Ball,
+    step_size: Array | None,
+    first: Array | None,
+    *,
+    steps: int,
+    restarts: int,
+) -> Array:
+    objective, x, ball, step_size, first = lax.stop_gradient((objective, x, ball, step_size, first))
+
+    def evaluate(point: Array) -> tuple[Array, Array]:
+        value = jnp.asarray(objective(point))
+        if value.shape not in ((), x.shape[:1]):
+            raise ValueError(
+                f"objective must return shape () or ({len(x)},), not {value.shape}. "
+                "Reduce it to one value for each example."
+            )
+        value = value.astype(jnp.promote_types(value.dtype, x.dtype))
+        return value.sum(), jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+    def keep(best: tuple[Array, Array], point: Array, value: Array) -> tuple[Array, Array]:
+        # Ties go to the later point: a saturated objective is flat where the attack has won.
+        better = (value >= best[1]) & (value > -jnp.inf)
+        return jnp.where(per_example(better, x), point, best[0]), jnp.maximum(value, best[1])
+
+    def restart(index: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
+        noise = offset = random_offset(jax.random.fold_in(key, index), ball, x)
+        if first is not None:
+            offset = jnp.where(index == 0, jnp.nan_to_num(first - x), noise)
+
+        def step(k: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
+            offset, best = state
+            point = move(ball, offset, x)
+            gradient, value = jax.grad(evaluate, has_aux=True)(point)
+            cosine = ball.radius * (1 + jnp.cos(jnp.pi * k / max(steps, 1)))
+            size = spread(cosine if step_size is None else step_size, x)
+            return ascend(ball, x, offset, gradient, size, noise), keep(best, point, value)
+
+        offset, best = lax.fori_loop(0, steps, step, (project_offset(ball, offset, x), best))
+        point = move(ball, offset, x)
+        return keep(best, point, evaluate(point)[1])
+
+    best, _ = lax.fori_loop(0, restarts, restart, (x, evaluate(x)[1]))
+    return lax.stop_gradient(mark_invalid(ball, best, x))
+
+
+_best_of_restarts = jit_with_models(_search, "steps", "restarts")
+
+
+def last_iterate(
+    key: Array, objective: Objective, x: Array, ball: Ball, steps: int, step_fraction: ArrayLike
+) -> Array:
+    """PGD for training: a random start and fixed steps, without the passes that rank iterates."""
+    noise = random_offset(key, ball, x)
+    size = spread(ball.radius * step_fraction, x)
+
+    def step(_: Array, offset: Array) -> Array:
+        gradient = jax.grad(lambda point: objective(point).sum())(x + offset)
+        return ascend(ball, x, offset, gradient, size, noise)
+
+    return lax.stop_gradient(x + lax.fori_loop(0, steps, step, project_offset(ball, noise, x)))

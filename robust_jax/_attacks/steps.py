@@ -1,0 +1,54 @@
+"""Random starts and ascent steps for each norm, as offsets from the clean input."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from .._projections import row_sum
+from .._threat import Ball, per_example, project_offset, rows, spread
+
+
+def random_offset(key: Array, ball: Ball, x: Array) -> Array:
+    """Uniform in the ball, before the box is applied."""
+    n, d = rows(x).shape
+    if ball.norm == "linf":
+        unit = jax.random.uniform(key, (n, d), x.dtype, -1, 1)
+    elif ball.norm == "l2":
+        # Dropping two coordinates of a point on the sphere (one for L1) fills the ball evenly.
+        draw = jax.random.normal(key, (n, d + 2), x.dtype)
+        unit = draw[:, :d] / jnp.sqrt(row_sum(draw**2))
+    else:
+        draw = jax.random.laplace(key, (n, d + 1), x.dtype)
+        unit = draw[:, :d] / row_sum(jnp.abs(draw))
+    return unit.reshape(x.shape) * spread(ball.radius, x)
+
+
+def _usable(gradient: Array, fallback: Array) -> Array:
+    """The gradient scaled to a largest entry of 1, or `fallback` where it says nothing."""
+
+    def largest(values: Array) -> Array:
+        return per_example(jnp.max(jnp.abs(rows(values)), axis=1), values)
+
+    gradient = jnp.clip(jnp.where(jnp.isnan(gradient), 0, gradient), -1e37, 1e37)
+    top, fallback_top = largest(gradient), largest(fallback)
+    divisor = jnp.where(top > 0, top, jnp.where(fallback_top > 0, fallback_top, 1))
+    return jnp.where(top > 0, gradient, fallback) / divisor
+
+
+def ascend(
+    ball: Ball, x: Array, offset: Array, gradient: Array, step_size: Array, fallback: Array
+) -> Array:
+    """One step, of at most `step_size` in the ball's norm, that stays in ball ∩ box."""
+    direction = _usable(gradient, fallback)
+    if ball.norm == "linf":
+        return project_offset(ball, offset + step_size * jnp.sign(direction), x)
+    if ball.norm == "l2":
+        length = per_example(jnp.sqrt(row_sum(rows(direction) ** 2)), x)
+        return project_offset(ball, offset + step_size * direction / jnp.maximum(length, 1), x)
+    # The steepest L1 step changes one coordinate, and stalls once the box blocks it. Head
+    # instead for the best corner of ball ∩ box (Frank-Wolfe): the projection of a far point.
+    radius = spread(ball.radius, x)
+    corner = project_offset(ball, 1e6 * radius * direction, x)
+    distance = per_example(row_sum(jnp.abs(rows(corner - offset))), x)
+    share = jnp.minimum(step_size / jnp.where(distance > 0, distance, 1), 1)
+    return offset + share * (corner - offset)

@@ -1,0 +1,117 @@
+"""Users' models as pytrees: their arrays are traced and the rest is static."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ._checks import check_data
+
+Encode = Callable[[Array], Array]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Traced:
+    """A callable that can be passed to a jitted function."""
+
+    arrays: list[Any]
+    rebuild: Callable[[list[Any]], Callable[..., Any]] = dataclasses.field(
+        metadata={"static": True}
+    )
+
+    def __call__(self, *args: Any) -> Any:
+        return self.rebuild(self.arrays)(*args)
+
+
+@dataclasses.dataclass(frozen=True)
+class _Skeleton:
+    """A pytree without its arrays. Equal skeletons share compiled programs."""
+
+    structure: Any
+    leaves: tuple[Any, ...]
+
+    def __call__(self, arrays: list[Any]) -> Callable[..., Any]:
+        pairs = zip(arrays, self.leaves, strict=True)
+        return self.structure.unflatten(leaf if array is None else array for array, leaf in pairs)
+
+
+def as_traced(model: Callable[..., Any]) -> Traced:
+    """Splits a model for one public call.
+
+    A bare function may read weights that have changed since the last call, so it gets a new
+    identity and is traced afresh. A pytree of arrays compiles once for all its weights.
+    """
+    if isinstance(model, Traced):
+        return model
+    if not callable(model):
+        raise ValueError(f"Expected a function of a batch, not {type(model).__name__}.")
+    leaves, structure = jax.tree.flatten(model)
+    arrays = [leaf if isinstance(leaf, Array | np.ndarray | np.generic) else None for leaf in leaves]
+    rest = tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True))
+    skeleton = _Skeleton(structure, rest)
+    if any(array is not None for array in arrays) and _is_hashable(skeleton):
+        return Traced(arrays, skeleton)
+    return Traced(arrays, functools.partial(skeleton))
+
+
+def _is_hashable(value: Any) -> bool:
+    try:
+        hash(value)
+    except TypeError:
+        return False
+    return True
+
+
+def jit_with_models(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
+    """`jax.jit` that does not keep the single-use programs of bare functions in its cache."""
+    shared = jax.jit(function, static_argnames=static)
+
+    def call(*args: Any, **kwargs: Any) -> Any:
+        models = [arg for arg in args if isinstance(arg, Traced)]
+        if all(isinstance(model.rebuild, _Skeleton) for model in models):
+            return shared(*args, **kwargs)
+        return jax.jit(functools.partial(function), static_argnames=static)(*args, **kwargs)
+
+    return call
+
+
+@jax.jit
+def _apply(model: Traced, x: Array) -> Array:
+    return model(x)
+
+
+def in_batches(model: Traced, x: Array | np.ndarray, size: int = 256) -> np.ndarray:
+    """The model's outputs for a whole data set, padding the last batch to compile only once."""
+    host = np.asarray(x)
+    size = min(size, len(host))
+    starts = range(0, len(host), size)
+    batches = (np.take(host, range(i, i + size), axis=0, mode="wrap") for i in starts)
+    return np.concatenate([_apply(model, batch) for batch in batches])[: len(host)]
+
+
+def check_model(name: str, model: Callable[..., Any], x: Array) -> Traced:
+    """Returns the model, having checked that it is finite and treats each example alone."""
+    traced = as_traced(model)
+    batch = np.asarray(x[:8])
+    output = _apply(traced, batch)
+    if not isinstance(output, Array) or output.shape[:1] != batch.shape[:1]:
+        raise ValueError(
+            f"{name} must return one array with a row for each example. For {len(batch)} "
+            f"examples it returned {jax.tree.map(jnp.shape, output)}."
+        )
+    together = check_data(f"The output of {name}", output).astype(np.float64)
+    for i in (0, len(batch) - 1):
+        alone = np.asarray(_apply(traced, batch[[i] * len(batch)]), np.float64)
+        if not np.allclose(alone, together[[i]], rtol=0, atol=1e-3 * np.abs(together).max()):
+            raise ValueError(
+                f"{name} gives an example different outputs in different batches, as a model in "
+                "training mode does (batch normalisation, dropout). Put it in evaluation mode: "
+                "train=False in Linen, model.eval() in NNX."
+            )
+    return traced

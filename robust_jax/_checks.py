@@ -1,0 +1,54 @@
+"""Argument checks shared by the public functions."""
+
+import numbers
+from collections.abc import Collection
+from typing import Any
+
+import jax
+import numpy as np
+
+
+def is_concrete(*trees: Any) -> bool:
+    """Whether every leaf has a value now, so that a check may raise."""
+    return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+
+
+def check_count(name: str, value: Any, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+
+
+def check_data(name: str, data: Any, least: int = 1) -> np.ndarray:
+    """Returns a data set as a host array: numeric, finite and long enough."""
+    array = np.asarray(data)
+    if array.dtype.kind in "OUSc":
+        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+    if array.ndim == 0 or len(array) < least or array.size == 0:
+        raise ValueError(
+            f"{name} needs at least {least} examples along axis 0, but has shape {array.shape}."
+        )
+    finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
+    if not finite.all():
+        raise ValueError(
+            f"{name} has NaN or infinity in example {np.argmin(finite)}. Drop or repair it."
+        )
+    return array
+
+
+def check_labels(labels: Any, count: int) -> np.ndarray:
+    """Returns class indices, one for each of `count` examples."""
+    y = np.asarray(labels)
+    if y.shape != (count,) or y.dtype.kind not in "iu":
+        raise ValueError(
+            f"labels must be integers of shape ({count},), not {y.dtype} of shape {y.shape}."
+        )
+    if y.min() < 0:
+        raise ValueError(f"labels must count from 0, but include {y.min()}.")
+    if y.min() == y.max():
+        raise ValueError(f"labels need at least two classes, but all are {y.min()}.")
+    return y.astype(np.int32)

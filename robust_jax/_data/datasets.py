@@ -1,0 +1,94 @@
+"""The built-in data sets, and the attack that each is usually tested with."""
+
+import dataclasses
+import hashlib
+from pathlib import Path
+
+import numpy as np
+
+from .._checks import check_choice
+from . import idx
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The L∞ radius, and ten-step PGD's step size as a fraction of it (Zhu et al. 2020, D.1)."""
+
+    radius: float
+    step_fraction: float
+    system_folder: Path | None = None
+
+
+SOURCES = {
+    "digits": Source(0.15, 0.25),
+    "fashion-mnist": Source(0.1, 0.2, Path("/usr/share/datasets/fashion-mnist")),
+    "mnist": Source(0.3, 1 / 3),
+}
+
+_DIGITS_TEST = 360
+_LEAST_EXAMPLES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Dataset:
+    """Images of shape (n, height, width, channels) in [0, 1], and class indices."""
+
+    x_train: np.ndarray
+    y_train: np.ndarray
+    x_test: np.ndarray
+    y_test: np.ndarray
+
+    @property
+    def classes(self) -> int:
+        return int(max(self.y_train.max(), self.y_test.max())) + 1
+
+    def for_validation(self) -> "Dataset":
+        """Puts the last sixth of the training set in place of the test set."""
+        cut = len(self.x_train) * 5 // 6
+        x, y = self.x_train, self.y_train
+        return Dataset(x[:cut], y[:cut], x[cut:], y[cut:])
+
+    def checksum(self) -> str:
+        digest = hashlib.sha256()
+        for array in (self.x_train, self.y_train, self.x_test, self.y_test):
+            digest.update(np.ascontiguousarray(array).data)
+        return digest.hexdigest()
+
+
+def load_dataset(name: str, folder: Path | None = None) -> Dataset:
+    check_choice("--data", name, SOURCES)
+    if name != "digits":
+        return _idx_dataset(name, folder or SOURCES[name].system_folder)
+    if folder is not None:
+        raise ValueError(
+            "The digits are built in, so --data-dir would be ignored. Leave it out, or say which "
+            "files it holds with --data mnist or --data fashion-mnist."
+        )
+    from sklearn.datasets import load_digits
+
+    digits = load_digits()
+    x, y = (digits.images[..., None] / 16).astype(np.float32), digits.target.astype(np.int32)
+    return Dataset(x[:-_DIGITS_TEST], y[:-_DIGITS_TEST], x[-_DIGITS_TEST:], y[-_DIGITS_TEST:])
+
+
+def _idx_dataset(name: str, folder: Path | None) -> Dataset:
+    folder = folder and folder.expanduser()
+    found = {file: folder and idx.find(folder, file) for file in idx.FILES}
+    paths = [path for path in found.values() if path]
+    if len(paths) < len(found):
+        missing = ", ".join(f"{file}.gz" for file, path in found.items() if not path)
+        where = f" in {folder}" if folder else ""
+        debian = SOURCES[name].system_folder
+        package = f", or install Debian's dataset-{name} and leave it out" if debian else ""
+        raise ValueError(
+            f"Cannot find the {name} files {missing}{where}. Pass the folder that holds the four "
+            f"official IDX files, gzipped or not, as --data-dir{package}."
+        )
+    data = Dataset(*idx.read_split(*paths[:2]), *idx.read_split(*paths[2:]))
+    train, test = data.x_train.shape, data.x_test.shape
+    if train[1:] != test[1:] or min(train[1:3]) < 8 or min(train[0], test[0]) < _LEAST_EXAMPLES:
+        raise ValueError(
+            f"The training and test images in {folder} have shapes {train} and {test}. Each needs "
+            f"{_LEAST_EXAMPLES} or more images, of one size and at least 8×8."
+        )
+    return data

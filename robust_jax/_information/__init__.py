@@ -1,0 +1,1 @@
+"""Bounds on mutual information, clean and under attack."""

@@ -1,0 +1,211 @@
+"""The threat model: where an attacker may move each input."""
+
+import dataclasses
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.typing import ArrayLike
+
+from ._checks import check_choice, check_data, is_concrete
+from ._projections import shrink_l1, shrink_l2
+
+NORMS = ("linf", "l2", "l1")
+
+# Resizing or blending an image can overshoot its bounds by a few roundings.
+_BOUNDS_SLACK = 1e-6
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclasses.dataclass(frozen=True)
+class Ball:
+    """A closed norm ball around each input, intersected with a box.
+
+    A pytree whose radius and bounds are traced, so new values do not recompile.
+
+    Attributes:
+        norm: "linf", "l2" or "l1".
+        radius: In the inputs' units. It broadcasts against the inputs, so it may differ by
+            example and, for "linf", by feature.
+        bounds: (low, high), as scalars or arrays, or None for no box.
+
+    Example:
+        >>> ball = rj.Ball("l2", 1.0, bounds=None)
+        >>> print(ball.project(jnp.array([[3.0, 4.0]]), jnp.zeros((1, 2))).round(3))
+        [[0.6 0.8]]
+    """
+
+    norm: str
+    radius: Any
+    bounds: tuple[Any, Any] | None = dataclasses.field(kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_choice("norm", self.norm, NORMS)
+        object.__setattr__(self, "radius", as_lengths("radius", self.radius))
+        if self.bounds is None:
+            return
+        try:
+            low, high = (_as_floats("bounds", bound) for bound in self.bounds)
+        except (TypeError, ValueError):
+            raise ValueError(f"bounds must be (low, high) or None, not {self.bounds!r}.") from None
+        if is_concrete(low, high) and not np.all(low <= high):
+            raise ValueError(f"bounds must have low <= high, not {self.bounds!r}.")
+        object.__setattr__(self, "bounds", (low, high))
+
+    def tree_flatten(self) -> tuple[tuple[Any, Any], str]:
+        return (self.radius, self.bounds), self.norm
+
+    @classmethod
+    def tree_unflatten(cls, norm: str, children: tuple[Any, Any]) -> Self:
+        # JAX unflattens with placeholder leaves, which the constructor would reject.
+        ball = object.__new__(cls)
+        ball.__dict__.update(norm=norm, radius=children[0], bounds=children[1])
+        return ball
+
+    def project(self, x_adv: ArrayLike, x: ArrayLike) -> Array:
+        """The point of ball ∩ box nearest to `x_adv` in Euclidean distance, for each example.
+
+        Args:
+            x_adv: Points to project, shaped like `x`.
+            x: The centres, of shape (n, ...), inside the bounds.
+        """
+        x = check_inputs(x, self)
+        x_adv = jnp.asarray(x_adv, x.dtype)
+        if x_adv.shape != x.shape:
+            raise ValueError(f"x_adv has shape {x_adv.shape} but x has {x.shape}; they must match.")
+        return _checked_project(self, x_adv, x)
+
+
+def _as_floats(name: str, value: Any) -> Any:
+    """One representation for 1, 1.0 and their arrays, so that all share a compiled program."""
+    if not is_concrete(value):
+        return jnp.asarray(value, float)
+    try:
+        array = np.array(value, np.float64)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} must be a number or an array, not {value!r}.") from None
+    return float(array) if array.ndim == 0 else array
+
+
+def as_lengths(name: str, value: Any) -> Any:
+    lengths = _as_floats(name, value)
+    if is_concrete(lengths) and not np.all(np.isfinite(lengths) & (lengths >= 0)):
+        raise ValueError(f"{name} must be finite and at least 0, not {value!r}.")
+    return lengths
+
+
+def scaled(ball: Ball, factor: ArrayLike) -> Ball:
+    return Ball.tree_unflatten(ball.norm, (ball.radius * factor, ball.bounds))
+
+
+def spread(value: ArrayLike, x: Array) -> Array:
+    """A radius, bound or step size with the shape and type of `x`."""
+    return jnp.broadcast_to(jnp.asarray(value, x.dtype), x.shape)
+
+
+def rows(x: Array) -> Array:
+    return x.reshape(len(x), -1)
+
+
+def per_example(values: Array, x: Array) -> Array:
+    """Gives one value per example, or one in all, as many axes as `x` has."""
+    return values.reshape((-1,) + (1,) * (x.ndim - 1))
+
+
+def check_broadcasts(name: str, value: Any, shape: tuple[int, ...], by_feature: bool) -> None:
+    own = np.shape(value)
+    padded = (1,) * (len(shape) - len(own)) + own
+    each = f"For one value per example use shape {(shape[0],) + (1,) * (len(shape) - 1)}."
+    if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(padded, shape, strict=True)):
+        raise ValueError(f"{name} of shape {own} does not broadcast against x of {shape}. {each}")
+    if not by_feature and any(size != 1 for size in padded[1:]):
+        raise ValueError(f"{name} may differ by feature only for the 'linf' norm. {each}")
+
+
+def _in_bounds(ball: Ball, x: Any) -> Any:
+    """Elementwise, on the host for host arrays."""
+    if ball.bounds is None:
+        return x == x
+    xp = np if isinstance(x, np.ndarray) else jnp
+    low, high = (xp.broadcast_to(xp.asarray(bound, x.dtype), x.shape) for bound in ball.bounds)
+    return (x >= low - _BOUNDS_SLACK * abs(low)) & (x <= high + _BOUNDS_SLACK * abs(high))
+
+
+def check_inputs(x: ArrayLike, ball: Ball) -> Array:
+    """Returns `x` in at least float32, having checked all that can be known of it now."""
+    if not isinstance(ball, Ball):
+        raise ValueError(f"ball must be a Ball such as Ball('linf', 0.1, bounds=(0, 1)): {ball!r}.")
+    given = x if isinstance(x, Array) else np.asarray(x)
+    if not jnp.issubdtype(given.dtype, jnp.floating):
+        raise ValueError(
+            f"x must be floating point, not {given.dtype}. Convert it to the units of the radius "
+            "and bounds, such as x / 255 for 8-bit images."
+        )
+    if given.ndim == 0 or given.size == 0:
+        raise ValueError(f"x must be a batch with examples along axis 0, not shape {given.shape}.")
+    check_broadcasts("radius", ball.radius, given.shape, by_feature=ball.norm == "linf")
+    for bound in ball.bounds or ():
+        check_broadcasts("bounds", bound, given.shape, by_feature=True)
+    if is_concrete(given, ball.bounds):
+        host = check_data("x", given)
+        if not _in_bounds(ball, host).all():
+            raise ValueError(
+                f"x runs from {float(host.min()):g} to {float(host.max()):g}, outside the bounds "
+                f"{ball.bounds}. Rescale x, or give the Ball bounds that hold it (or None)."
+            )
+    array = jnp.asarray(given)
+    return array.astype(jnp.promote_types(array.dtype, jnp.float32))
+
+
+def check_dataset(x: ArrayLike, ball: Ball, least: int) -> Array:
+    """`check_inputs` for procedures, which cut `x` into batches that share one ball."""
+    x = check_inputs(check_data("x", x, least), ball)
+    if any(np.ndim(leaf) == x.ndim and len(leaf) > 1 for leaf in jax.tree.leaves(ball)):
+        raise ValueError(
+            "This function needs one ball for all examples. Give a radius and bounds without a "
+            "batch axis; only Ball.project, pgd and attacked_mi take them per example."
+        )
+    return x
+
+
+def mark_invalid(ball: Ball, x_adv: Array, x: Array) -> Array:
+    """NaN for examples on which `check_inputs` would have raised, had they not been traced."""
+    valid = _in_bounds(ball, x) & (spread(ball.radius, x) >= 0)
+    return jnp.where(per_example(rows(valid).all(axis=1), x), x_adv, jnp.nan)
+
+
+def project_offset(ball: Ball, offset: Array, x: Array) -> Array:
+    """The allowed offset from `x` that is nearest to `offset`."""
+    radius = spread(ball.radius, x)
+    low, high = (spread(bound, x) for bound in ball.bounds or (-jnp.inf, jnp.inf))
+    room = jnp.maximum(jnp.where(offset > 0, high - x, x - low), 0)
+    size = jnp.minimum(jnp.abs(offset), 1e37)  # Keeps 1 / size above the subnormals.
+    if ball.norm == "linf":
+        size = jnp.minimum(size, jnp.minimum(room, radius))
+    else:
+        shrink = shrink_l2 if ball.norm == "l2" else shrink_l1
+        size = shrink(rows(size), rows(room), rows(radius)[:, :1]).reshape(x.shape)
+    return jnp.sign(offset) * size
+
+
+def move(ball: Ball, offset: Array, x: Array) -> Array:
+    """`x + offset`, rounded towards `x` so that rounding cannot leave the ball or the box."""
+    moved = x + offset
+    fixed, centre = lax.stop_gradient((moved, x))
+    overshot = jnp.abs(fixed - centre) > jnp.abs(offset)
+    moved += jnp.where(overshot, jnp.nextafter(fixed, centre) - fixed, 0)
+    return _boxed(ball, moved)
+
+
+def _boxed(ball: Ball, x: Array) -> Array:
+    return x if ball.bounds is None else jnp.clip(x, *(spread(b, x) for b in ball.bounds))
+
+
+@jax.jit
+def _checked_project(ball: Ball, x_adv: Array, x: Array) -> Array:
+    offset = project_offset(ball, x_adv - x, x)
+    # x + (x_adv - x) need not round back to x_adv.
+    nearest = jnp.where(offset == x_adv - x, _boxed(ball, x_adv), move(ball, offset, x))
+    return mark_invalid(ball, nearest, x)

@@ -1,0 +1,1 @@
+"""One Optax loop, and the losses that it runs."""

@@ -1,0 +1,151 @@
+"""Training a classifier on a frozen encoder."""
+
+import dataclasses
+from typing import ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._callables import Encode, Traced, check_model, in_batches
+from .._checks import check_data, check_labels
+from .._scaling import Scaler, fit_scaler
+from .._threat import Ball, check_dataset, rows
+from ..nets import MLPHead
+from .loop import Progress, fit
+from .modules import Bound, Variables, bind, check_module, initialise
+from .objectives import Adversary, Outcome, static
+from .presets import get_preset
+
+_LEARNING_RATE = 1e-2
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Classifier:
+    """Inputs to logits: an encoder, standardisation of its codes, and a head."""
+
+    encode: Encode
+    scaler: Scaler
+    head: Bound
+
+    def __call__(self, x: Array) -> Array:
+        return self.head(self.scaler(rows(self.encode(x))))
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TrainedHead:
+    """The result of `train_head`.
+
+    Attributes:
+        logits: Maps a batch of inputs, not codes, to logits. A pytree.
+        variables: The head's Flax variables. They apply to standardised codes.
+        history: "loss", with an entry for each step.
+    """
+
+    logits: Classifier
+    variables: Variables
+    history: dict[str, np.ndarray]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Probe:
+    """With no adversary the codes never change, so `x` holds them and there is no encoder."""
+
+    METRICS: ClassVar[tuple[str, ...]] = ()
+
+    x: Array
+    y: Array
+    scaler: Scaler
+    encode: Traced | None
+    adversary: Adversary | None
+    head: nn.Module = static()
+
+    def loss(
+        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+    ) -> Outcome:
+        attack_key, train_key = jax.random.split(key)
+        head, z = bind(self.head, params, state), self.x[index]
+
+        def entropy(logits: Array) -> Array:
+            return optax.softmax_cross_entropy_with_integer_labels(logits, self.y[index])
+
+        if self.adversary and self.encode:
+            model = Classifier(self.encode, self.scaler, head)
+            x_adv = self.adversary.attack(attack_key, lambda x: entropy(model(x)), z, elapsed)
+            z = rows(self.encode(x_adv))
+        logits, after = head.training(train_key, self.scaler(z))
+        return entropy(logits).mean(), (after, {})
+
+
+def train_head(
+    key: Array,
+    encode: Encode,
+    x: ArrayLike,
+    y: ArrayLike,
+    ball: Ball | None,
+    *,
+    head: nn.Module | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    steps: int | None = None,
+    preset: str = "cpu",
+    attack_steps: int | None = None,
+    step_fraction: float | None = None,
+    progress: Progress | None = None,
+) -> TrainedHead:
+    """Trains a classifier on the standardised codes of a frozen encoder.
+
+    Args:
+        key: Seeds the weights, batches and attacks.
+        encode: The encoder. It is not changed.
+        x, y: Training inputs of shape (n, ...), and class indices of shape (n,).
+        ball: The attacker to train against, through the encoder. None trains a standard head.
+        head: A Linen module from codes to logits. The default is `nets.MLPHead`.
+        optimizer, steps, preset, attack_steps, step_fraction, progress: As in `train_encoder`.
+    """
+    x = jnp.asarray(check_data("x", x, least=2)) if ball is None else check_dataset(x, ball, 2)
+    labels = check_labels(y, len(x))
+    settings = get_preset(preset, len(x))
+    settings = settings.overridden(
+        steps=settings.head_steps if steps is None else steps,
+        attack_steps=attack_steps,
+        step_fraction=step_fraction,
+    )
+    head = MLPHead(int(labels.max()) + 1) if head is None else head
+    check_module("head", head)
+    model = check_model("encode", encode, x)
+    # An adversarial head recomputes codes at each step, and needs only their scale beforehand.
+    sample = x if ball is None else x[:: max(len(x) // 4096, 1)]
+    codes = check_data("The output of encode", in_batches(model, sample)).reshape(len(sample), -1)
+    scaler = fit_scaler(codes)
+
+    init_key, fit_key = jax.random.split(key)
+    example = codes[:2].astype(np.float32)
+    params, state = initialise(init_key, head, example)
+    classes = jax.eval_shape(bind(head, params, state), example).shape[-1]
+    if labels.max() >= classes:
+        raise ValueError(f"labels include {labels.max()}, but the head has {classes} classes.")
+    if ball is None:
+        task = _Probe(jnp.asarray(codes), jnp.asarray(labels), scaler, None, None, head)
+    else:
+        adversary = dataclasses.replace(settings.adversary(ball), warm_up=0.0)
+        task = _Probe(x, jnp.asarray(labels), scaler, model, adversary, head)
+    last, history = fit(
+        fit_key,
+        task,
+        params,
+        state,
+        optimizer or settings.optimizer(settings.steps, _LEARNING_RATE),
+        examples=len(x),
+        batch_size=settings.batch_size,
+        steps=settings.steps,
+        progress=progress,
+    )
+    trained = bind(head, last.params, last.state)
+    return TrainedHead(Classifier(model, scaler, trained), trained.variables, history)

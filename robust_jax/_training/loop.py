@@ -1,0 +1,123 @@
+"""The one training loop: data stays on the device and many steps run per dispatch."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Protocol
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array, lax
+
+Progress = Callable[[int, int], None]
+Metrics = dict[str, Array]
+
+STEPS_PER_DISPATCH = 50
+
+
+class TrainingError(RuntimeError):
+    """Training diverged, or ended in an encoder that keeps no information."""
+
+
+class Task(Protocol):
+    """A pytree that holds the data and says what to minimise."""
+
+    METRICS: ClassVar[tuple[str, ...]]
+
+    def loss(
+        self, params: Any, state: Any, key: Array, index: Array, elapsed: Array
+    ) -> tuple[Array, tuple[Any, Metrics]]:
+        """The loss on examples `index`, the new state, and metrics.
+
+        `state` is whatever no gradient trains. `elapsed` is the share of the steps already run.
+        """
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Snapshot:
+    params: Any
+    state: Any
+    optimizer_state: Any
+
+
+@functools.lru_cache(maxsize=32)  # Equal settings give the same object, and so compile once.
+def cosine_adamw(peak: float, steps: int, weight_decay: float = 1e-4) -> optax.GradientTransformation:
+    rise = steps // 20
+    schedule = optax.warmup_cosine_decay_schedule(peak / 20, peak, rise, max(steps, rise + 1))
+    return optax.adamw(schedule, weight_decay=weight_decay)
+
+
+def _batches(key: Array, examples: int, size: int) -> Iterator[np.ndarray]:
+    """Indices, shuffled each epoch. No batch repeats an example, which would be its own negative."""
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    while True:
+        order = rng.permutation(examples).astype(np.int32)
+        yield from order[: examples - examples % size].reshape(-1, size)
+
+
+@functools.partial(jax.jit, static_argnames="optimizer")
+def _dispatch(
+    task: Task,
+    snapshot: Snapshot,
+    key: Array,
+    indices: Array,
+    first: int,
+    total: int,
+    optimizer: optax.GradientTransformation,
+) -> tuple[Snapshot, Metrics]:
+    """Runs the steps from `first`, one for each row of `indices`, but none past `total`."""
+
+    def step(now: Snapshot, number: Array, index: Array) -> tuple[Snapshot, Metrics]:
+        (loss, (state, metrics)), gradient = jax.value_and_grad(task.loss, has_aux=True)(
+            now.params, now.state, jax.random.fold_in(key, number), index, number / total
+        )
+        updates, optimizer_state = optimizer.update(gradient, now.optimizer_state, now.params)
+        params = optax.apply_updates(now.params, updates)
+        return Snapshot(params, state, optimizer_state), {"loss": loss, **metrics}
+
+    def body(i: Array, carry: tuple[Snapshot, Metrics]) -> tuple[Snapshot, Metrics]:
+        now, metrics = step(carry[0], first + i, indices[i])
+        return now, {name: log.at[i].set(metrics[name]) for name, log in carry[1].items()}
+
+    # A traced count lets a short last dispatch reuse the program.
+    count = jnp.minimum(len(indices), total - first)
+    logs = {name: jnp.zeros(len(indices)) for name in ("loss", *task.METRICS)}
+    return lax.fori_loop(0, count, body, (snapshot, logs))
+
+
+def fit(
+    key: Array,
+    task: Task,
+    params: Any,
+    state: Any,
+    optimizer: optax.GradientTransformation,
+    *,
+    examples: int,
+    batch_size: int,
+    steps: int,
+    progress: Progress | None = None,
+    after_dispatch: Callable[[Snapshot], None] | None = None,
+) -> tuple[Snapshot, dict[str, np.ndarray]]:
+    """Minimises `task.loss`. Returns the last snapshot, and each metric at every step."""
+    snapshot = Snapshot(params, state, jax.jit(optimizer.init)(params))
+    batches = _batches(key, examples, min(batch_size, examples))
+    history = []
+    for first in range(0, steps, STEPS_PER_DISPATCH):
+        count = min(STEPS_PER_DISPATCH, steps - first)
+        indices = np.stack([next(batches) for _ in range(STEPS_PER_DISPATCH)])
+        snapshot, metrics = _dispatch(task, snapshot, key, indices, first, steps, optimizer)
+        history.append({name: np.asarray(log)[:count] for name, log in metrics.items()})
+        finite = np.isfinite(history[-1]["loss"])
+        if not finite.all():
+            raise TrainingError(
+                f"Training diverged: the loss was not finite at step {first + finite.argmin() + 1}. "
+                "Lower the learning rate, or scale the inputs down."
+            )
+        if after_dispatch:
+            after_dispatch(snapshot)
+        if progress:
+            progress(first + count, steps)
+    return snapshot, {name: np.concatenate([part[name] for part in history]) for name in history[0]}

@@ -1,0 +1,187 @@
+"""What an encoder is trained to maximise. Each objective is a task for `loop.fit`.
+
+Parameters and state are dictionaries with an entry for each module.
+Attacks call modules in evaluation mode, so they never touch batch statistics.
+"""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from .._attacks.pgd import last_iterate
+from .._information.attacked import attacked_mi
+from .._information.bounds import infonce, mine, sample_negatives
+from .._threat import Ball, rows, scaled
+from ..nets._critics import all_dots
+from .loop import Metrics
+from .modules import Bound, Variables, bind, initialise
+
+Outcome = tuple[Array, tuple[Variables, Metrics]]
+
+
+def static() -> Any:
+    return dataclasses.field(metadata={"static": True})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Adversary:
+    """The attack that a model trains against. Its radius rises over the share `warm_up`."""
+
+    ball: Ball
+    step_fraction: float
+    warm_up: float
+    steps: int = static()
+
+    def strength(self, elapsed: Array) -> Array:
+        return jnp.where(elapsed < self.warm_up, elapsed / self.warm_up, 1.0)
+
+    def attack(self, key: Array, objective: Any, x: Array, elapsed: Array) -> Array:
+        if self.steps == 0:
+            return x
+        ball = scaled(self.ball, self.strength(elapsed))
+        return last_iterate(key, objective, x, ball, self.steps, self.step_fraction)
+
+
+@dataclasses.dataclass(frozen=True)
+class Objective:
+    METRICS: ClassVar[tuple[str, ...]] = ("nats",)
+
+    x: Array
+    adversary: Adversary
+    encoder: nn.Module = static()
+    partner: nn.Module = static()  # Trained beside the encoder, then discarded.
+
+    def init(self, key: Array) -> tuple[Variables, Variables]:
+        encoder_key, partner_key = jax.random.split(key)
+        x = self.x[:2]
+        params, state = {}, {}
+        params["encoder"], state["encoder"] = initialise(encoder_key, self.encoder, x)
+        z = jnp.zeros(jax.eval_shape(self.bound("encoder", params, state), x).shape)
+        for name, inputs in self.partner_inputs(x, z).items():
+            params[name], state[name] = initialise(partner_key, self.partner, *inputs)
+        return params, state
+
+    def partner_inputs(self, x: Array, z: Array) -> dict[str, tuple[Array, ...]]:
+        """Names each copy of the partner, with arguments to initialise it on."""
+        return {"partner": (rows(z),)}
+
+    def bound(self, name: str, params: Variables, state: Variables) -> Bound:
+        return bind(self.encoder if name == "encoder" else self.partner, params[name], state[name])
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Neighbour(Objective):
+    """InfoNCE between an attacked input's code and the code of one of its clean neighbours."""
+
+    neighbours: Array
+    temperature: float
+
+    def loss(
+        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+    ) -> Outcome:
+        pick_key, attack_key, train_key = jax.random.split(key, 3)
+        encoder, project = (self.bound(name, params, state) for name in ("encoder", "partner"))
+        pick = jax.random.randint(pick_key, index.shape, 0, self.neighbours.shape[1])
+        near = self.x[self.neighbours[index, pick]]
+
+        def embed(z: Array) -> Array:
+            p = project(rows(z))
+            return p * lax.rsqrt(jnp.sum(p**2, axis=1, keepdims=True) + 1e-12)
+
+        def information(z: Array, anchors: Array) -> Array:
+            return infonce(all_dots(embed(z), anchors) / self.temperature)
+
+        z_near, after_near = encoder.training(jax.random.fold_in(train_key, 1), near)
+        anchors = embed(z_near)
+        frozen, fixed_anchors = lax.stop_gradient((encoder, anchors))
+        x_adv = self.adversary.attack(
+            attack_key, lambda x: -information(frozen(x), fixed_anchors), self.x[index], elapsed
+        )
+        z, after = bind(self.encoder, params["encoder"], after_near).training(train_key, x_adv)
+        nats = information(z, anchors)
+        return -nats, ({**state, "encoder": after}, {"nats": nats})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class WorstCase(Objective):
+    """Zhu et al.'s (5.2): I - beta RV = (1 - beta) I + beta I_worst. Beta = 0 is InfoMax."""
+
+    beta: float = static()
+    negatives: int | None = static()
+
+    @property
+    def weights(self) -> dict[str, float]:
+        terms = {"clean": 1 - self.beta, "attacked": self.beta}
+        return {name: weight for name, weight in terms.items() if weight}
+
+    def partner_inputs(self, x: Array, z: Array) -> dict[str, tuple[Array, ...]]:
+        return dict.fromkeys(self.weights, (x, z))
+
+    def init(self, key: Array) -> tuple[Variables, Variables]:
+        params, state = super().init(key)
+        averages = {name: jnp.full((), -jnp.inf, self.x.dtype) for name in self.weights}
+        return params, {**state, "log_average": averages}
+
+    def loss(
+        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+    ) -> Outcome:
+        mask_key, attack_key, train_key = jax.random.split(key, 3)
+        mask = None
+        if self.negatives is not None:
+            mask = sample_negatives(mask_key, len(index), min(self.negatives, len(index)))
+        after = {**state, "log_average": {}}
+        loss = jnp.zeros(())
+        for name, weight in self.weights.items():
+            x = self.x[index]
+            if name == "attacked":
+                ball = scaled(self.adversary.ball, self.adversary.strength(elapsed))
+                x = attacked_mi(
+                    attack_key,
+                    self.bound("encoder", params, state),
+                    self.bound(name, params, state),
+                    x,
+                    ball,
+                    steps=self.adversary.steps,
+                    step_size=ball.radius * self.adversary.step_fraction,
+                    negatives=mask,
+                ).x_adv
+            z, after["encoder"] = self.bound("encoder", params, after).training(train_key, x)
+            # Each critic climbs its own bound. Only the encoder feels the weight, which is
+            # negative for the clean term once beta passes 1.
+            z = lax.stop_gradient(z) + weight * (z - lax.stop_gradient(z))
+            scores, after[name] = self.bound(name, params, state).training(train_key, x, z)
+            bound = mine(scores, state["log_average"][name], negatives=mask)
+            after["log_average"][name] = bound.log_average
+            loss -= bound.nats
+        return loss, (after, {"nats": bound.nats})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Supervised(Objective):
+    """Cross-entropy under attack (Madry et al. 2018). H(Y) less that bounds I(Y; Z) from below."""
+
+    y: Array
+    label_entropy: float
+
+    def loss(
+        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+    ) -> Outcome:
+        attack_key, train_key = jax.random.split(key)
+        encoder, head = (self.bound(name, params, state) for name in ("encoder", "partner"))
+
+        def entropy(z: Array) -> Array:
+            return optax.softmax_cross_entropy_with_integer_labels(head(rows(z)), self.y[index])
+
+        x = self.adversary.attack(attack_key, lambda x: entropy(encoder(x)), self.x[index], elapsed)
+        z, after = encoder.training(train_key, x)
+        loss = entropy(z).mean()
+        return loss, ({**state, "encoder": after}, {"nats": self.label_entropy - loss})

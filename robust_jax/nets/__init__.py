@@ -1,0 +1,7 @@
+"""Flax Linen modules. Layer names are part of the run-folder format."""
+
+from ._critics import DotCritic, MLPCritic
+from ._encoders import Encoder, MLPEncoder
+from ._heads import LinearHead, MLPHead
+
+__all__ = ["DotCritic", "Encoder", "LinearHead", "MLPCritic", "MLPEncoder", "MLPHead"]

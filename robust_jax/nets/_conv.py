@@ -1,0 +1,70 @@
+"""The 4×4, stride-2 convolution, lowered as each backend runs it fastest."""
+
+import flax.linen as nn
+import jax.numpy as jnp
+from jax import Array, lax
+
+from .._checks import check_choice
+
+
+def _native(x: Array, kernel: Array) -> Array:
+    numbers = ("NHWC", "HWIO", "NHWC")
+    return lax.conv_general_dilated(x, kernel, (2, 2), ((1, 1), (1, 1)), dimension_numbers=numbers)
+
+
+def _matmul(x: Array, kernel: Array) -> Array:
+    """Folding each 2×2 block into channels leaves a 2×2, stride-1 kernel: four products."""
+    n, height, width, channels = x.shape
+    h, w, depth = height // 2, width // 2, 4 * channels
+    x = jnp.pad(x, ((0, 0), (1, 1 - height % 2), (1, 1 - width % 2), (0, 0)))
+    x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
+    kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4, depth, -1)
+    windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]
+    if channels <= 4:
+        # With so few channels, writing four outputs costs more than joining the inputs.
+        y = jnp.concatenate(windows, -1).reshape(-1, 4 * depth) @ kernel.reshape(4 * depth, -1)
+    else:
+        # Two-dimensional operands keep the kernel's gradient on XLA's fast path too.
+        y = jnp.asarray(sum(v.reshape(-1, depth) @ kernel[i] for i, v in enumerate(windows)))
+    return y.reshape(n, h, w, kernel.shape[-1])
+
+
+class HalvingConv(nn.Module):
+    """Has the parameters and results of `nn.Conv(features, (4, 4), strides=2, padding=1)`."""
+
+    features: int
+    lowering: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        shape = (4, 4, x.shape[-1], self.features)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
+        bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
+        dtype = jnp.result_type(x, kernel)
+        operands = x.astype(dtype), kernel.astype(dtype)
+        if self.lowering is None:
+            y = lax.platform_dependent(*operands, cpu=_matmul, default=_native)
+        else:
+            check_choice("lowering", self.lowering, ("matmul", "conv"))
+            y = (_matmul if self.lowering == "matmul" else _native)(*operands)
+        return y + bias[None, None, None]
+
+
+def activate(x: Array, name: str, batch_norm: bool, train: bool) -> Array:
+    """What stands between two layers. Call it inside a compact method."""
+    if batch_norm:
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.9, name=f"{name}_norm")(x)
+    return nn.relu(x)
+
+
+def conv_stack(x: Array, width: int, lowering: str | None, batch_norm: bool, train: bool) -> Array:
+    """The three convolutions of Zhu et al.'s Table 2. Call it inside a compact method."""
+    if x.ndim != 4 or min(x.shape[1:3]) < 8:
+        raise ValueError(
+            f"Expected images of shape (n, height, width, channels), at least 8×8, not {x.shape}. "
+            "Add or move the channel axis, or use MLPEncoder and MLPCritic."
+        )
+    for i in range(3):
+        x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
+        x = activate(x, f"conv{i + 1}", batch_norm, train)
+    return x

@@ -1,0 +1,47 @@
+"""Encoders: a batch of inputs to a batch of codes."""
+
+import flax.linen as nn
+from jax import Array
+
+from ._conv import activate, conv_stack
+
+
+class Encoder(nn.Module):
+    """The feature extractor of Zhu et al. (2020, Table 2); the defaults are the paper's.
+
+    Three 4×4 stride-2 convolutions and two dense layers map (n, height, width, channels),
+    at least 8×8, to (n, features).
+
+    Attributes:
+        width: Channels of the first convolution. The next two double it in turn.
+        hidden: Size of the first dense layer.
+        features: Size of the code.
+        batch_norm: Whether to normalise between layers. Only `train=True` updates statistics.
+        lowering: "matmul", "conv", or None for the faster on the backend. Parameters and
+            results are the same.
+    """
+
+    width: int = 64
+    hidden: int = 1024
+    features: int = 64
+    batch_norm: bool = True
+    lowering: str | None = None
+
+    @nn.compact
+    def __call__(self, x: Array, *, train: bool = False) -> Array:
+        x = conv_stack(x, self.width, self.lowering, self.batch_norm, train)
+        x = nn.Dense(self.hidden, name="hidden")(x.reshape(len(x), -1))
+        return nn.Dense(self.features, name="code")(activate(x, "hidden", self.batch_norm, train))
+
+
+class MLPEncoder(nn.Module):
+    """Two hidden layers of size `hidden`, from inputs of any shape to (n, features)."""
+
+    hidden: int = 256
+    features: int = 64
+
+    @nn.compact
+    def __call__(self, x: Array) -> Array:
+        x = nn.relu(nn.Dense(self.hidden, name="hidden1")(x.reshape(len(x), -1)))
+        x = nn.relu(nn.Dense(self.hidden, name="hidden2")(x))
+        return nn.Dense(self.features, name="code")(x)
