@@ -20,7 +20,7 @@ class Source:
 
 
 SOURCES = {
-    "digits": Source(0.15, 0.25),
+    "digits": Source(0.1, 0.25),
     "fashion-mnist": Source(0.1, 0.2, Path("/usr/share/datasets/fashion-mnist")),
     "mnist": Source(0.3, 1 / 3),
 }

@@ -1,13 +1,14 @@
 """Fitting a critic, and choosing its checkpoint on validation batches."""
 
 import dataclasses
-from collections.abc import Callable
+import math
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
+from jax.tree_util import DictKey
 
 from .._callables import Traced
 from .._information.attacked import attacked_mi
@@ -20,13 +21,20 @@ from .._training.objectives import Outcome, static
 from ..nets import MLPCritic
 
 _CRITIC = MLPCritic()
-_LEARNING_RATE = 3e-3
+_LEARNING_RATE = 1e-2
+_WEIGHT_DECAY = 0.1
+_LINEAR_SHARE = 0.2
+# A critic that has overfitted is overconfident, and scores better when toned down.
+_GAINS = np.array([0.01, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0], np.float32)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class ScaledCritic:
-    """The critic on standardised values, with their tails compressed against outliers."""
+    """The critic on standardised values, with their tails compressed against outliers.
+
+    `params` has the network's "weights", and a "gain" on its scores that validation chooses.
+    """
 
     params: Variables
     scalers: tuple[Scaler, Scaler]
@@ -34,7 +42,11 @@ class ScaledCritic:
     def __call__(self, x: Array, z: Array) -> Array:
         pairs = zip(self.scalers, (x, z), strict=True)
         inputs = (4 * jnp.arcsinh(scaler(columns(values)) / 4) for scaler, values in pairs)
-        return bind(_CRITIC, self.params, {})(*inputs)
+        scores = bind(_CRITIC, self.params["weights"], {})(*inputs)
+        # With a batch's own pairs among its negatives, the best score is not the log density
+        # ratio ln r but ln(r / (r + n - 1)). This lets the network learn the simpler ln r.
+        capped = jax.nn.log_sigmoid(scores - math.log(len(x) - 1))
+        return lax.stop_gradient(self.params["gain"]) * capped
 
 
 def columns(values: Any) -> Any:
@@ -59,7 +71,14 @@ class Pairs:
     def loss(
         self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
     ) -> Outcome:
-        critic = ScaledCritic(params, self.scalers)
+        # The hidden layers start silent and are held so at first. Validation thus sees a linear
+        # critic, which often does best, before a non-linear one has begun to overfit.
+        def held(path: tuple[Any, ...], value: Array) -> Array:
+            if DictKey("out") not in path:
+                return value
+            return jnp.where(elapsed < _LINEAR_SHARE, lax.stop_gradient(value), value)
+
+        critic = ScaledCritic(jax.tree.map_with_path(held, params), self.scalers)
         return -donsker_varadhan(critic(*self.batch(key, critic, index))), (state, {})
 
 
@@ -89,6 +108,11 @@ def score_batch(
     return donsker_varadhan(scores), scores, x
 
 
+@jax.jit
+def _at_each_gain(scores: Array) -> Array:
+    return jax.vmap(lambda gain: donsker_varadhan(gain * scores))(_GAINS)
+
+
 def fit_critic(
     key: Array,
     pairs: Pairs,
@@ -102,22 +126,25 @@ def fit_critic(
     """Trains on the first `train` pairs. Each row of `validation` indexes one batch."""
     init_key, fit_key, validation_key = jax.random.split(key, 3)
     if start is None:
-        start, _ = initialise(init_key, _CRITIC, pairs.x[:2] * 1.0, pairs.z[:2] * 1.0)
-    # A critic of zeros scores exactly 0, so one that only overfits is never preferred.
-    best_value, best = 0.0, jax.tree.map(np.zeros_like, start)
+        weights, _ = initialise(init_key, _CRITIC, pairs.x[:2], pairs.z[:2])
+        start = {"weights": weights, "gain": jnp.ones((), jnp.float32)}
+    best_value, best = -np.inf, start
 
     def keep_best(snapshot: Snapshot) -> None:
         nonlocal best_value, best
-        values = [score_batch(validation_key, pairs, snapshot.params, i)[0] for i in validation]
-        if np.mean(values) > best_value:
-            best_value, best = float(np.mean(values)), snapshot.params
+        params = snapshot.params
+        scores = (score_batch(validation_key, pairs, params, index)[1] for index in validation)
+        values = np.mean([_at_each_gain(batch) for batch in scores], axis=0)
+        if values.max() > best_value:
+            best_value = values.max()
+            best = {**params, "gain": params["gain"] * _GAINS[values.argmax()]}
 
     fit(
         fit_key,
         pairs,
         start,
         {},
-        cosine_adamw(_LEARNING_RATE, steps),
+        cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY),
         examples=train,
         batch_size=validation.shape[1],
         steps=steps,

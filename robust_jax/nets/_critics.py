@@ -28,7 +28,8 @@ class _Embedding(nn.Module):
         hidden = hidden.reshape(n, -1, self.hidden).mean(axis=1)
         x = x.reshape(n, -1, channels).mean(axis=1)
         shortcut = nn.Dense(self.features, use_bias=False, name="shortcut")(x)
-        return nn.Dense(self.features, name="out")(hidden) + shortcut
+        out = nn.Dense(self.features, kernel_init=nn.initializers.zeros, name="out")
+        return out(hidden) + shortcut
 
 
 class DotCritic(nn.Module):

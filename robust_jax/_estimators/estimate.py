@@ -1,0 +1,143 @@
+"""Mutual information between paired samples."""
+
+import dataclasses
+import math
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._checks import check_count, check_data
+from .._scaling import fit_scaler, moments
+from .._training.loop import Progress
+from .._training.modules import Variables
+from .critic import Pairs, columns, fit_critic, score_batch
+
+LEAST_EXAMPLES = 20
+_VALIDATION_BATCHES = 4
+# Within a nat of the cap, even the best critic understates by half a nat or more.
+_SATURATION_MARGIN = 1.0
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class MutualInformation:
+    """An estimate that errs low.
+
+    Attributes:
+        nats: The Donsker-Varadhan bound, averaged over held-out batches.
+        stderr: Its standard error from sampling those batches, for the critic that was fitted.
+        cap: ln(batch size), the most that can be reported.
+        saturated: Whether `nats` is within 1 of `cap`. If so, read it as "at least".
+    """
+
+    nats: float
+    stderr: float
+    cap: float
+    saturated: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Examples in the order train, validation, test. The latter two are rows of indices."""
+
+    order: np.ndarray
+    train: int
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def split_examples(key: Array, count: int, batch_size: int, held_out: int = 0) -> Split:
+    """Shuffles `count` examples. The last `held_out`, or else a fifth, become the test set."""
+    check_count("batch_size", batch_size, least=2)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    seen = count - held_out
+    order = np.concatenate([rng.permutation(seen), seen + rng.permutation(held_out)])
+    test = held_out or count // 5
+    size = min(batch_size, test, (count - test) // 4)
+    validation = size * min(max((count - test) // 8 // size, 1), _VALIDATION_BATCHES)
+    test -= test % size
+    end = seen if held_out else count - test
+    return Split(
+        order,
+        end - validation,
+        np.arange(end - validation, end).reshape(-1, size),
+        np.arange(end, end + test).reshape(-1, size),
+    )
+
+
+def make_pairs(x: np.ndarray, z: np.ndarray, split: Split) -> Pairs:
+    x_scaler, z_scaler = (fit_scaler(columns(values[: split.train])) for values in (x, z))
+    return Pairs(jnp.asarray(x, float), jnp.asarray(z, float), (x_scaler, z_scaler))
+
+
+def _jackknife_variance(scores: np.ndarray) -> float:
+    """Of one batch's bound, from leaving out each example's row and column in turn."""
+    n = len(scores)
+    scores = scores.astype(np.float64) - scores.max()
+    weights, own = np.exp(scores), np.diagonal(scores)
+    rest = weights.sum() - weights.sum(axis=0) - weights.sum(axis=1) + np.exp(own)
+    values = (own.sum() - own) / (n - 1) - np.log(np.maximum(rest, 1e-12))
+    return float((n - 1) * values.var())
+
+
+def _summarise(values: Sequence[float], variances: Sequence[float], size: int) -> MutualInformation:
+    # The spread between batches is right even when an attack couples a batch's rows, but it
+    # needs many batches. The jackknife works from one. Report the larger.
+    between = np.var(values, ddof=1) if len(values) > 1 else 0.0
+    stderr = math.sqrt(max(between, np.mean(variances)) / len(values))
+    cap = math.log(size)
+    nats = min(float(np.mean(values)), cap)  # Rounding can pass the cap.
+    return MutualInformation(nats, stderr, cap, nats > cap - _SATURATION_MARGIN)
+
+
+def held_out_estimate(key: Array, pairs: Pairs, params: Variables, split: Split) -> MutualInformation:
+    values, variances = [], []
+    for number, index in enumerate(split.test):
+        value, scores, _ = score_batch(jax.random.fold_in(key, number), pairs, params, index)
+        values.append(float(value))
+        variances.append(_jackknife_variance(np.asarray(scores)))
+    return _summarise(values, variances, split.test.shape[1])
+
+
+def estimate_mi(
+    key: Array,
+    x: ArrayLike,
+    z: ArrayLike,
+    *,
+    steps: int | None = None,
+    batch_size: int = 256,
+    progress: Progress | None = None,
+) -> MutualInformation:
+    """Estimates I(X; Z) in nats (Zhu et al. 2020, Algorithm 2 without an attacker).
+
+    A critic is fitted to part of the pairs, its checkpoint is chosen on a second part, and it is
+    scored on a third. Columns are standardised, so their units do not matter.
+
+    Args:
+        key: Seeds the split, the critic and its batches.
+        x, z: Paired samples of shapes (n, ...), with n at least 20.
+        steps: The critic's training steps.
+        batch_size: Sets the cap, ln(batch_size). It shrinks to n / 5 if that is smaller.
+        progress: Called now and then with the steps done and the total.
+    """
+    x, z = check_data("x", x, LEAST_EXAMPLES), check_data("z", z, LEAST_EXAMPLES)
+    if len(x) != len(z):
+        raise ValueError(f"x has {len(x)} examples but z has {len(z)}; they must be paired.")
+    steps = 1000 if steps is None else steps
+    check_count("steps", steps)
+    split_key, fit_key, test_key = jax.random.split(key, 3)
+    split = split_examples(split_key, len(x), batch_size)
+    pairs = make_pairs(_standardised(x[split.order]), _standardised(z[split.order]), split)
+    params = fit_critic(fit_key, pairs, split.train, split.validation, steps, progress=progress)
+    return held_out_estimate(test_key, pairs, params, split)
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    """Done on the host, before float32 can round away a small spread about a large mean."""
+    values = columns(values)
+    mean, gain = moments(values)
+    return ((values - mean) * gain).astype(np.float32)
