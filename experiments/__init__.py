@@ -1,0 +1,1 @@
+"""Experiments: one module for each table. Run one with python -m experiments.NAME."""

@@ -52,8 +52,12 @@ def as_traced(model: Callable[..., Any]) -> Traced:
     if not callable(model):
         raise ValueError(f"Expected a function of a batch, not {type(model).__name__}.")
     leaves, structure = jax.tree.flatten(model)
-    arrays = [leaf if isinstance(leaf, Array | np.ndarray | np.generic) else None for leaf in leaves]
-    rest = tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True))
+    arrays = [
+        leaf if isinstance(leaf, Array | np.ndarray | np.generic) else None for leaf in leaves
+    ]
+    rest = tuple(
+        leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True)
+    )
     skeleton = _Skeleton(structure, rest)
     if any(array is not None for array in arrays) and _is_hashable(skeleton):
         return Traced(arrays, skeleton)

@@ -2,7 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from .._projections import row_sum
 from .._threat import Ball, per_example, project_offset, rows, spread
@@ -29,6 +29,9 @@ def _usable(gradient: Array, fallback: Array) -> Array:
     def largest(values: Array) -> Array:
         return per_example(jnp.max(jnp.abs(rows(values)), axis=1), values)
 
+    # Without the barrier XLA merges a constant factor of the gradient into later squares,
+    # which then under- or overflow.
+    gradient = lax.optimization_barrier(gradient)
     gradient = jnp.clip(jnp.where(jnp.isnan(gradient), 0, gradient), -1e37, 1e37)
     top, fallback_top = largest(gradient), largest(fallback)
     divisor = jnp.where(top > 0, top, jnp.where(fallback_top > 0, fallback_top, 1))

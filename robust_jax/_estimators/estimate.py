@@ -94,7 +94,9 @@ def _summarise(values: Sequence[float], variances: Sequence[float], size: int) -
     return MutualInformation(nats, stderr, cap, nats > cap - _SATURATION_MARGIN)
 
 
-def held_out_estimate(key: Array, pairs: Pairs, params: Variables, split: Split) -> MutualInformation:
+def held_out_estimate(
+    key: Array, pairs: Pairs, params: Variables, split: Split
+) -> MutualInformation:
     values, variances = [], []
     for number, index in enumerate(split.test):
         value, scores, _ = score_batch(jax.random.fold_in(key, number), pairs, params, index)

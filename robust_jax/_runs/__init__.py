@@ -1,0 +1,1 @@
+"""Run folders: settings, weights, results and reports."""

@@ -44,7 +44,9 @@ class Snapshot:
 
 
 @functools.lru_cache(maxsize=32)  # Equal settings give the same object, and so compile once.
-def cosine_adamw(peak: float, steps: int, weight_decay: float = 1e-4) -> optax.GradientTransformation:
+def cosine_adamw(
+    peak: float, steps: int, weight_decay: float = 1e-4
+) -> optax.GradientTransformation:
     rise = steps // 20
     schedule = optax.warmup_cosine_decay_schedule(peak / 20, peak, rise, max(steps, rise + 1))
     return optax.adamw(schedule, weight_decay=weight_decay)

@@ -56,7 +56,9 @@ def bind(module: nn.Module, params: Variables, state: Variables) -> Bound:
 
 
 # This runs once, and optimising its random-number code takes seconds.
-@functools.partial(jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0})
+@functools.partial(
+    jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0}
+)
 def initialise(key: Array, module: nn.Module, *inputs: Any) -> tuple[Variables, Variables]:
     """The parameters, and the other variables."""
     state = dict(module.init(key, *inputs, **_mode(module, False)))

@@ -23,6 +23,7 @@ class Preset:
     critic: DotCritic
     steps: int
     head_steps: int
+    critic_steps: int
     attack_steps: int
     step_fraction: float  # Of the radius.
     warm_up: float  # Of the steps.
@@ -59,6 +60,7 @@ def get_preset(name: str, examples: int) -> Preset:
             critic=DotCritic(),
             steps=300 * epoch,
             head_steps=300 * epoch,
+            critic_steps=4000,
             attack_steps=10,
             step_fraction=0.25,
             warm_up=0.1,
@@ -71,6 +73,7 @@ def get_preset(name: str, examples: int) -> Preset:
         critic=DotCritic(width=16, features=128, batch_norm=False),
         steps=steps,
         head_steps=steps * 3 // 10,
+        critic_steps=min(steps * 2 // 5, 1000),
         attack_steps=3,
         step_fraction=0.5,
         warm_up=0.5,

@@ -73,7 +73,9 @@ class MLPCritic(nn.Module):
     @nn.compact
     def __call__(self, x: Array, z: Array) -> Array:
         def embed(values: Array, name: str) -> tuple[Array, Array]:
-            out = _Embedding(self.hidden, 2 * self.features, name=name)(values.reshape(len(values), -1))
+            out = _Embedding(self.hidden, 2 * self.features, name=name)(
+                values.reshape(len(values), -1)
+            )
             shared, own = jnp.split(out / self.features**0.5, 2, axis=1)
             return shared, 0.5 * jnp.sum(own**2 - shared**2, axis=1)
 

@@ -1,0 +1,97 @@
+"""The summary figure and the self-contained HTML report."""
+
+import base64
+import html
+import io
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from .._attacks.accuracy import TARGETED_STEPS, TARGETS
+from . import tables
+from .folder import write_bytes
+
+_COLOURS = {"robust": "#0072b2", "infomax": "#e69f00"}
+_STYLE = """
+body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem }
+img { max-width: 100% }
+div { overflow-x: auto }
+table { border-collapse: collapse; font-variant-numeric: tabular-nums }
+th, td { padding: .2rem .8rem; border-bottom: 1px solid #ddd; text-align: left; white-space: pre }
+.number { text-align: right }
+"""
+
+
+def _figure(results: dict[str, Any]) -> bytes:
+    figure = Figure(figsize=(9, 3.4), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    for side, (name, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
+        accuracy = [100 * results["accuracy"][name]["mlp"][key] for key in ("clean", "robust")]
+        bars = left.bar(np.arange(2) + side, accuracy, 0.38, color=colour, label=f"{name} encoder")
+        left.bar_label(bars, fmt="%.1f")
+        estimates = [results["information"][name][key] for key in tables.ESTIMATES]
+        nats, errors = ([each[key] for each in estimates] for key in ("nats", "stderr"))
+        bars = right.bar(np.arange(3) + side, nats, 0.38, color=colour, yerr=errors)
+        right.bar_label(bars, fmt="%.2f", label_type="center")
+    left.set(title="Accuracy, adversarial MLP head", ylabel="per cent", ylim=(0, 108))
+    left.set_xticks(range(2), ["clean", "robust"])
+    right.set(title="Information between image and code", ylabel="nats")
+    right.set_xticks(range(3), list(tables.ESTIMATES.values()))
+    right.axhline(estimates[0]["cap"], color="grey", linestyle="--", label="estimator's cap")
+    for axes in (left, right):
+        axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=150)
+    return buffer.getvalue()
+
+
+def _table(table: tables.Table, text_columns: int) -> str:
+    lines = []
+    for number, row in enumerate(table):
+        tag = "td" if number else "th"
+        kinds = ["text" if i < text_columns else "number" for i in range(len(row))]
+        cells = zip(kinds, map(html.escape, row), strict=True)
+        lines.append("".join(f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in cells))
+    return f"<div><table><tr>{'</tr><tr>'.join(lines)}</tr></table></div>"
+
+
+def write_report(folder: Path, results: dict[str, Any]) -> None:
+    picture = _figure(results)
+    record = {**results["settings"], **results["versions"], **results["hardware"]}
+    settings = [["name", "value"], *([k, str(v)] for k, v in record.items() if v is not None)]
+    margin = 98 / math.sqrt(results["examples"]["test"])
+    page = f"""<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<title>robust-jax report</title>
+<style>{_STYLE}</style>
+<h1>What survives the attack</h1>
+<p>{html.escape(tables.headline(results))}
+The infomax encoder is the same network, trained to keep information with no attacker.</p>
+<img alt="Bar charts of the tables below"
+ src="data:image/png;base64,{base64.b64encode(picture).decode()}">
+<h2>Accuracy, per cent</h2>
+{_table(tables.accuracy_table(results), 2)}
+<p>Each head is trained with labels on the frozen encoder, under attack (adversarial) or not
+(standard). <b>PGD-10</b> is the ten-step cross-entropy attack of Zhu et al. (2020), for comparison
+with that paper. <b>Robust</b> counts the images that also survive a {TARGETED_STEPS}-step attack
+towards each of their {TARGETS} likeliest wrong classes; a stronger attack could lower it.
+Sampling moves each figure by up to {margin:.1f} points (95% confidence).</p>
+<h2>Mutual information, nats</h2>
+{_table(tables.information_table(results), 1)}
+<p>{html.escape(tables.cap_note(results))}</p>
+<p>These use no labels, and ± is one standard error. <b>Clean</b> is how well a critic matches images
+to their codes. <b>Frozen critic</b> is the same while an attacker works against that critic, and
+<b>attacked</b> is after a new critic has learned the attacked images. <b>Drop</b> is clean less
+attacked. All are estimates, and none is a guarantee of robustness.</p>
+<h2>Settings</h2>
+{_table(settings, 2)}
+</html>
+"""
+    write_bytes(folder / "summary.png", picture)
+    write_bytes(folder / "report.html", page.encode())

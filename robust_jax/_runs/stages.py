@@ -1,0 +1,98 @@
+"""The stages of the main job, which the command and the experiments share."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import jax
+from jax import Array
+
+from .._attacks.accuracy import attacked_accuracy
+from .._callables import Encode
+from .._data.datasets import Dataset
+from .._estimators.vulnerability import vulnerability
+from .._training.encoder import TrainedEncoder, train_encoder
+from .._training.heads import TrainedHead, train_head
+from .model import head_module
+from .progress import progress_bar
+from .settings import Settings
+
+_CRITIC_EXAMPLES = 10_000
+
+
+def _key(settings: Settings, stage: int) -> Array:
+    """The same for every encoder, so that they share initial weights, batches and attacks."""
+    return jax.random.fold_in(jax.random.key(settings.seed), stage)
+
+
+def _training_options(settings: Settings) -> dict[str, Any]:
+    return {name: getattr(settings, name) for name in ("preset", "attack_steps", "step_fraction")}
+
+
+def fit_encoder(label: str, objective: str, settings: Settings, data: Dataset) -> TrainedEncoder:
+    with progress_bar(f"{label}: encoder") as progress:
+        return train_encoder(
+            _key(settings, 0),
+            data.x_train,
+            settings.ball,
+            encoder=settings.encoder,
+            steps=settings.steps,
+            objective=objective,
+            beta=settings.beta if objective == "worst_case" else None,
+            labels=data.y_train if objective == "supervised" else None,
+            progress=progress,
+            **_training_options(settings),
+        )
+
+
+def fit_heads(
+    label: str, encode: Encode, names: Iterable[str], settings: Settings, data: Dataset
+) -> dict[str, TrainedHead]:
+    heads = {}
+    for name in names:
+        with progress_bar(f"{label}: {name} head") as progress:
+            heads[name] = train_head(
+                _key(settings, 1),
+                encode,
+                data.x_train,
+                data.y_train,
+                None if name.endswith("_standard") else settings.ball,
+                head=head_module(name, data.classes),
+                steps=settings.head_steps,
+                progress=progress,
+                **_training_options(settings),
+            )
+    return heads
+
+
+def measure_accuracy(
+    label: str, logits: Encode, settings: Settings, data: Dataset
+) -> dict[str, float]:
+    with progress_bar(f"{label} under attack") as progress:
+        result = attacked_accuracy(
+            _key(settings, 2),
+            logits,
+            data.x_test,
+            data.y_test,
+            settings.ball,
+            steps=settings.pgd_steps,
+            step_size=settings.pgd_step_size,
+            progress=progress,
+        )
+    return {"clean": result.clean, "pgd": result.pgd, "robust": result.robust}
+
+
+def measure_information(
+    label: str, encode: Encode, settings: Settings, data: Dataset
+) -> dict[str, Any]:
+    with progress_bar(f"{label}: information") as progress:
+        result = vulnerability(
+            _key(settings, 3),
+            encode,
+            data.x_train[:_CRITIC_EXAMPLES],
+            settings.ball,
+            held_out=data.x_test,
+            steps=settings.critic_steps,
+            progress=progress,
+        )
+    return dataclasses.asdict(result)

@@ -1,0 +1,73 @@
+"""A run's results as tables and sentences, for the terminal and the report."""
+
+from typing import Any
+
+Table = list[list[str]]
+
+HEAD_LABELS = {
+    "mlp": "MLP, adversarial",
+    "linear": "linear, adversarial",
+    "mlp_standard": "MLP, standard",
+    "linear_standard": "linear, standard",
+}
+ESTIMATES = {"clean": "clean", "attacked": "attacked", "attacked_frozen": "frozen critic"}
+NORM_LABELS = {"linf": "L-infinity", "l2": "L2", "l1": "L1"}
+
+
+def headline(results: dict[str, Any]) -> str:
+    settings = results["settings"]
+    split = "validation" if settings["validate"] else "test"
+    labels = "with" if settings["objective"] == "supervised" else "without"
+    return (
+        f"{settings['data']}, {results['examples']['test']:,} {split} images, "
+        f"{NORM_LABELS[settings['norm']]} radius {settings['radius']:.4g} on pixels in [0, 1], "
+        f"seed {settings['seed']}.\n"
+        f"The robust encoder was trained {labels} labels, by the {settings['objective']} objective."
+    )
+
+
+def percentages(accuracy: dict[str, float]) -> list[str]:
+    return [f"{100 * accuracy[name]:.1f}" for name in ("clean", "pgd", "robust")]
+
+
+def accuracy_table(results: dict[str, Any]) -> Table:
+    table = [["encoder", "head", "clean", "PGD-10", "robust"]]
+    for encoder, heads in results["accuracy"].items():
+        table += [[encoder, HEAD_LABELS[head], *percentages(heads[head])] for head in heads]
+    return table
+
+
+def information_table(results: dict[str, Any]) -> Table:
+    def cell(estimate: dict[str, Any]) -> str:
+        mark = "*" if estimate["saturated"] else " "
+        return f"{estimate['nats']:.2f} ± {estimate['stderr']:.2f}{mark}"
+
+    table = [["encoder", *(f"{label} " for label in ESTIMATES.values()), "drop"]]
+    for encoder, found in results["information"].items():
+        table.append([encoder, *(cell(found[name]) for name in ESTIMATES), f"{found['drop']:.2f}"])
+    return table
+
+
+def cap_note(results: dict[str, Any]) -> str:
+    estimates = [found[name] for found in results["information"].values() for name in ESTIMATES]
+    cap = f"{estimates[0]['cap']:.2f} nats"
+    if any(estimate["saturated"] for estimate in estimates):
+        return f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".'
+    return f"The estimator can report at most {cap}."
+
+
+def as_text(table: Table, text_columns: int) -> str:
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    aligns = ["<" if i < text_columns else ">" for i in range(len(widths))]
+    layout = "   ".join(f"{{:{a}{w}}}" for a, w in zip(aligns, widths, strict=True))
+    return "\n".join(f"  {layout.format(*row)}".rstrip() for row in table)
+
+
+def summary(results: dict[str, Any]) -> str:
+    return (
+        f"{headline(results)}\n\n"
+        f"Accuracy, per cent (robust: survives every attack tried)\n"
+        f"{as_text(accuracy_table(results), 2)}\n\n"
+        f"Mutual information between image and code, nats\n"
+        f"{as_text(information_table(results), 1)}\n  {cap_note(results)}"
+    )

@@ -1,0 +1,66 @@
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from robust_jax import nets
+from robust_jax._training.modules import initialise
+from robust_jax.nets._conv import HalvingConv
+
+
+@pytest.mark.parametrize("shape", [(2, 8, 8, 1), (2, 7, 10, 3), (3, 5, 3, 6)])
+@pytest.mark.parametrize("lowering", ["matmul", "conv", None])
+def test_every_lowering_is_flaxs_convolution(shape, lowering, rng):
+    x = rng.normal(size=shape)
+    params = {"kernel": rng.normal(size=(4, 4, shape[-1], 5)), "bias": rng.normal(size=5)}
+
+    def outputs_and_gradients(module):
+        def run(params, x):
+            y, pull_back = jax.vjp(module.apply, {"params": params}, x)
+            return y, pull_back(jnp.arange(y.size).reshape(y.shape) / y.size)
+
+        return jax.jit(run)(params, x)
+
+    expected = outputs_and_gradients(nn.Conv(5, (4, 4), strides=2, padding=1))
+    chex.assert_trees_all_close(
+        outputs_and_gradients(HalvingConv(5, lowering)), expected, atol=1e-4
+    )
+
+
+@pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
+def test_the_default_lowering_follows_the_backend(platform, native, key):
+    encoder, x = nets.Encoder(2, 4, 3), jnp.zeros((2, 8, 8, 1))
+    traced = jax.jit(jax.grad(lambda v: encoder.apply(v, x).sum())).trace(
+        jax.eval_shape(encoder.init, key, x)
+    )
+    assert ("convolution" in traced.lower(lowering_platforms=(platform,)).as_text()) == native
+
+
+def test_the_defaults_are_the_papers(key):
+    def kernels(module, *shapes):
+        params = jax.eval_shape(module.init, key, *map(jnp.zeros, shapes))["params"]
+        return {name: layer["kernel"].shape for name, layer in params.items() if "kernel" in layer}
+
+    convs = {"conv1": (4, 4, 3, 64), "conv2": (4, 4, 64, 128), "conv3": (4, 4, 128, 256)}
+    dense = {"hidden": (4096, 1024), "code": (1024, 64)}
+    assert kernels(nets.Encoder(), (2, 32, 32, 3)) == convs | dense
+    assert kernels(nets.DotCritic(), (2, 32, 32, 3), (2, 64)) == convs
+    assert kernels(nets.MLPHead(10), (2, 64)) == {"hidden": (64, 200), "logits": (200, 10)}
+    assert kernels(nets.LinearHead(10), (2, 64)) == {"logits": (64, 10)}
+
+
+@pytest.mark.parametrize("critic", [nets.DotCritic(3, 8), nets.MLPCritic(8, 4)])
+def test_a_critic_scores_each_pair_alone(critic, key, rng):
+    x, z = jnp.asarray(rng.normal(size=(3, 16, 16, 2))), jnp.asarray(rng.normal(size=(4, 5)))
+    params, state = initialise(key, critic, x, z)
+    params = jax.tree.map(lambda p: p + 0.1 * rng.normal(size=p.shape), params)
+    score = jax.jit(lambda x, z: critic.apply({"params": params, **state}, x, z))
+    pairs = [[score(a[None], b[None])[0, 0] for b in z] for a in x]
+    np.testing.assert_allclose(score(x, z), pairs, rtol=1e-4, atol=1e-4)
+
+
+def test_images_without_a_channel_axis_are_refused(key):
+    with pytest.raises(ValueError, match="channel"):
+        nets.Encoder().init(key, jnp.zeros((2, 28, 28)))

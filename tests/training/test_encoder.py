@@ -1,0 +1,132 @@
+import chex
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from scipy.spatial.distance import cdist
+
+import robust_jax as rj
+from robust_jax._training.neighbours import nearest_neighbours
+from robust_jax._training.objectives import Adversary, WorstCase
+
+BALL = rj.Ball("linf", 0.3, bounds=None)
+SMALL = {"encoder": rj.nets.MLPEncoder(16, 4), "batch_size": 32}
+
+
+@pytest.fixture
+def clusters(rng):
+    y = np.arange(200) % 4
+    return 3 * np.eye(4, 6)[y] + 0.3 * rng.normal(size=(200, 6)), y
+
+
+class Counting(nn.Module):
+    """Counts its calls in training mode, as batch statistics would."""
+
+    @nn.compact
+    def __call__(self, x, train):
+        calls = self.variable("batch_stats", "calls", lambda: jnp.zeros(()))
+        if train:
+            calls.value += 1
+        x = nn.BatchNorm(use_running_average=not train, momentum=0.9)(nn.Dense(16)(x))
+        return nn.Dense(4)(nn.Dropout(0.05, deterministic=not train)(nn.relu(x)))
+
+
+@pytest.mark.parametrize(
+    ("objective", "passes"),
+    [("neighbour", 2), ("worst_case", 1), ("infomax", 1), ("supervised", 1)],
+)
+def test_each_objective_learns_and_its_attack_updates_no_statistics(
+    objective, passes, key, clusters
+):
+    x, y = clusters
+    labels = y if objective == "supervised" else None
+    options = {"encoder": Counting(), "steps": 200, "objective": objective, "labels": labels}
+    trained = rj.train_encoder(key, x, BALL, batch_size=32, **options)
+    assert trained.history["nats"].shape == (200,)
+    assert trained.history["nats"][-20:].mean() > 1
+    assert trained.variables["batch_stats"]["calls"] == 200 * passes
+    codes = trained.encode(x)
+    assert np.mean(y[np.argsort(cdist(codes, codes))[:, 1]] == y) > 0.95
+
+
+def test_the_seed_decides_the_result(key, clusters):
+    first, again, other = (
+        rj.train_encoder(k, clusters[0], BALL, steps=5, **SMALL).variables
+        for k in (key, jax.random.PRNGKey(0), jax.random.key(1))
+    )
+    chex.assert_trees_all_equal(first, again)
+    assert not np.allclose(first["params"]["code"]["kernel"], other["params"]["code"]["kernel"])
+
+
+def test_beta_weighs_the_encoders_gradient_and_not_the_critics(key, clusters):
+    def task(beta):
+        adversary, critic = Adversary(BALL, 0.5, 0.5, 2), rj.nets.MLPCritic(8, 4)
+        return WorstCase(jnp.asarray(clusters[0]), adversary, SMALL["encoder"], critic, beta, 8)
+
+    params, state = task(0.5).init(key)
+
+    def gradient(beta):
+        return jax.jit(jax.grad(lambda p: task(beta).loss(p, state, key, jnp.arange(32), 1.0)[0]))(
+            params
+        )
+
+    clean, attacked, mixed = gradient(0.0), gradient(1.0), gradient(3.0)
+    expected = jax.tree.map(lambda a, b: -2 * a + 3 * b, clean["encoder"], attacked["encoder"])
+    chex.assert_trees_all_close(mixed["encoder"], expected, atol=1e-4)
+    chex.assert_trees_all_close(mixed["clean"], clean["clean"], atol=1e-5)
+    chex.assert_trees_all_close(mixed["attacked"], attacked["attacked"], atol=1e-5)
+    assert not np.allclose(clean["encoder"]["code"]["bias"], attacked["encoder"]["code"]["bias"])
+
+
+def test_the_radius_warms_up(key):
+    adversary = Adversary(BALL, step_fraction=1.0, warm_up=0.5, steps=2)
+    attack = jax.jit(lambda elapsed: adversary.attack(key, jnp.sum, jnp.zeros(1), elapsed)[0])
+    np.testing.assert_allclose(
+        [attack(t) for t in (0.0, 0.25, 0.5, 0.9)], [0, 0.15, 0.3, 0.3], 1e-6
+    )
+
+
+def test_an_attacker_who_can_reach_everything_collapses_the_encoder(key, clusters):
+    with pytest.raises(rj.TrainingError, match=r"collapsed.*smaller radius"):
+        rj.train_encoder(key, clusters[0], rj.Ball("linf", 50, bounds=None), steps=200, **SMALL)
+
+
+def test_constant_codes_are_a_failure_however_short_the_run(key, clusters):
+    dead = nn.Dense(4, kernel_init=nn.initializers.zeros)
+    with pytest.raises(rj.TrainingError, match="same code"):
+        rj.train_encoder(key, clusters[0], BALL, encoder=dead, optimizer=optax.sgd(0.0), steps=1)
+
+
+def test_the_paper_preset_takes_a_step(key, rng):
+    x, ball = rng.uniform(size=(4, 8, 8, 1)), rj.Ball("linf", 0.1, bounds=(0, 1))
+    trained = rj.train_encoder(key, x, ball, preset="paper", steps=1)
+    assert trained.variables["params"]["hidden"]["kernel"].shape == (256, 1024)
+    assert trained.history["nats"][0] <= np.log(4)
+
+
+def test_neighbours_match_brute_force(rng):
+    x = rng.normal(size=(80, 5)) * [5, 3, 2, 1, 0.5] + 7
+    u, singular, _ = np.linalg.svd(x - x.mean(0), full_matrices=False)
+    points = u * singular**0.7
+    expected = np.argsort(cdist(points, points, "cosine"))[:, :4]
+    np.testing.assert_array_equal(nearest_neighbours(x, 3), expected)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"objective": "best"}, "objective must be"),
+        ({"preset": "gpu"}, "preset must be"),
+        ({"labels": np.arange(200)}, "does not use labels"),
+        ({"beta": 0.5}, "does not use beta"),
+        ({"objective": "supervised"}, "needs labels"),
+        ({"objective": "worst_case", "beta": -1}, "at least 0"),
+        ({"steps": 0}, "steps"),
+        ({"encoder": jnp.tanh}, "Linen"),
+    ],
+)
+def test_bad_options(options, message, key, clusters):
+    with pytest.raises(ValueError, match=message):
+        rj.train_encoder(key, clusters[0], BALL, **options)

@@ -1,0 +1,44 @@
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+
+import robust_jax as rj
+from robust_jax._training.loop import fit
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass
+class Square:
+    METRICS = ("elapsed", "repeats")
+    traces = []  # noqa: RUF012
+
+    def loss(self, params, state, key, index, elapsed):
+        self.traces.append(1)
+        repeats = jnp.sum(index[:, None] == index[None]) - len(index)
+        return params**2, (state + 1, {"elapsed": elapsed, "repeats": repeats})
+
+
+def run(key, rate, **options):
+    start = jnp.ones(()), jnp.zeros(())
+    return fit(key, Square(), *start, optax.sgd(rate), examples=10, batch_size=4, **options)
+
+
+def test_runs_exactly_the_steps_asked_for_in_one_program(key):
+    Square.traces.clear()
+    calls = []
+    last, history = run(key, 0.005, steps=123, progress=lambda *call: calls.append(call))
+    assert last.state == 123
+    assert last.params == pytest.approx(0.99**123, rel=1e-4)
+    np.testing.assert_allclose(history["elapsed"], np.arange(123) / 123, atol=1e-6)
+    assert not history["repeats"].any()
+    assert calls == [(50, 123), (100, 123), (123, 123)]
+    assert len(Square.traces) == 1
+
+
+def test_divergence_stops_training(key):
+    with pytest.raises(rj.TrainingError, match="diverged"):
+        run(key, 100.0, steps=500)
