@@ -14,16 +14,18 @@ from ._checks import check_data
 
 Encode = Callable[[Array], Array]
 
+STATIC = {"static": True}  # Marks a dataclass field that JAX does not trace.
+
+_BATCH = 256
+
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class Traced:
     """A callable that can be passed to a jitted function."""
 
     arrays: list[Any]
-    rebuild: Callable[[list[Any]], Callable[..., Any]] = dataclasses.field(
-        metadata={"static": True}
-    )
+    rebuild: Callable[[list[Any]], Callable[..., Any]] = dataclasses.field(metadata=STATIC)
 
     def __call__(self, *args: Any) -> Any:
         return self.rebuild(self.arrays)(*args)
@@ -90,10 +92,10 @@ def _apply(model: Traced, x: Array) -> Array:
     return model(x)
 
 
-def in_batches(model: Traced, x: Array | np.ndarray, size: int = 256) -> np.ndarray:
+def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
     host = np.asarray(x)
-    size = min(size, len(host))
+    size = min(_BATCH, len(host))
     starts = range(0, len(host), size)
     batches = (np.take(host, range(i, i + size), axis=0, mode="wrap") for i in starts)
     return np.concatenate([_apply(model, batch) for batch in batches])[: len(host)]
@@ -102,7 +104,7 @@ def in_batches(model: Traced, x: Array | np.ndarray, size: int = 256) -> np.ndar
 def check_model(name: str, model: Callable[..., Any], x: Array) -> Traced:
     """Returns the model, having checked that it is finite and treats each example alone."""
     traced = as_traced(model)
-    batch = np.asarray(x[:8])
+    batch = np.asarray(x)[:_BATCH]
     output = _apply(traced, batch)
     if not isinstance(output, Array) or output.shape[:1] != batch.shape[:1]:
         raise ValueError(

@@ -11,7 +11,7 @@ from .common import DataOptions, check_seed, parse_number
 
 @dataclasses.dataclass(frozen=True)
 class Train(DataOptions):
-    """Train a robust encoder without labels, fit heads, and compare it with InfoMax under attack."""
+    """Train a robust encoder without labels, and compare it with plain InfoMax under attack."""
 
     out: Path | None = None
     """The run folder, by default runs/DATA. The same command resumes it; others are refused."""

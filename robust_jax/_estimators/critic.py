@@ -10,14 +10,14 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import DictKey
 
-from .._callables import Traced
+from .._callables import STATIC, Traced
 from .._information.attacked import attacked_mi
 from .._information.bounds import donsker_varadhan
 from .._scaling import Scaler
 from .._threat import Ball
 from .._training.loop import Progress, Snapshot, cosine_adamw, fit
 from .._training.modules import Variables, bind, initialise
-from .._training.objectives import Outcome, static
+from .._training.objectives import Outcome
 from ..nets import MLPCritic
 
 _CRITIC = MLPCritic()
@@ -89,7 +89,7 @@ class AttackedPairs(Pairs):
 
     encode: Traced
     ball: Ball
-    attack_steps: int = static()
+    attack_steps: int = dataclasses.field(metadata=STATIC)
 
     def batch(self, key: Array, critic: ScaledCritic, index: Array) -> tuple[Array, Array]:
         x = self.x[index]

@@ -100,7 +100,7 @@ def mine(
     log_average: ArrayLike = -np.inf,
     *,
     negatives: ArrayLike | None = None,
-    decay: ArrayLike = 0.99,
+    decay: float | Array = 0.99,
 ) -> Mine:
     """`donsker_varadhan` with MINE's gradient correction (Belghazi et al. 2018).
 

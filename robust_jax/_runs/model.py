@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._callables import Encode
+from .._callables import STATIC, Encode
 from .._checks import check_choice
 from .._scaling import Scaler
 from .._threat import Ball
@@ -42,12 +42,12 @@ class Model:
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class _OnImages:
     """Rejects inputs that the network would silently misread."""
 
     function: Encode
-    shape: tuple[int, ...] = dataclasses.field(metadata={"static": True})
+    shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
 
     def __call__(self, x: ArrayLike) -> Array:
         x = jnp.asarray(x)

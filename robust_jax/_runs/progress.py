@@ -11,7 +11,7 @@ from .._training.loop import Progress
 
 @contextlib.contextmanager
 def progress_bar(label: str) -> Iterator[Progress]:
-    layout = "{desc:<40}{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}"
+    layout = "{desc:<45}{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}"
     # Redrawing rarely keeps log files short.
     interval = 0.2 if sys.stderr.isatty() else 15
     with tqdm(desc=label, total=1, bar_format=layout, mininterval=interval, miniters=0) as bar:

@@ -85,10 +85,10 @@ Sampling moves each figure by up to {margin:.1f} points (95% confidence).</p>
 <h2>Mutual information, nats</h2>
 {_table(tables.information_table(results), 1)}
 <p>{html.escape(tables.cap_note(results))}</p>
-<p>These use no labels, and ± is one standard error. <b>Clean</b> is how well a critic matches images
-to their codes. <b>Frozen critic</b> is the same while an attacker works against that critic, and
-<b>attacked</b> is after a new critic has learned the attacked images. <b>Drop</b> is clean less
-attacked. All are estimates, and none is a guarantee of robustness.</p>
+<p>These use no labels, and ± is one standard error. <b>Clean</b> is how well a critic matches
+images to their codes. <b>Frozen critic</b> is the same while an attacker works against that critic,
+as in Zhu et al. <b>Attacked</b> is after a new critic has learned the attacked images, and
+<b>drop</b> is clean less attacked. All are estimates, and none is a guarantee of robustness.</p>
 <h2>Settings</h2>
 {_table(settings, 2)}
 </html>

@@ -44,7 +44,8 @@ def information_table(results: dict[str, Any]) -> Table:
 
     table = [["encoder", *(f"{label} " for label in ESTIMATES.values()), "drop"]]
     for encoder, found in results["information"].items():
-        table.append([encoder, *(cell(found[name]) for name in ESTIMATES), f"{found['drop']:.2f}"])
+        drop = "n/a" if found["attacked"]["saturated"] else f"{found['drop']:.2f}"
+        table.append([encoder, *(cell(found[name]) for name in ESTIMATES), drop])
     return table
 
 
@@ -52,7 +53,10 @@ def cap_note(results: dict[str, Any]) -> str:
     estimates = [found[name] for found in results["information"].values() for name in ESTIMATES]
     cap = f"{estimates[0]['cap']:.2f} nats"
     if any(estimate["saturated"] for estimate in estimates):
-        return f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".'
+        return (
+            f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".\n'
+            "  Two saturated estimates give no usable drop."
+        )
     return f"The estimator can report at most {cap}."
 
 

@@ -11,21 +11,21 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._callables import Encode, Traced, check_model, in_batches
+from .._callables import STATIC, Encode, Traced, check_model, in_batches
 from .._checks import check_data, check_labels
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
 from .loop import Progress, fit
 from .modules import Bound, Variables, bind, check_module, initialise
-from .objectives import Adversary, Outcome, static
+from .objectives import Adversary, Outcome
 from .presets import get_preset
 
 _LEARNING_RATE = 1e-2
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class Classifier:
     """Inputs to logits: an encoder, standardisation of its codes, and a head."""
 
@@ -65,7 +65,7 @@ class _Probe:
     scaler: Scaler
     encode: Traced | None
     adversary: Adversary | None
-    head: nn.Module = static()
+    head: nn.Module = dataclasses.field(metadata=STATIC)
 
     def loss(
         self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array

@@ -53,7 +53,7 @@ def cosine_adamw(
 
 
 def _batches(key: Array, examples: int, size: int) -> Iterator[np.ndarray]:
-    """Indices, shuffled each epoch. No batch repeats an example, which would be its own negative."""
+    """Indices, shuffled each epoch. A repeat within a batch would be its own negative."""
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
     while True:
         order = rng.permutation(examples).astype(np.int32)
@@ -115,7 +115,7 @@ def fit(
         finite = np.isfinite(history[-1]["loss"])
         if not finite.all():
             raise TrainingError(
-                f"Training diverged: the loss was not finite at step {first + finite.argmin() + 1}. "
+                f"Training diverged at step {first + finite.argmin() + 1}: the loss is not finite. "
                 "Lower the learning rate, or scale the inputs down."
             )
         if after_dispatch:

@@ -9,6 +9,8 @@ import flax.linen as nn
 import jax
 from jax import Array
 
+from .._callables import STATIC
+
 Variables = dict[str, Any]
 
 
@@ -23,16 +25,16 @@ def check_module(name: str, module: Any) -> None:
         ) from None
 
 
-def _mode(module: nn.Module, train: bool) -> dict[str, bool]:
+def _mode(module: nn.Module, train: bool) -> dict[str, Any]:
     return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
 
 
 @jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class Bound:
     """A module with its variables. Calls run in evaluation mode and change nothing."""
 
-    module: nn.Module = dataclasses.field(metadata={"static": True})
+    module: nn.Module = dataclasses.field(metadata=STATIC)
     variables: Variables
 
     def __call__(self, *inputs: Array) -> Any:

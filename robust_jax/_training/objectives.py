@@ -14,6 +14,7 @@ import optax
 from jax import Array, lax
 
 from .._attacks.pgd import last_iterate
+from .._callables import STATIC
 from .._information.attacked import attacked_mi
 from .._information.bounds import infonce, mine, sample_negatives
 from .._threat import Ball, rows, scaled
@@ -24,10 +25,6 @@ from .modules import Bound, Variables, bind, initialise
 Outcome = tuple[Array, tuple[Variables, Metrics]]
 
 
-def static() -> Any:
-    return dataclasses.field(metadata={"static": True})
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Adversary:
@@ -36,10 +33,10 @@ class Adversary:
     ball: Ball
     step_fraction: float
     warm_up: float
-    steps: int = static()
+    steps: int = dataclasses.field(metadata=STATIC)
 
     def strength(self, elapsed: Array) -> Array:
-        return jnp.where(elapsed < self.warm_up, elapsed / self.warm_up, 1.0)
+        return jnp.where(elapsed < self.warm_up, elapsed / jnp.maximum(self.warm_up, 1e-9), 1.0)
 
     def attack(self, key: Array, objective: Any, x: Array, elapsed: Array) -> Array:
         if self.steps == 0:
@@ -54,8 +51,9 @@ class Objective:
 
     x: Array
     adversary: Adversary
-    encoder: nn.Module = static()
-    partner: nn.Module = static()  # Trained beside the encoder, then discarded.
+    encoder: nn.Module = dataclasses.field(metadata=STATIC)
+    # Trained beside the encoder, then discarded.
+    partner: nn.Module = dataclasses.field(metadata=STATIC)
 
     def init(self, key: Array) -> tuple[Variables, Variables]:
         encoder_key, partner_key = jax.random.split(key)
@@ -114,8 +112,8 @@ class Neighbour(Objective):
 class WorstCase(Objective):
     """Zhu et al.'s (5.2): I - beta RV = (1 - beta) I + beta I_worst. Beta = 0 is InfoMax."""
 
-    beta: float = static()
-    negatives: int | None = static()
+    beta: float = dataclasses.field(metadata=STATIC)
+    negatives: int | None = dataclasses.field(metadata=STATIC)
 
     @property
     def weights(self) -> dict[str, float]:

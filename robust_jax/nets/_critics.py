@@ -15,17 +15,16 @@ def all_dots(a: Array, b: Array) -> Array:
 class _Embedding(nn.Module):
     """Two 1×1 convolutions with a linear shortcut, averaged over locations."""
 
-    hidden: int
     features: int
-    batch_norm: bool = False
+    batch_norm: bool
 
     @nn.compact
-    def __call__(self, x: Array, train: bool = False) -> Array:
+    def __call__(self, x: Array, train: bool) -> Array:
         n, channels = len(x), x.shape[-1]
-        hidden = nn.Dense(self.hidden, name="hidden")(x.reshape(-1, channels))
+        hidden = nn.Dense(self.features, name="hidden")(x.reshape(-1, channels))
         hidden = activate(hidden, "hidden", self.batch_norm, train)
         # All that follows is linear, so averaging first gives the same scores for less work.
-        hidden = hidden.reshape(n, -1, self.hidden).mean(axis=1)
+        hidden = hidden.reshape(n, -1, self.features).mean(axis=1)
         x = x.reshape(n, -1, channels).mean(axis=1)
         shortcut = nn.Dense(self.features, use_bias=False, name="shortcut")(x)
         out = nn.Dense(self.features, kernel_init=nn.initializers.zeros, name="out")
@@ -50,20 +49,37 @@ class DotCritic(nn.Module):
     @nn.compact
     def __call__(self, x: Array, z: Array, *, train: bool = False) -> Array:
         x = conv_stack(x, self.width, self.lowering, self.batch_norm, train)
-        sizes = self.features, self.features, self.batch_norm
+        sizes = self.features, self.batch_norm
         a = _Embedding(*sizes, name="input")(x, train)
         b = _Embedding(*sizes, name="code")(z.reshape(len(z), -1), train)
         return all_dots(a, b) / self.features**0.5
 
 
+class _Branch(nn.Module):
+    """A linear map plus a two-layer correction, which starts at zero."""
+
+    hidden: int
+    features: int
+
+    @nn.compact
+    def __call__(self, x: Array) -> tuple[Array, Array]:
+        x = x.reshape(len(x), -1)
+        hidden = nn.relu(nn.Dense(self.hidden, name="hidden1")(x))
+        # Saturating units give the flat scores that discrete codes call for.
+        hidden = nn.tanh(nn.Dense(self.hidden, name="hidden2")(hidden))
+        out = nn.Dense(2 * self.features, kernel_init=nn.initializers.zeros, name="out")(hidden)
+        out += nn.Dense(2 * self.features, use_bias=False, name="shortcut")(x)
+        shared, own = jnp.split(out / self.features**0.5, 2, axis=1)
+        return shared, 0.5 * jnp.sum(own**2 - shared**2, axis=1)
+
+
 class MLPCritic(nn.Module):
     """A critic for inputs of any shape: a dot product of two embeddings, plus a term from each.
 
-    The terms include the embeddings' squared lengths, so the critic can express the log density
-    ratio of any Gaussian pair exactly.
+    The terms are quadratic, so the critic can express the log density ratio of a Gaussian pair.
 
     Attributes:
-        hidden: Size of each branch's hidden layer.
+        hidden: Size of the two hidden layers in each branch.
         features: Size of both embeddings.
     """
 
@@ -72,12 +88,6 @@ class MLPCritic(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, z: Array) -> Array:
-        def embed(values: Array, name: str) -> tuple[Array, Array]:
-            out = _Embedding(self.hidden, 2 * self.features, name=name)(
-                values.reshape(len(values), -1)
-            )
-            shared, own = jnp.split(out / self.features**0.5, 2, axis=1)
-            return shared, 0.5 * jnp.sum(own**2 - shared**2, axis=1)
-
-        (a, a_term), (b, b_term) = embed(x, "input"), embed(z, "code")
+        a, a_term = _Branch(self.hidden, self.features, name="input")(x)
+        b, b_term = _Branch(self.hidden, self.features, name="code")(z)
         return all_dots(a, b) + a_term[:, None] + b_term[None, :]

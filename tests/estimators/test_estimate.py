@@ -53,9 +53,9 @@ def test_says_when_it_is_saturated(key, rng):
 
 
 def test_the_standard_error_matches_the_spread_over_samples(key, rng):
-    found = [rj.estimate_mi(key, *gaussians(rng, 1, n=1280), steps=200) for _ in range(25)]
+    found = [rj.estimate_mi(key, *gaussians(rng, 1, n=1280), steps=200) for _ in range(80)]
     spread = np.std([each.nats for each in found], ddof=1)
-    assert np.mean([each.stderr for each in found]) == pytest.approx(spread, rel=0.4)
+    assert np.mean([each.stderr for each in found]) == pytest.approx(spread, rel=0.3)
 
 
 @pytest.mark.parametrize(
