@@ -35,12 +35,14 @@ def _figure(results: dict[str, Any]) -> bytes:
         estimates = [results["information"][name][key] for key in tables.ESTIMATES]
         nats, errors = ([each[key] for each in estimates] for key in ("nats", "stderr"))
         bars = right.bar(np.arange(3) + side, nats, 0.38, color=colour, yerr=errors)
-        right.bar_label(bars, fmt="%.2f", label_type="center")
+        right.bar_label(bars, fmt="%.2f", bbox={"color": "white", "pad": 0}, padding=2)
     left.set(title="Accuracy, adversarial MLP head", ylabel="per cent", ylim=(0, 108))
     left.set_xticks(range(2), ["clean", "robust"])
     right.set(title="Information between image and code", ylabel="nats")
     right.set_xticks(range(3), list(tables.ESTIMATES.values()))
-    right.axhline(estimates[0]["cap"], color="grey", linestyle="--", label="estimator's cap")
+    cap = estimates[0]["cap"]
+    right.axhline(cap, color="grey", linestyle="--", linewidth=1, label="estimator's cap")
+    right.set_ylim(top=1.1 * cap)
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)

@@ -1,0 +1,89 @@
+"""The public surface. Add to these lists freely; removing or renaming breaks users' programs."""
+
+import dataclasses
+import doctest
+import inspect
+import subprocess
+import sys
+
+import jax
+import jax.numpy as jnp
+import pytest
+
+import robust_jax as rj
+from robust_jax._cli import main
+
+ARGUMENTS = {
+    "AttackedMI": "nats x_adv",
+    "Ball": "norm radius * bounds",
+    "Mine": "nats log_average",
+    "Model": "encode logits ball",
+    "MutualInformation": "nats stderr cap saturated",
+    "TrainedEncoder": "encode variables history",
+    "TrainedHead": "logits variables history",
+    "Vulnerability": "clean attacked attacked_frozen drop",
+    "attacked_mi": "key encode critic x ball * steps step_size negatives",
+    "donsker_varadhan": "scores * negatives",
+    "estimate_mi": "key x z * steps batch_size progress",
+    "infonce": "scores",
+    "load": "run_folder * head encoder",
+    "mine": "scores log_average * negatives decay",
+    "pgd": "key objective x ball * steps step_size restarts start",
+    "sample_negatives": "key batch_size count",
+    "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
+    "labels batch_size attack_steps step_fraction progress",
+    "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
+    "progress",
+    "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
+}
+NETS = {
+    "DotCritic": "width features batch_norm lowering",
+    "Encoder": "width hidden features batch_norm lowering",
+    "LinearHead": "classes",
+    "MLPCritic": "hidden features",
+    "MLPEncoder": "hidden features",
+    "MLPHead": "classes hidden",
+}
+FLAGS = (
+    "data data-dir validate out norm radius bounds seed preset objective beta width steps "
+    "head-steps critic-steps"
+)
+
+
+def test_names():
+    assert set(rj.__all__) == {*ARGUMENTS, "TrainingError", "nets"}
+    assert set(rj.nets.__all__) == set(NETS)
+
+
+@pytest.mark.parametrize("name", ARGUMENTS)
+def test_arguments(name):
+    parameters = inspect.signature(getattr(rj, name)).parameters.values()
+    positional, _, keywords = ARGUMENTS[name].partition("*")
+    assert [p.name for p in parameters if p.kind != p.KEYWORD_ONLY] == positional.split()
+    assert {p.name for p in parameters if p.kind == p.KEYWORD_ONLY} == set(keywords.split())
+
+
+@pytest.mark.parametrize("name", NETS)
+def test_network_attributes(name):
+    fields = [field.name for field in dataclasses.fields(getattr(rj.nets, name))]
+    assert fields == [*NETS[name].split(), "parent", "name"]
+
+
+def test_flags(capsys):
+    with pytest.raises(SystemExit):
+        main(["train", "--help"])
+    assert {f"--{flag}" for flag in FLAGS.split()} <= set(capsys.readouterr().out.split())
+
+
+def test_importing_loads_no_heavy_library():
+    code = "import sys, robust_jax; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"flax", "optax", "matplotlib", "sklearn", "torch", "tensorflow"} & set(loaded)
+
+
+@pytest.mark.parametrize("name", ["Ball", "attacked_mi", "donsker_varadhan", "pgd"])
+def test_docstring_examples(name):
+    names = {"rj": rj, "jax": jax, "jnp": jnp}
+    example = doctest.DocTestParser().get_doctest(getattr(rj, name).__doc__, names, name, None, 0)
+    result = doctest.DocTestRunner().run(example)
+    assert result.attempted and not result.failed
