@@ -32,9 +32,9 @@ class Ball:
         bounds: (low, high), as scalars or arrays, or None for no box.
 
     Example:
-        >>> ball = rj.Ball("l2", 1.0, bounds=None)
-        >>> print(ball.project(jnp.array([[3.0, 4.0]]), jnp.zeros((1, 2))).round(3))
-        [[0.6 0.8]]
+        >>> ball = rj.Ball("linf", 0.25, bounds=(0, 1))
+        >>> print(ball.project(jnp.array([2.0, 2.0]), jnp.array([0.5, 1.0])))
+        [0.75 1.  ]
     """
 
     norm: str

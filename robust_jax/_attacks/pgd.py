@@ -57,8 +57,9 @@ def pgd(
     Example:
         >>> ball = rj.Ball("l2", 1.0, bounds=None)
         >>> score = lambda x: x @ jnp.array([3.0, 4.0])
-        >>> print(rj.pgd(jax.random.key(0), score, jnp.zeros((1, 2)), ball).round(2))
-        [[0.6 0.8]]
+        >>> x_adv = rj.pgd(jax.random.key(0), score, jnp.zeros((1, 2)), ball)
+        >>> print(f"{x_adv[0, 0]:.2f} {x_adv[0, 1]:.2f}")
+        0.60 0.80
     """
     x = check_inputs(x, ball)
     step_size = check_steps(steps, step_size, x, ball)

@@ -17,7 +17,7 @@ from .._scaling import Scaler
 from .._threat import Ball
 from .._training.loop import Progress, Snapshot, cosine_adamw, fit
 from .._training.modules import Variables, bind, initialise
-from .._training.objectives import Outcome
+from .._training.objectives import Adversary, Outcome
 from ..nets import MLPCritic
 
 _CRITIC = MLPCritic()
@@ -68,6 +68,11 @@ class Pairs:
     def batch(self, key: Array, critic: ScaledCritic, index: Array) -> tuple[Array, Array]:
         return self.x[index], self.z[index]
 
+    def training_batch(
+        self, key: Array, critic: ScaledCritic, index: Array, elapsed: Array
+    ) -> tuple[Array, Array]:
+        return self.batch(key, critic, index)
+
     def loss(
         self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
     ) -> Outcome:
@@ -79,7 +84,8 @@ class Pairs:
             return jnp.where(elapsed < _LINEAR_SHARE, lax.stop_gradient(value), value)
 
         critic = ScaledCritic(jax.tree.map_with_path(held, params), self.scalers)
-        return -donsker_varadhan(critic(*self.batch(key, critic, index))), (state, {})
+        x, z = self.training_batch(key, lax.stop_gradient(critic), index, elapsed)
+        return -donsker_varadhan(critic(x, z)), (state, {})
 
 
 @jax.tree_util.register_dataclass
@@ -94,6 +100,17 @@ class AttackedPairs(Pairs):
     def batch(self, key: Array, critic: ScaledCritic, index: Array) -> tuple[Array, Array]:
         x = self.x[index]
         x = attacked_mi(key, self.encode, critic, x, self.ball, steps=self.attack_steps).x_adv
+        return x, self.encode(x)
+
+    def training_batch(
+        self, key: Array, critic: ScaledCritic, index: Array, elapsed: Array
+    ) -> tuple[Array, Array]:
+        def loss(x: Array) -> Array:
+            return -donsker_varadhan(critic(x, self.encode(x)))
+
+        # A critic collapses as an encoder does if it meets a large radius from the start.
+        adversary = Adversary(self.ball, step_fraction=0.5, warm_up=0.5, steps=3)
+        x = adversary.attack(key, loss, self.x[index], elapsed)
         return x, self.encode(x)
 
 

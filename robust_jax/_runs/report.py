@@ -35,7 +35,7 @@ def _figure(results: dict[str, Any]) -> bytes:
         estimates = [results["information"][name][key] for key in tables.ESTIMATES]
         nats, errors = ([each[key] for each in estimates] for key in ("nats", "stderr"))
         bars = right.bar(np.arange(3) + side, nats, 0.38, color=colour, yerr=errors)
-        right.bar_label(bars, fmt="%.2f", bbox={"color": "white", "pad": 0}, padding=2)
+        right.bar_label(bars, fmt="{:z.2f}", bbox={"color": "white", "pad": 0}, padding=2)
     left.set(title="Accuracy, adversarial MLP head", ylabel="per cent", ylim=(0, 108))
     left.set_xticks(range(2), ["clean", "robust"])
     right.set(title="Information between image and code", ylabel="nats")

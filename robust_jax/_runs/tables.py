@@ -40,7 +40,7 @@ def accuracy_table(results: dict[str, Any]) -> Table:
 def information_table(results: dict[str, Any]) -> Table:
     def cell(estimate: dict[str, Any]) -> str:
         mark = "*" if estimate["saturated"] else " "
-        return f"{estimate['nats']:.2f} ± {estimate['stderr']:.2f}{mark}"
+        return f"{estimate['nats']:z.2f} ± {estimate['stderr']:.2f}{mark}"
 
     table = [["encoder", *(f"{label} " for label in ESTIMATES.values()), "drop"]]
     for encoder, found in results["information"].items():
