@@ -6,6 +6,7 @@ from typing import Literal
 
 import tyro
 
+from robust_jax._callables import Encode
 from robust_jax._cli.common import DataOptions, check_seed, exit_code
 from robust_jax._runs import stages, tables
 from robust_jax._runs.settings import resolve
@@ -29,13 +30,22 @@ class Objectives(DataOptions):
         if self.preset == "smoke":
             settings = dataclasses.replace(settings, width=2, steps=5, head_steps=5)
         table = [["objective", "clean", "PGD-10", "robust", "encoder's seconds"]]
-        for objective in OBJECTIVES:
+
+        def add_row(label: str, encode: Encode, seconds: str) -> None:
+            head = stages.fit_heads(label, encode, ["mlp"], settings, data)["mlp"]
+            accuracy = stages.measure_accuracy(label, head.logits, settings, data)
+            table.append([label, *tables.percentages(accuracy), seconds])
+
+        rows = [(objective, objective, settings) for objective in OBJECTIVES]
+        # Two controls separate what the attacker adds from what the objective and the head do.
+        rows.append(
+            ("neighbour, no attacker", "neighbour", dataclasses.replace(settings, radius=0.0))
+        )
+        for label, objective, training in rows:
             started = time.perf_counter()
-            encoder = stages.fit_encoder(objective, objective, settings, data)
-            seconds = time.perf_counter() - started
-            head = stages.fit_heads(objective, encoder.encode, ["mlp"], settings, data)["mlp"]
-            accuracy = stages.measure_accuracy(objective, head.logits, settings, data)
-            table.append([objective, *tables.percentages(accuracy), f"{seconds:.0f}"])
+            encoder = stages.fit_encoder(label, objective, training, data)
+            add_row(label, encoder.encode, f"{time.perf_counter() - started:.0f}")
+        add_row("raw pixels", lambda x: x, "0")
         split = "validation" if self.validate else "test"
         print(f"\n{self.data}, {split} accuracy in per cent, {self.preset}, seed {self.seed}")
         print(tables.as_text(table, 1))

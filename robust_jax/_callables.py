@@ -24,7 +24,7 @@ _BATCH = 256
 class Traced:
     """A callable that can be passed to a jitted function."""
 
-    arrays: list[Any]
+    arrays: list[Any] = dataclasses.field(repr=False)
     rebuild: Callable[[list[Any]], Callable[..., Any]] = dataclasses.field(metadata=STATIC)
 
     def __call__(self, *args: Any) -> Any:
@@ -52,7 +52,8 @@ def as_traced(model: Callable[..., Any]) -> Traced:
     if isinstance(model, Traced):
         return model
     if not callable(model):
-        raise ValueError(f"Expected a function of a batch, not {type(model).__name__}.")
+        hint = " Pass its .encode or .logits." if hasattr(model, "encode") else ""
+        raise ValueError(f"Expected a function of a batch, not {type(model).__name__}.{hint}")
     leaves, structure = jax.tree.flatten(model)
     arrays = [
         leaf if isinstance(leaf, Array | np.ndarray | np.generic) else None for leaf in leaves

@@ -4,7 +4,6 @@ Each function takes `size` = |offset| and `room`, the distance to the box in the
 direction, both of shape (n, d), and `radius` of shape (n, 1). It returns the projected sizes.
 """
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -53,8 +52,20 @@ def shrink_l1(size: Array, room: Array, radius: Array) -> Array:
         return jnp.where(fits, low, middle), jnp.where(fits, middle, high)
 
     top = lax.bitcast_convert_type(lax.stop_gradient(jnp.max(size, 1, keepdims=True)), integer)
-    low, high = jax.lax.fori_loop(0, bits - 1, halve, (jnp.zeros_like(top), top))
+    low, high = lax.fori_loop(0, bits - 1, halve, (jnp.zeros_like(top), top))
     over, under = shrunk(low), shrunk(high)
     gap = row_sum(over - under)
     share = jnp.clip((radius - row_sum(under)) / jnp.where(gap > 0, gap, 1), 0, 1)
-    return under + share * (over - under)
+    result = lax.stop_gradient(under + share * (over - under))
+
+    # Bisection has no useful derivative, so add a zero that has the right one: the entries
+    # between their limits share equally any change in the budget.
+    def change(values: Array) -> Array:
+        return values - lax.stop_gradient(values)
+
+    capped = result >= room
+    free = (result > 0) & ~capped
+    own = change(jnp.where(free, size, jnp.where(capped, room, 0)))
+    excess = (row_sum(own) - change(radius)) / jnp.maximum(row_sum(free), 1)
+    binding = row_sum(jnp.minimum(size, room)) > radius
+    return result + own - jnp.where(free & binding, excess, 0)

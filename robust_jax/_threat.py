@@ -54,6 +54,12 @@ class Ball:
             raise ValueError(f"bounds must have low <= high, not {self.bounds!r}.")
         object.__setattr__(self, "bounds", (low, high))
 
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Ball):
+            return NotImplemented
+        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self, other))
+        return structure == other_structure and all(map(np.array_equal, ours, theirs))
+
     def tree_flatten(self) -> tuple[tuple[Any, Any], str]:
         return (self.radius, self.bounds), self.norm
 
@@ -138,6 +144,8 @@ def check_inputs(x: ArrayLike, ball: Ball) -> Array:
     if not isinstance(ball, Ball):
         raise ValueError(f"ball must be a Ball such as Ball('linf', 0.1, bounds=(0, 1)): {ball!r}.")
     given = x if isinstance(x, Array) else np.asarray(x)
+    if callable(x):
+        raise ValueError("x must be an array, not a function. Check the order of the arguments.")
     if not jnp.issubdtype(given.dtype, jnp.floating):
         raise ValueError(
             f"x must be floating point, not {given.dtype}. Convert it to the units of the radius "

@@ -95,10 +95,27 @@ def test_transforms(norm, rng, check_transform):
 
 
 @each_norm
-def test_gradient_of_a_projection_is_finite(norm):
-    x, ball = jnp.full((2, 2), 0.9), rj.Ball(norm, 0.3, bounds=(0, 1))
-    gradient = jax.grad(lambda y: ball.project(y, x).sum())(jnp.array([[0.9, 0.9], [2.0, 0.1]]))
-    assert np.isfinite(gradient).all()
+def test_gradient_of_a_projection_matches_finite_differences(norm, rng):
+    x = rng.uniform(size=(30, 4))
+    target, direction = (
+        x + rng.normal(size=x.shape) * rng.uniform(size=(30, 1)),
+        rng.normal(size=x.shape),
+    )
+
+    def total(t):
+        ball = rj.Ball(norm, 0.5 + t, bounds=(0, 1))
+        return jnp.sum(direction**2 * ball.project(target + t * direction, x))
+
+    with jax.enable_x64(True):
+        expected = (total(1e-7) - total(-1e-7)) / 2e-7
+        np.testing.assert_allclose(jax.grad(total)(0.0), expected, rtol=1e-5)
+
+
+def test_balls_compare_by_value():
+    ball = rj.Ball("linf", (0, 0.1), bounds=None)
+    assert ball == rj.Ball("linf", np.array([0, 0.1]), bounds=None)
+    assert ball != rj.Ball("linf", (0, 0.2), bounds=None)
+    assert ball != rj.Ball("linf", (0, 0.1), bounds=(0, 1))
 
 
 @pytest.mark.parametrize(

@@ -78,4 +78,7 @@ def _parse_bounds(words: tuple[str, ...]) -> tuple[float, float] | None:
         return None
     if len(parts) != 2:
         raise ValueError(f"--bounds takes two numbers, such as 0 1, or none, not {words}.")
-    return parse_number("--bounds", parts[0]), parse_number("--bounds", parts[1])
+    low, high = (parse_number("--bounds", part) for part in parts)
+    if low > 0 or high < 1:
+        raise ValueError(f"--bounds {low:g} {high:g} must include the pixels' range, [0, 1].")
+    return low, high

@@ -83,7 +83,8 @@ def claim(folder: Path, run: dict[str, Any]) -> None:
             if stored.get(name) != value
         ]
         if changes:
-            raise ValueError(f"{folder} holds a run with other settings: {changes[0]}. {fix}")
+            listed = "; ".join(changes)
+            raise ValueError(f"{folder} holds a run with other settings: {listed}. {fix}")
         return
     try:
         folder.mkdir(parents=True, exist_ok=True)

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from .._data.datasets import Dataset
-from .._threat import check_dataset
 from . import stages
 from .folder import RESULTS, RUN, claim, read_json, write_json
 from .model import ENCODERS, HEADS, describe, load, save, weights_path
@@ -17,8 +16,6 @@ from .settings import Settings, environment
 
 def run_job(folder: Path, settings: Settings, data: Dataset) -> dict[str, Any]:
     """Does whatever the folder still lacks, and returns the content of results.json."""
-    for x in (data.x_train, data.x_test):
-        check_dataset(x, settings.ball, least=1)
     record = {"settings": dataclasses.asdict(settings), **environment()}
     model = describe(settings.encoder, data.x_train.shape[1:], data.classes)
     claim(folder, {**record, "model": model})

@@ -8,11 +8,12 @@ from typing import Any
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from .._callables import STATIC, Encode
-from .._checks import check_choice
+from .._checks import check_choice, is_concrete
 from .._scaling import Scaler
 from .._threat import Ball
 from .._training.encoder import TrainedEncoder
@@ -48,8 +49,14 @@ class _OnImages:
 
     function: Encode
     shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    slack: float = dataclasses.field(metadata=STATIC)  # How far outside [0, 1] is plausible.
 
     def __call__(self, x: ArrayLike) -> Array:
+        if is_concrete(x) and np.any(np.abs(np.asarray(x) - 0.5) > 0.5 + self.slack):
+            raise ValueError(
+                f"This model takes pixels in [0, 1], but these run from {np.min(x)} to "
+                f"{np.max(x)}. Rescale them: divide 8-bit images by 255, or the digits by 16."
+            )
         x = jnp.asarray(x)
         if x.shape[1:] != self.shape or not jnp.issubdtype(x.dtype, jnp.floating):
             raise ValueError(
@@ -120,4 +127,5 @@ def load(
         raise ValueError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
         ) from None
-    return Model(_OnImages(encode, shape), _OnImages(logits, shape), ball)
+    slack = 0.9 + (0 if ball.bounds == (0, 1) else ball.radius)
+    return Model(_OnImages(encode, shape, slack), _OnImages(logits, shape, slack), ball)

@@ -74,7 +74,8 @@ def write_report(folder: Path, results: dict[str, Any]) -> None:
 <style>{_STYLE}</style>
 <h1>What survives the attack</h1>
 <p>{html.escape(tables.headline(results))}
-The infomax encoder is the same network, trained to keep information with no attacker.</p>
+The infomax encoder is the same network, trained to tell images apart with no attacker. The two may
+differ in objective as well as in attacker, and InfoMax can do worse than no encoder at all.</p>
 <img alt="Bar charts of the tables below"
  src="data:image/png;base64,{base64.b64encode(picture).decode()}">
 <h2>Accuracy, per cent</h2>

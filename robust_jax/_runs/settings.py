@@ -69,7 +69,7 @@ def resolve(
     source = SOURCES[name]
     if radius is None and norm != "linf":
         raise ValueError(f"--norm {norm} has no default radius. Give one with --radius.")
-    radius = source.radius if radius is None else radius
+    ball = Ball(norm, source.radius if radius is None else radius, bounds=bounds)
     chosen = get_preset(preset, len(data.x_train)).overridden(
         objective=objective, steps=steps, head_steps=head_steps, critic_steps=critic_steps
     )
@@ -83,7 +83,7 @@ def resolve(
         data_sha256=data.checksum(),
         seed=seed,
         norm=norm,
-        radius=radius,
+        radius=ball.radius,
         bounds=bounds,
         preset=preset,
         objective=chosen.objective,
@@ -96,7 +96,7 @@ def resolve(
         # The paper trains against the attack that it tests with.
         step_fraction=source.step_fraction if preset == "paper" else chosen.step_fraction,
         pgd_steps=10,
-        pgd_step_size=round(radius * source.step_fraction, 12),
+        pgd_step_size=round(ball.radius * source.step_fraction, 12),
     )
 
 

@@ -52,12 +52,12 @@ def information_table(results: dict[str, Any]) -> Table:
 def cap_note(results: dict[str, Any]) -> str:
     estimates = [found[name] for found in results["information"].values() for name in ESTIMATES]
     cap = f"{estimates[0]['cap']:.2f} nats"
-    if any(estimate["saturated"] for estimate in estimates):
-        return (
-            f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".\n'
-            "  Two saturated estimates give no usable drop."
-        )
-    return f"The estimator can report at most {cap}."
+    if not any(estimate["saturated"] for estimate in estimates):
+        return f"The estimator can report at most {cap}."
+    note = f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".'
+    if any(found["attacked"]["saturated"] for found in results["information"].values()):
+        note += "\n  n/a: clean and attacked are both saturated. Compare the frozen critics."
+    return note
 
 
 def as_text(table: Table, text_columns: int) -> str:

@@ -44,8 +44,8 @@ class TrainedEncoder:
     """
 
     encode: Encode
-    variables: Variables
-    history: dict[str, np.ndarray]
+    variables: Variables = dataclasses.field(repr=False)
+    history: dict[str, np.ndarray] = dataclasses.field(repr=False)
 
 
 def train_encoder(
@@ -76,7 +76,8 @@ def train_encoder(
         x: The training inputs, of shape (n, ...).
         ball: The attacker to withstand.
         encoder: A Linen module. If `__call__` has a `train` argument, it is False in attacks.
-            The default is `nets.Encoder` for images and `nets.MLPEncoder` otherwise.
+            The default is `nets.Encoder` for images (n, height, width, channels) of at least
+            8×8, and `nets.MLPEncoder` for any other shape.
         optimizer: Any Optax optimiser.
         steps: Optimiser steps.
         objective: "neighbour", "worst_case" (Zhu et al. 2020), "infomax" or "supervised".

@@ -30,7 +30,7 @@ class Classifier:
     """Inputs to logits: an encoder, standardisation of its codes, and a head."""
 
     encode: Encode
-    scaler: Scaler
+    scaler: Scaler = dataclasses.field(repr=False)
     head: Bound
 
     def __call__(self, x: Array) -> Array:
@@ -49,8 +49,8 @@ class TrainedHead:
     """
 
     logits: Classifier
-    variables: Variables
-    history: dict[str, np.ndarray]
+    variables: Variables = dataclasses.field(repr=False)
+    history: dict[str, np.ndarray] = dataclasses.field(repr=False)
 
 
 @jax.tree_util.register_dataclass

@@ -35,7 +35,7 @@ class Bound:
     """A module with its variables. Calls run in evaluation mode and change nothing."""
 
     module: nn.Module = dataclasses.field(metadata=STATIC)
-    variables: Variables
+    variables: Variables = dataclasses.field(repr=False)
 
     def __call__(self, *inputs: Array) -> Any:
         return self.module.apply(self.variables, *inputs, **_mode(self.module, False))

@@ -135,7 +135,7 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, capsys):
         ("--radius 1/0", "8/255"),
         ("--radius=-1", "at least 0"),
         ("--norm l2", "--radius"),
-        ("--bounds 0 0.5", "outside the bounds"),
+        ("--bounds 0 0.5", "must include"),
         ("--bounds 1", "two numbers"),
         ("--steps 0", "--steps"),
         ("--seed=-1", "--seed"),

@@ -37,6 +37,12 @@ def test_a_loaded_model_refuses_images_it_would_misread(images):
         rj.load(FORMAT_1).encode(images)
 
 
+@pytest.mark.parametrize("pixel", [16.0, -1.0])
+def test_a_loaded_model_refuses_pixels_on_another_scale(pixel):
+    with pytest.raises(ValueError, match="Rescale"):
+        rj.load(FORMAT_1).logits(np.full((2, 8, 8, 1), pixel))
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_settings_saved_by_a_windows_editor_still_load(encoding, folder):
     text = (folder / "run.json").read_text()
