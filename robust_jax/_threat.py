@@ -57,8 +57,8 @@ class Ball:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Ball):
             return NotImplemented
-        (ours, structure), (theirs, other_structure) = map(jax.tree.flatten, (self, other))
-        return structure == other_structure and all(map(np.array_equal, ours, theirs))
+        ours, theirs = ((ball.norm, ball.radius, *(ball.bounds or ())) for ball in (self, other))
+        return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], str]:
         return (self.radius, self.bounds), self.norm
