@@ -1,4 +1,4 @@
-"""Measure and train the adversarial robustness of encoders without labels."""
+"""Measure, train and bound adversarial robustness."""
 
 import importlib
 from typing import TYPE_CHECKING, Any
@@ -12,47 +12,98 @@ if TYPE_CHECKING:
     from . import nets
     from ._estimators.estimate import MutualInformation, estimate_mi
     from ._estimators.vulnerability import Vulnerability, vulnerability
+    from ._hardness.ceiling import AccuracyCeiling, accuracy_ceiling
+    from ._hardness.distortion import distortion, ipm, mmd
+    from ._hardness.floors import LossFloor, distortion_floor, ipm_floor, joint_defeat, loss_floor
+    from ._hardness.losses import ProperLoss
     from ._runs.model import Model, load
     from ._training.encoder import TrainedEncoder, train_encoder
     from ._training.heads import TrainedHead, train_head
     from ._training.loop import TrainingError
+    from ._transport.efficiency import boost, boosting_rounds, contraction, mixup, monge_efficiency
+    from ._transport.exact import exact_transport
+    from ._transport.monge import MongeAdversary, monge_adversary
+    from ._transport.problem import Transport
+    from ._transport.sinkhorn import sinkhorn
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "AccuracyCeiling",
     "AttackedMI",
     "Ball",
+    "LossFloor",
     "Mine",
     "Model",
+    "MongeAdversary",
     "MutualInformation",
+    "ProperLoss",
     "TrainedEncoder",
     "TrainedHead",
     "TrainingError",
+    "Transport",
     "Vulnerability",
+    "accuracy_ceiling",
     "attacked_mi",
+    "boost",
+    "boosting_rounds",
+    "contraction",
+    "distortion",
+    "distortion_floor",
     "donsker_varadhan",
     "estimate_mi",
+    "exact_transport",
     "infonce",
+    "ipm",
+    "ipm_floor",
+    "joint_defeat",
     "load",
+    "loss_floor",
     "mine",
+    "mixup",
+    "mmd",
+    "monge_adversary",
+    "monge_efficiency",
     "nets",
     "pgd",
     "sample_negatives",
+    "sinkhorn",
     "train_encoder",
     "train_head",
     "vulnerability",
 ]
 
-# These need Flax and Optax, which load on first use.
+# These need Flax, Optax, OTT or POT, which load on first use.
 _LAZY = {
+    "AccuracyCeiling": "_hardness.ceiling",
+    "LossFloor": "_hardness.floors",
     "Model": "_runs.model",
+    "MongeAdversary": "_transport.monge",
     "MutualInformation": "_estimators.estimate",
+    "ProperLoss": "_hardness.losses",
     "TrainedEncoder": "_training.encoder",
     "TrainedHead": "_training.heads",
     "TrainingError": "_training.loop",
+    "Transport": "_transport.problem",
     "Vulnerability": "_estimators.vulnerability",
+    "accuracy_ceiling": "_hardness.ceiling",
+    "boost": "_transport.efficiency",
+    "boosting_rounds": "_transport.efficiency",
+    "contraction": "_transport.efficiency",
+    "distortion": "_hardness.distortion",
+    "distortion_floor": "_hardness.floors",
     "estimate_mi": "_estimators.estimate",
+    "exact_transport": "_transport.exact",
+    "ipm": "_hardness.distortion",
+    "ipm_floor": "_hardness.floors",
+    "joint_defeat": "_hardness.floors",
     "load": "_runs.model",
+    "loss_floor": "_hardness.floors",
+    "mixup": "_transport.efficiency",
+    "mmd": "_hardness.distortion",
+    "monge_adversary": "_transport.monge",
+    "monge_efficiency": "_transport.efficiency",
+    "sinkhorn": "_transport.sinkhorn",
     "train_encoder": "_training.encoder",
     "train_head": "_training.heads",
     "vulnerability": "_estimators.vulnerability",

@@ -1,5 +1,6 @@
 """Argument checks shared by the public functions."""
 
+import math
 import numbers
 from collections.abc import Collection
 from typing import Any
@@ -18,6 +19,15 @@ def check_count(name: str, value: Any, least: int = 1) -> None:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
+def check_number(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
+    """Returns a finite number of the closed range as a float."""
+    array = np.asarray(value)
+    if array.shape or array.dtype.kind not in "fiu" or not low <= array <= high or np.isinf(array):
+        allowed = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
+        raise ValueError(f"{name} must be a finite number {allowed}, not {value!r}.")
+    return float(array)
+
+
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
@@ -25,6 +35,8 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
 
 def check_data(name: str, data: Any, least: int = 1) -> np.ndarray:
     """Returns a data set as a host array: numeric, finite and long enough."""
+    if not isinstance(data, list | tuple) and not is_concrete(data):
+        raise ValueError(f"{name} is traced, but this needs its values. Call it outside jit.")
     array = np.asarray(data)
     if array.dtype.kind in "OUSc":
         raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
@@ -52,3 +64,11 @@ def check_labels(labels: Any, count: int) -> np.ndarray:
     if y.min() == y.max():
         raise ValueError(f"labels need at least two classes, but all are {y.min()}.")
     return y.astype(np.int32)
+
+
+def class_indices(labels: Any, count: int) -> np.ndarray:
+    """Numbers the classes that occur from 0, in order. Two may also be booleans or -1 and +1."""
+    y = np.asarray(labels)
+    if y.dtype.kind == "b" or (y.dtype.kind == "i" and y.size and (np.abs(y) == 1).all()):
+        y = (y > 0).astype(int) if y.min() != y.max() else y.astype(int)
+    return np.unique(check_labels(y, count), return_inverse=True)[1]

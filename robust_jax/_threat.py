@@ -139,43 +139,66 @@ def _in_bounds(ball: Ball, x: Any) -> Any:
     return (x >= low - _BOUNDS_SLACK * abs(low)) & (x <= high + _BOUNDS_SLACK * abs(high))
 
 
-def check_inputs(x: ArrayLike, ball: Ball) -> Array:
-    """Returns `x` in at least float32, having checked all that can be known of it now."""
+def _check_against(name: str, x: ArrayLike, ball: Ball) -> Any:
+    """Checks all that can be known of `x` now, and returns it as an array, left where it is."""
     if not isinstance(ball, Ball):
         raise ValueError(f"ball must be a Ball such as Ball('linf', 0.1, bounds=(0, 1)): {ball!r}.")
     given = x if isinstance(x, Array) else np.asarray(x)
     if callable(x):
-        raise ValueError("x must be an array, not a function. Check the order of the arguments.")
+        raise ValueError(
+            f"{name} must be an array, not a function. Check the order of the arguments."
+        )
     if not jnp.issubdtype(given.dtype, jnp.floating):
         raise ValueError(
-            f"x must be floating point, not {given.dtype}. Convert it to the units of the radius "
-            "and bounds, such as x / 255 for 8-bit images."
+            f"{name} must be floating point, not {given.dtype}. Convert it to the units of the "
+            f"radius and bounds, such as {name} / 255 for 8-bit images."
         )
     if given.ndim == 0 or given.size == 0:
-        raise ValueError(f"x must be a batch with examples along axis 0, not shape {given.shape}.")
+        raise ValueError(
+            f"{name} must be a batch with examples along axis 0, not shape {given.shape}."
+        )
     check_broadcasts("radius", ball.radius, given.shape, by_feature=ball.norm == "linf")
     for bound in ball.bounds or ():
         check_broadcasts("bounds", bound, given.shape, by_feature=True)
     if is_concrete(given, ball.bounds):
-        host = check_data("x", given)
+        host = check_data(name, given)
         if not _in_bounds(ball, host).all():
             raise ValueError(
-                f"x runs from {float(host.min()):g} to {float(host.max()):g}, outside the bounds "
-                f"{ball.bounds}. Rescale x, or give the Ball bounds that hold it (or None)."
+                f"{name} runs from {float(host.min()):g} to {float(host.max()):g}, outside the "
+                f"bounds {ball.bounds}. Rescale it, or give the Ball bounds that hold it (or None)."
             )
-    array = jnp.asarray(given)
+    return given
+
+
+def _at_least_float32(x: ArrayLike) -> Array:
+    array = jnp.asarray(x)
     return array.astype(jnp.promote_types(array.dtype, jnp.float32))
 
 
-def check_dataset(x: ArrayLike, ball: Ball, least: int) -> Array:
-    """`check_inputs` for procedures, which cut `x` into batches that share one ball."""
-    x = check_inputs(check_data("x", x, least), ball)
-    if any(np.ndim(leaf) == x.ndim and len(leaf) > 1 for leaf in jax.tree.leaves(ball)):
+def check_inputs(x: ArrayLike, ball: Ball) -> Array:
+    """Returns `x` in at least float32, having checked all that can be known of it now."""
+    return _at_least_float32(_check_against("x", x, ball))
+
+
+def check_points(name: str, x: ArrayLike, ball: Ball, least: int = 1) -> np.ndarray:
+    """Returns a data set whose examples share one ball, on the host and in its own precision."""
+    points = _check_against(name, check_data(name, x, least), ball)
+    if any(np.ndim(leaf) == points.ndim and len(leaf) > 1 for leaf in jax.tree.leaves(ball)):
         raise ValueError(
             "This function needs one ball for all examples. Give a radius and bounds without a "
             "batch axis; only Ball.project, pgd and attacked_mi take them per example."
         )
-    return x
+    return points
+
+
+def check_dataset(x: ArrayLike, ball: Ball, least: int) -> Array:
+    """`check_inputs` for procedures, which cut `x` into batches that share one ball."""
+    return _at_least_float32(check_points("x", x, ball, least))
+
+
+def flat_radius(ball: Ball, x: np.ndarray) -> np.ndarray:
+    """The radius for each feature of a flattened example of `x`, in float64."""
+    return np.broadcast_to(np.asarray(ball.radius, np.float64), (1, *x.shape[1:])).reshape(-1)
 
 
 def mark_invalid(ball: Ball, x_adv: Array, x: Array) -> Array:

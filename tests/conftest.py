@@ -5,6 +5,8 @@ import chex
 import jax
 import numpy as np
 import pytest
+from scipy.optimize import linprog
+from sklearn.datasets import load_digits
 
 chex.set_n_cpu_devices(2)  # So that pmap has more than one device to map over.
 jax.config.update("jax_platforms", "cpu")
@@ -69,3 +71,37 @@ def idx_folder(tmp_path, rng):
         header = struct.pack(f">{array.ndim + 1}I", 0x800 + array.ndim, *array.shape)
         (folder / f"{name}.gz").write_bytes(gzip.compress(header + array.tobytes()))
     return folder, arrays
+
+
+@pytest.fixture(scope="session")
+def ones_threes():
+    """The first 100 ones and threes of the 8×8 digits, in [0, 1]."""
+    digits = load_digits()
+    return tuple(digits.data[digits.target == digit][:100] / 16 for digit in (1, 3))
+
+
+@pytest.fixture
+def lp_cost():
+    """The least transport cost according to HiGHS, which shares no code with our solver."""
+
+    def solve(costs, a=None, b=None):
+        n, m = costs.shape
+        a, b = np.full(n, 1 / n) if a is None else a, np.full(m, 1 / m) if b is None else b
+        sums = np.vstack([np.kron(np.eye(n), np.ones(m)), np.kron(np.ones(n), np.eye(m))])
+        return linprog(costs.ravel(), A_eq=sums, b_eq=np.concatenate([a, b])).fun
+
+    return solve
+
+
+@pytest.fixture
+def usps_folder(tmp_path, rng):
+    """Two small files in the USPS text layout. Returns the folder and the tables."""
+    folder = tmp_path / "usps"
+    folder.mkdir()
+    tables = {}
+    for name, count in (("zip.train", 60), ("zip.test", 40)):
+        labels = np.arange(count) % 4
+        pixels = rng.uniform(-1, 0, (count, 256)) + (np.arange(256)[None] // 64 == labels[:, None])
+        tables[name] = np.column_stack([labels, pixels.round(3)])
+        np.savetxt(folder / f"{name}.gz", tables[name], fmt="%g")
+    return folder, tables

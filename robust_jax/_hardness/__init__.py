@@ -1,0 +1,1 @@
+"""Limits on what any classifier, or any in a class, can do under attack."""

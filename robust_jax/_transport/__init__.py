@@ -1,0 +1,1 @@
+"""Optimal transport, and the adversaries that are built on it."""

@@ -1,0 +1,111 @@
+"""Distances between all pairs of two point sets, in float64 and one small tile at a time."""
+
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+# Takes two tiles of points, with features along axis 0, and gives a value for each pair.
+Kernel = Callable[[Array, Array], Array]
+
+# A tile's running sums stay in a CPU's cache, and one shape compiles once for all set sizes.
+_TILE = (128, 256)
+
+
+def flat(x: np.ndarray) -> np.ndarray:
+    return np.asarray(x, np.float64).reshape(len(x), -1)
+
+
+def tiles(
+    kernel: Kernel, x: np.ndarray, z: np.ndarray, *, upper: bool = False
+) -> Iterator[tuple[slice, slice, np.ndarray]]:
+    """Yields rows, columns and their values. `upper` skips tiles wholly under the diagonal."""
+    height, width = _TILE
+    with jax.enable_x64(True):
+        blocks = {j: _padded(z[j : j + width], width) for j in range(0, len(z), width)}
+    for i in range(0, len(x), height):
+        # The caller runs between yields, and must not find 64-bit mode on.
+        with jax.enable_x64(True):
+            block = _padded(x[i : i + height], height)
+            strip = {j: kernel(block, blocks[j]) for j in blocks if not upper or j + width > i}
+        for j, values in strip.items():
+            yield (
+                slice(i, i + height),
+                slice(j, j + width),
+                np.asarray(values)[: len(x) - i, : len(z) - j],
+            )
+
+
+def matrix(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    values = np.empty((len(x), len(z)))
+    for rows, columns, tile in tiles(kernel, x, z):
+        values[rows, columns] = tile
+    return values
+
+
+def _padded(points: np.ndarray, count: int) -> Array:
+    return jax.device_put(np.pad(flat(points).T, ((0, 0), (0, count - len(points))), mode="edge"))
+
+
+def _fold(update: Callable[..., Any], start: Any, x: Array, z: Array, *by_feature: Array) -> Any:
+    """Runs `update(state, |x_f - z_f|, ...)` over the features f, so no array has three axes."""
+
+    def step(state: Any, feature: tuple[Array, ...]) -> tuple[Any, None]:
+        x_f, z_f, *rest = feature
+        return update(state, jnp.abs(x_f[:, None] - z_f[None]), *rest), None
+
+    state = jax.tree.map(lambda value: jnp.full((x.shape[1], z.shape[1]), value, x.dtype), start)
+    return lax.scan(step, state, (x, z, *by_feature), unroll=16)[0]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def distances(norm: str, x: Array, z: Array) -> Array:
+    if norm == "linf":
+        return _fold(jnp.maximum, 0, x, z)
+    if norm == "l1":
+        return _fold(jnp.add, 0, x, z)
+    return jnp.sqrt(_fold(lambda total, gap: total + gap**2, 0, x, z))
+
+
+@jax.jit
+def overshoots(reach: Array, x: Array, z: Array) -> Array:
+    """The most by which any feature's gap passes that feature's reach, or 0."""
+    return _fold(lambda top, gap, limit: jnp.maximum(top, gap - limit), 0, x, z, reach)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
+    """The Euclidean distance from x - z to the ball of radius `reach`, given for each feature."""
+    if norm == "l2":
+        return jnp.maximum(distances("l2", x, z) - reach[0], 0)
+    if norm == "l1":
+        return _l1_residuals(reach[0], x, z)
+    return jnp.sqrt(
+        _fold(lambda total, gap, limit: total + jnp.maximum(gap - limit, 0) ** 2, 0, x, z, reach)
+    )
+
+
+def _l1_residuals(reach: Array, x: Array, z: Array) -> Array:
+    """Projection cuts each gap down to a level t, where sum(max(gap - t, 0)) = reach."""
+
+    # That sum is convex and piecewise linear in t, so Newton's steps rise to the exact level.
+    def newton(state: tuple[Array, Array]) -> tuple[Array, Array]:
+        level, _ = state
+        cut = _fold(lambda total, gap: total + jnp.maximum(gap - level, 0), 0, x, z)
+        count = _fold(lambda total, gap: total + (gap > level), 0, x, z)
+        step = jnp.maximum(cut - reach, 0) / jnp.maximum(count, 1)
+        return level + step, (step > 1e-6 * level).any()
+
+    start = jnp.maximum(distances("linf", x, z) - reach, 0)
+    level, _ = lax.while_loop(lambda state: state[1], newton, (start, jnp.array(True)))
+
+    # The dual objective is flat at the exact level, so it squares whatever error is left.
+    def huber(total: Array, gap: Array) -> Array:
+        kept = jnp.minimum(gap, level)
+        return total + kept * (2 * gap - kept)
+
+    return jnp.sqrt(jnp.maximum(_fold(huber, 0, x, z) - 2 * level * reach, 0))

@@ -1,0 +1,140 @@
+"""Entropic optimal transport: OTT-JAX's iterations, with an implicit derivative."""
+
+import functools
+import math
+import warnings
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.typing import ArrayLike
+from ott.geometry.geometry import Geometry
+from ott.problems.linear.linear_problem import LinearProblem
+from ott.solvers.linear.sinkhorn import Sinkhorn
+
+from .._checks import check_count, check_number, is_concrete
+from .problem import Transport, check_problem, float_type, or_trivial, result
+
+_TOLERANCE = 1e-4
+_MAX_STEPS = 10_000
+
+_Plans = tuple[Array, Array, Array]
+
+_dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+def sinkhorn(
+    cost_matrix: ArrayLike,
+    a: ArrayLike | None = None,
+    b: ArrayLike | None = None,
+    *,
+    epsilon: ArrayLike,
+    tolerance: float | None = None,
+    max_steps: int | None = None,
+) -> Transport:
+    """The plan that minimises <plan, cost_matrix> - epsilon × entropy(plan).
+
+    `plan` and `cost` are differentiable in `cost_matrix`, `a`, `b` and `epsilon`. `cost` leaves
+    out the entropy term, so once converged it is at least the exact cost, up to the tolerance.
+
+    Args:
+        cost_matrix: Finite, of shape (n, m).
+        a: The rows' masses, of shape (n,). By default 1 / n each.
+        b: The columns' masses, of shape (m,) and of the same sum. By default 1 / m each.
+        epsilon: Above 0, in the units of the costs. Smaller is closer to exact, and slower.
+        tolerance: The share of the mass that may end in the wrong column. By default 1e-4.
+        max_steps: The most iterations. By default 10,000.
+
+    Returns:
+        A `Transport`. If the plan misses the tolerance, `converged` is False, and a call that is
+        not traced also warns. Traced values that would have raised give NaN.
+
+    Example:
+        >>> found = rj.sinkhorn(jnp.array([[0.0, 1.0], [1.0, 0.0]]), epsilon=1.0)
+        >>> print(f"{found.cost:.3f}", found.converged)
+        0.269 True
+    """
+    costs, supply, demand = check_problem(cost_matrix, a, b)
+    tolerance = _TOLERANCE if tolerance is None else check_number("tolerance", tolerance, 0, 1)
+    max_steps = _MAX_STEPS if max_steps is None else max_steps
+    check_count("max_steps", max_steps)
+    if jnp.shape(epsilon) or (is_concrete(epsilon) and check_number("epsilon", epsilon) == 0):
+        raise ValueError("epsilon must be one number above 0. For 0, use exact_transport.")
+    arrays = (jnp.asarray(each, float_type(costs)) for each in (costs, supply, demand, epsilon))
+    found = _solve(*arrays, tolerance=tolerance, max_steps=max_steps)
+    if is_concrete(found.converged) and not found.converged:
+        warnings.warn(
+            f"sinkhorn did not converge in {max_steps:,} steps, so its cost may be far off. Raise "
+            "epsilon or max_steps, or use exact_transport.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return found
+
+
+@functools.partial(jax.jit, static_argnames=("tolerance", "max_steps"))
+def _solve(
+    costs: Array, a: Array, b: Array, epsilon: Array, tolerance: float, max_steps: int
+) -> Transport:
+    valid, costs, a, b = or_trivial(costs, a, b)
+    valid &= (epsilon > 0) & jnp.isfinite(epsilon)
+    # A constant in a row or column changes no plan, but would use up the exponents' precision.
+    row_least = lax.stop_gradient(jnp.where(b[None] > 0, costs, jnp.inf).min(axis=1))
+    excess = costs - row_least[:, None]
+    column_least = lax.stop_gradient(jnp.where(a[:, None] > 0, excess, jnp.inf).min(axis=0))
+    used = (a[:, None] > 0) & (b[None] > 0)
+    # Routes without mass may be too far to differentiate in epsilon.
+    scale = jnp.where(valid, jnp.where(used, epsilon, lax.stop_gradient(epsilon)), 1)
+    scores = (column_least[None] - excess) / scale
+    shares, _, _ = _plan(tolerance, max_steps, scores, a / a.sum(), b / b.sum())
+    converged = jnp.abs(shares.sum(axis=0) - b / b.sum()).sum() <= tolerance
+    plan = a.sum() * shares
+    return result(valid, plan, jnp.sum(plan * excess) + jnp.sum(a * row_least), converged)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _plan(tolerance: float, max_steps: int, scores: Array, a: Array, b: Array) -> _Plans:
+    """The plan, with exact row sums, and how each row and column would spread a unit of mass."""
+    solver = Sinkhorn(
+        threshold=0.8 * tolerance,  # Leaves room for rounding when the caller checks the plan.
+        max_iterations=max_steps,
+        inner_iterations=math.gcd(max_steps, 10),
+    )
+    with jax.numpy_rank_promotion("allow"):
+        f, g = solver(LinearProblem(Geometry(-scores, epsilon=1.0), a, b)).potentials
+    by_row = jax.nn.softmax(scores + g[None], axis=1, where=b[None] > 0)
+    by_column = jax.nn.softmax(scores + f[:, None], axis=0, where=a[:, None] > 0)
+    return a[:, None] * by_row, by_row, by_column
+
+
+# OTT's own derivative gives NaN for a mass of 0, and raises when its linear solver stalls.
+@_plan.defjvp
+def _plan_jvp(
+    tolerance: float, max_steps: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]
+) -> tuple[_Plans, _Plans]:
+    plan, by_row, by_column = outputs = _plan(tolerance, max_steps, *primals)
+    (_, a, b), (d_scores, d_a, d_b) = primals, tangents
+    # Let the plan follow its inputs, then rescale rows and columns until the marginals are right.
+    change = plan * d_scores
+    change += jnp.where(a[:, None] > 0, 0, by_row) * d_a[:, None]
+    change += jnp.where(b[None] > 0, 0, by_column) * d_b[None]
+    row_gap, column_gap = d_a - change.sum(axis=1), d_b - change.sum(axis=0)
+    if len(a) >= len(b):
+        change += _rescaling(plan, row_gap, column_gap)
+    else:
+        change += _rescaling(plan.T, column_gap, row_gap).T
+    return outputs, (change, jnp.zeros_like(by_row), jnp.zeros_like(by_column))
+
+
+def _rescaling(plan: Array, row_sums: Array, column_sums: Array) -> Array:
+    """plan[i, j] × (u[i] + v[j]) with the given sums, by one linear solve of the columns' size."""
+    a, b = (jnp.maximum(plan.sum(axis), 1e-18) for axis in (1, 0))
+    by_row, eye, root = plan / a[:, None], jnp.eye(len(b), dtype=plan.dtype), jnp.sqrt(b)
+    # Eliminating u leaves a graph Laplacian. Summing its diagonal from the links cancels nothing.
+    links = _dot(plan.T, by_row) * (1 - eye)
+    outer = jnp.outer(root, root)
+    laplacian = (jnp.diag(links.sum(axis=1)) - links) / outer
+    # `outer` fixes the free constant in v, and the ridge does so for blocks that barely connect.
+    system = laplacian + outer + 8 * jnp.finfo(plan.dtype).eps * eye
+    v = jnp.linalg.solve(system, (column_sums - _dot(row_sums, by_row)) / root) / root
+    return by_row * row_sums[:, None] + plan * (v[None] - _dot(by_row, v)[:, None])
