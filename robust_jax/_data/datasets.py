@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from .._checks import check_choice
-from . import idx
+from . import files, idx, usps
 
 
 @dataclasses.dataclass(frozen=True)
@@ -23,10 +23,25 @@ SOURCES = {
     "digits": Source(0.1, 0.25),
     "fashion-mnist": Source(0.1, 0.2, Path("/usr/share/datasets/fashion-mnist")),
     "mnist": Source(0.3, 1 / 3),
+    "usps": Source(0.1, 0.25),
 }
 
 _DIGITS_TEST = 360
 _LEAST_EXAMPLES = 32
+
+
+@dataclasses.dataclass(frozen=True)
+class Sample:
+    """Some images of one split, their rising `rows` in it, and how many their classes have."""
+
+    x: np.ndarray
+    y: np.ndarray
+    rows: np.ndarray
+    available: int
+
+    def find(self, rows: np.ndarray) -> np.ndarray:
+        """The places in this sample of some rows of the split."""
+        return np.searchsorted(self.rows, rows)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -48,6 +63,23 @@ class Dataset:
         x, y = self.x_train, self.y_train
         return Dataset(x[:cut], y[:cut], x[cut:], y[cut:])
 
+    def sample(self, split: str, classes: set[int] | None, most: int, seed: int | None) -> Sample:
+        """Up to `most` images of each class: the first, or with a seed a random choice."""
+        x, y = (self.x_train, self.y_train) if split == "train" else (self.x_test, self.y_test)
+        present = set(y.tolist())
+        classes = classes or present
+        if len(classes) < 2 or classes - present:
+            raise ValueError(
+                f"The {split} images have the labels {', '.join(map(str, sorted(present)))}. "
+                "--classes needs two or more of them."
+            )
+        order = (
+            np.arange(len(y)) if seed is None else np.random.default_rng(seed).permutation(len(y))
+        )
+        members = [order[y[order] == label] for label in classes]
+        rows = np.sort(np.concatenate([each[:most] for each in members]))
+        return Sample(x[rows], y[rows], rows, sum(map(len, members)))
+
     def checksum(self) -> str:
         digest = hashlib.sha256()
         for array in (self.x_train, self.y_train, self.x_test, self.y_test):
@@ -58,11 +90,11 @@ class Dataset:
 def load_dataset(name: str, folder: Path | None = None) -> Dataset:
     check_choice("--data", name, SOURCES)
     if name != "digits":
-        return _idx_dataset(name, folder or SOURCES[name].system_folder)
+        return _from_files(name, folder or SOURCES[name].system_folder)
     if folder is not None:
         raise ValueError(
             "The digits are built in, so --data-dir would be ignored. Leave it out, or say which "
-            "files it holds with --data mnist or --data fashion-mnist."
+            "files it holds with --data mnist, fashion-mnist or usps."
         )
     from sklearn.datasets import load_digits
 
@@ -71,9 +103,10 @@ def load_dataset(name: str, folder: Path | None = None) -> Dataset:
     return Dataset(x[:-_DIGITS_TEST], y[:-_DIGITS_TEST], x[-_DIGITS_TEST:], y[-_DIGITS_TEST:])
 
 
-def _idx_dataset(name: str, folder: Path | None) -> Dataset:
+def _from_files(name: str, folder: Path | None) -> Dataset:
     folder = folder and folder.expanduser()
-    found = {file: folder and idx.find(folder, file) for file in idx.FILES}
+    names: tuple[str, ...] = usps.FILES if name == "usps" else idx.FILES
+    found = {file: folder and files.find(folder, file) for file in names}
     paths = [path for path in found.values() if path]
     if len(paths) < len(found):
         missing = ", ".join(f"{file}.gz" for file, path in found.items() if not path)
@@ -81,10 +114,13 @@ def _idx_dataset(name: str, folder: Path | None) -> Dataset:
         debian = SOURCES[name].system_folder
         package = f", or install Debian's dataset-{name} and leave it out" if debian else ""
         raise ValueError(
-            f"Cannot find the {name} files {missing}{where}. Pass the folder that holds the four "
-            f"official IDX files, gzipped or not, as --data-dir{package}."
+            f"Cannot find the {name} files {missing}{where}. Pass the folder that holds the "
+            f"official files, gzipped or not, as --data-dir{package}."
         )
-    data = Dataset(*idx.read_split(*paths[:2]), *idx.read_split(*paths[2:]))
+    if name == "usps":
+        data = Dataset(*usps.read_split(paths[0]), *usps.read_split(paths[1]))
+    else:
+        data = Dataset(*idx.read_split(*paths[:2]), *idx.read_split(*paths[2:]))
     train, test = data.x_train.shape, data.x_test.shape
     if train[1:] != test[1:] or min(train[1:3]) < 8 or min(train[0], test[0]) < _LEAST_EXAMPLES:
         raise ValueError(

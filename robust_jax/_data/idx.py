@@ -1,12 +1,12 @@
 """The IDX files of MNIST and Fashion-MNIST."""
 
-import gzip
 import math
 import struct
-import zlib
 from pathlib import Path
 
 import numpy as np
+
+from . import files
 
 FILES = (
     "train-images-idx3-ubyte",
@@ -16,23 +16,9 @@ FILES = (
 )
 
 
-def find(folder: Path, name: str) -> Path | None:
-    """Looks under the names that downloading and unpacking tools leave."""
-    spellings = (name, name.replace("-idx", ".idx"))
-    paths = (folder / f"{spelling}{suffix}" for spelling in spellings for suffix in (".gz", ""))
-    return next((path for path in paths if path.is_file()), None)
-
-
 def read(path: Path, rank: int) -> np.ndarray:
-    """An array of bytes with `rank` axes. Compression is told by content, not by name."""
-    fix = "Download it again."
-    data = path.read_bytes()
-    try:
-        # Some browsers compress a .gz download a second time.
-        for _ in range(2):
-            data = gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data
-    except (EOFError, OSError, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). {fix}") from None
+    """An array of bytes with `rank` axes."""
+    data, fix = files.read(path), files.REFETCH
     header = 4 + 4 * rank
     if len(data) < header or data[:4] != bytes([0, 0, 8, rank]):
         kind = "images" if rank == 3 else "labels"
