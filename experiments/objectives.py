@@ -4,17 +4,15 @@ import dataclasses
 import time
 from typing import Literal
 
-import tyro
-
 from robust_jax._callables import Encode
-from robust_jax._cli.common import DataOptions, check_seed, exit_code
+from robust_jax._cli.common import TrainingDataOptions, check_seed, run_module
 from robust_jax._runs import stages, tables
 from robust_jax._runs.settings import resolve
 from robust_jax._training.encoder import OBJECTIVES
 
 
 @dataclasses.dataclass(frozen=True)
-class Objectives(DataOptions):
+class Objectives(TrainingDataOptions):
     """Train an encoder by each objective, and print its adversarial MLP head's accuracy."""
 
     preset: Literal["smoke", "cpu", "paper"] = "cpu"
@@ -52,4 +50,4 @@ class Objectives(DataOptions):
 
 
 if __name__ == "__main__":
-    raise SystemExit(exit_code(tyro.cli(Objectives, config=(tyro.conf.FlagCreatePairsOff,)).run))
+    run_module(Objectives)

@@ -35,6 +35,27 @@ ARGUMENTS = {
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
     "progress",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
+    "AccuracyCeiling": "accuracy exact cross_entropy attained pairs groups",
+    "LossFloor": "floor blunt tangent jensen distance",
+    "MongeAdversary": "positives negatives weights pairs cost origins ball",
+    "ProperLoss": "name",
+    "Transport": "plan cost converged",
+    "accuracy_ceiling": "x y ball",
+    "boost": "adversary x * rounds",
+    "boosting_rounds": "* contraction distance target",
+    "contraction": "adversary x * kernel",
+    "distortion": "positives negatives * prior a b",
+    "distortion_floor": "distortion * loss",
+    "exact_transport": "cost_matrix a b",
+    "ipm": "positives negatives * a b",
+    "ipm_floor": "distance * prior loss",
+    "joint_defeat": "distortion * losses",
+    "loss_floor": "x y ball * lipschitz loss",
+    "mixup": "x target * keep",
+    "mmd": "positives negatives * kernel prior a b",
+    "monge_adversary": "positives negatives ball * power a b",
+    "monge_efficiency": "positives negatives * power kernel a b",
+    "sinkhorn": "cost_matrix a b * epsilon tolerance max_steps",
 }
 NETS = {
     "DotCritic": "width features batch_norm lowering",
@@ -44,10 +65,11 @@ NETS = {
     "MLPEncoder": "hidden features",
     "MLPHead": "classes hidden",
 }
-FLAGS = (
-    "data data-dir validate out norm radius bounds seed preset objective beta width steps "
-    "head-steps critic-steps"
-)
+FLAGS = {
+    "train": "data data-dir validate out norm radius bounds seed preset objective beta width steps "
+    "head-steps critic-steps",
+    "hardness": "data data-dir classes split per-class seed out norm radius bounds lipschitz loss",
+}
 
 
 def test_names():
@@ -69,19 +91,21 @@ def test_network_attributes(name):
     assert fields == [*NETS[name].split(), "parent", "name"]
 
 
-def test_flags(capsys):
+@pytest.mark.parametrize("command", FLAGS)
+def test_flags(command, capsys):
     with pytest.raises(SystemExit):
-        main(["train", "--help"])
-    assert {f"--{flag}" for flag in FLAGS.split()} <= set(capsys.readouterr().out.split())
+        main([command, "--help"])
+    assert {f"--{flag}" for flag in FLAGS[command].split()} <= set(capsys.readouterr().out.split())
 
 
 def test_importing_loads_no_heavy_library():
     code = "import sys, robust_jax; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"flax", "optax", "matplotlib", "sklearn", "torch", "tensorflow"} & set(loaded)
+    heavy = {"flax", "optax", "ott", "ot", "matplotlib", "sklearn", "torch", "tensorflow"}
+    assert not heavy & set(loaded)
 
 
-@pytest.mark.parametrize("name", ["Ball", "attacked_mi", "donsker_varadhan", "pgd"])
+@pytest.mark.parametrize("name", [name for name in ARGUMENTS if ">>>" in getattr(rj, name).__doc__])
 def test_docstring_examples(name):
     names = {"rj": rj, "jax": jax, "jnp": jnp}
     example = doctest.DocTestParser().get_doctest(getattr(rj, name).__doc__, names, name, None, 0)

@@ -5,14 +5,15 @@ from collections.abc import Sequence
 import tyro
 
 from .common import exit_code
+from .hardness import Hardness
 from .train import Train
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = tyro.extras.subcommand_cli_from_dict(
-        {"train": Train},
+        {"train": Train, "hardness": Hardness},
         prog="robust-jax",
-        description="Measure and train the adversarial robustness of encoders without labels.",
+        description="Measure, train and bound adversarial robustness.",
         args=argv,
         config=(tyro.conf.FlagCreatePairsOff,),
     )

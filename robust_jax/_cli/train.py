@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Literal
 
 from .._checks import check_count
-from .common import DataOptions, check_seed, parse_number
+from .common import TrainingDataOptions, check_seed, parse_bounds, parse_number
 
 
 @dataclasses.dataclass(frozen=True)
-class Train(DataOptions):
+class Train(TrainingDataOptions):
     """Train a robust encoder without labels, and compare it with plain InfoMax under attack."""
 
     out: Path | None = None
@@ -52,7 +52,7 @@ class Train(DataOptions):
         if self.beta is not None and not 0 <= self.beta < math.inf:
             raise ValueError(f"--beta must be finite and at least 0, not {self.beta}.")
         radius = None if self.radius is None else parse_number("--radius", self.radius)
-        bounds = _parse_bounds(self.bounds)
+        bounds = parse_bounds(self.bounds)
         data = self.load()
         settings = resolve(
             self.data,
@@ -70,15 +70,3 @@ class Train(DataOptions):
         folder = (self.out or Path("runs", self.data)).expanduser()
         results = run_job(folder, settings, data)
         print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
-
-
-def _parse_bounds(words: tuple[str, ...]) -> tuple[float, float] | None:
-    parts = " ".join(words).replace(",", " ").lower().split()
-    if parts == ["none"]:
-        return None
-    if len(parts) != 2:
-        raise ValueError(f"--bounds takes two numbers, such as 0 1, or none, not {words}.")
-    low, high = (parse_number("--bounds", part) for part in parts)
-    if low > 0 or high < 1:
-        raise ValueError(f"--bounds {low:g} {high:g} must include the pixels' range, [0, 1].")
-    return low, high

@@ -68,8 +68,13 @@ def read_arrays(path: Path) -> dict[str, Any]:
 
 def _damaged(path: Path, error: Exception) -> ValueError:
     return ValueError(
-        f"{path} is damaged ({error}). Restore it from a copy, or train again in a new folder."
+        f"{path} is damaged ({error}). Restore it from a copy, or run again in a new folder."
     )
+
+
+def command(settings: Any) -> str:
+    """What wrote a run folder. Training runs do not say."""
+    return settings.get("command", "train") if isinstance(settings, dict) else "train"
 
 
 def claim(folder: Path, run: dict[str, Any]) -> None:
@@ -77,6 +82,8 @@ def claim(folder: Path, run: dict[str, Any]) -> None:
     fix = "Choose another --out."
     if (folder / RUN).is_file():
         stored = read_json(folder / RUN, "settings")["settings"]
+        if command(stored) != command(run["settings"]):
+            raise ValueError(f"{folder} holds the results of {command(stored)}. {fix}")
         changes = [
             f"{name} is {stored.get(name)} there and {value} here"
             for name, value in json.loads(json.dumps(run["settings"])).items()
@@ -93,3 +100,9 @@ def claim(folder: Path, run: dict[str, Any]) -> None:
     if any(path.suffix != _PARTIAL for path in folder.iterdir()):
         raise ValueError(f"{folder} is not empty and is not a run folder. {fix}")
     write_json(folder / RUN, run)
+
+
+def release(folder: Path) -> None:
+    """Lets other settings have a folder in which the run has saved nothing."""
+    if [path.name for path in folder.iterdir()] == [RUN]:
+        (folder / RUN).unlink()

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._data.datasets import Dataset
 from . import stages
-from .folder import RESULTS, RUN, claim, read_json, write_json
+from .folder import RESULTS, claim, read_json, release, write_json
 from .model import ENCODERS, HEADS, describe, load, save, weights_path
 from .report import write_report
 from .settings import Settings, environment
@@ -33,8 +33,7 @@ def run_job(folder: Path, settings: Settings, data: Dataset) -> dict[str, Any]:
                 heads = stages.fit_heads(name, encoder.encode, HEADS, settings, data)
                 save(folder, name, encoder, heads)
     finally:
-        if [path.name for path in folder.iterdir()] == [RUN]:
-            (folder / RUN).unlink()  # With nothing to protect, let other settings have the folder.
+        release(folder)
 
     if len(stored) < len(ENCODERS) or not (folder / RESULTS).is_file():
         measured = _measure(folder, settings, data)

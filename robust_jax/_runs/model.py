@@ -20,7 +20,7 @@ from .._training.encoder import TrainedEncoder
 from .._training.heads import Classifier, TrainedHead
 from .._training.modules import Bound
 from ..nets import Encoder, LinearHead, MLPHead
-from .folder import RUN, read_arrays, read_json, write_arrays
+from .folder import RUN, command, read_arrays, read_json, write_arrays
 
 ENCODERS = ("robust", "infomax")
 HEADS = ("mlp", "linear", "mlp_standard", "linear_standard")
@@ -111,6 +111,12 @@ def load(
     folder = Path(run_folder).expanduser()
     if not (folder / RUN).is_file():
         raise ValueError(f"{folder} has no {RUN}. Give the --out folder of robust-jax train.")
+    writer = command(read_json(folder / RUN, "settings")["settings"])
+    if writer != "train":
+        raise ValueError(
+            f"{folder} holds the results of {writer}, and no model. Give the --out folder of "
+            "robust-jax train."
+        )
     run = read_json(folder / RUN, "settings", "model")
     path = weights_path(folder, encoder)
     if not path.is_file():

@@ -1,8 +1,6 @@
 """The summary figure and the self-contained HTML report."""
 
-import base64
 import html
-import io
 import math
 from pathlib import Path
 from typing import Any
@@ -11,21 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from .._attacks.accuracy import TARGETED_STEPS, TARGETS
-from . import tables
-from .folder import write_bytes
+from . import page, tables
+from .figures import BLUE, ORANGE, save_figure
 
-_COLOURS = {"robust": "#0072b2", "infomax": "#e69f00"}
-_STYLE = """
-body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto; padding: 0 1rem }
-img { max-width: 100% }
-div { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .8rem; border-bottom: 1px solid #ddd; text-align: left; white-space: pre }
-.number { text-align: right }
-"""
+_COLOURS = {"robust": BLUE, "infomax": ORANGE}
 
 
-def _figure(results: dict[str, Any]) -> bytes:
+def _figure(results: dict[str, Any]) -> Figure:
     figure = Figure(figsize=(9, 3.4), layout="constrained")
     left, right = figure.subplots(1, 2)
     for side, (name, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
@@ -46,55 +36,29 @@ def _figure(results: dict[str, Any]) -> bytes:
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=3, frameon=False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=150)
-    return buffer.getvalue()
-
-
-def _table(table: tables.Table, text_columns: int) -> str:
-    lines = []
-    for number, row in enumerate(table):
-        tag = "td" if number else "th"
-        kinds = ["text" if i < text_columns else "number" for i in range(len(row))]
-        cells = zip(kinds, map(html.escape, row), strict=True)
-        lines.append("".join(f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in cells))
-    return f"<div><table><tr>{'</tr><tr>'.join(lines)}</tr></table></div>"
+    return figure
 
 
 def write_report(folder: Path, results: dict[str, Any]) -> None:
-    picture = _figure(results)
-    record = {**results["settings"], **results["versions"], **results["hardware"]}
-    settings = [["name", "value"], *([k, str(v)] for k, v in record.items() if v is not None)]
+    picture = save_figure(_figure(results), folder / "summary.png")
     margin = 98 / math.sqrt(results["examples"]["test"])
-    page = f"""<!doctype html>
-<html lang="en">
-<meta charset="utf-8">
-<meta name="viewport" content="width=device-width, initial-scale=1">
-<title>robust-jax report</title>
-<style>{_STYLE}</style>
-<h1>What survives the attack</h1>
+    body = f"""<h1>What survives the attack</h1>
 <p>{html.escape(tables.headline(results))}
 The infomax encoder is the same network, trained to tell images apart with no attacker. The two may
 differ in objective as well as in attacker, and InfoMax can do worse than no encoder at all.</p>
-<img alt="Bar charts of the tables below"
- src="data:image/png;base64,{base64.b64encode(picture).decode()}">
+{page.image(picture, "Bar charts of the tables below")}
 <h2>Accuracy, per cent</h2>
-{_table(tables.accuracy_table(results), 2)}
+{page.table(tables.accuracy_table(results), 2)}
 <p>Each head is trained with labels on the frozen encoder, under attack (adversarial) or not
 (standard). <b>PGD-10</b> is the ten-step cross-entropy attack of Zhu et al. (2020), for comparison
 with that paper. <b>Robust</b> counts the images that also survive a {TARGETED_STEPS}-step attack
 towards each of their {TARGETS} likeliest wrong classes; a stronger attack could lower it.
 Sampling moves each figure by up to {margin:.1f} points (95% confidence).</p>
 <h2>Mutual information, nats</h2>
-{_table(tables.information_table(results), 1)}
+{page.table(tables.information_table(results), 1)}
 <p>{html.escape(tables.cap_note(results))}</p>
 <p>These use no labels, and ± is one standard error. <b>Clean</b> is how well a critic matches
 images to their codes. <b>Frozen critic</b> is the same while an attacker works against that critic,
 as in Zhu et al. <b>Attacked</b> is after a new critic has learned the attacked images, and
-<b>drop</b> is clean less attacked. All are estimates, and none is a guarantee of robustness.</p>
-<h2>Settings</h2>
-{_table(settings, 2)}
-</html>
-"""
-    write_bytes(folder / "summary.png", picture)
-    write_bytes(folder / "report.html", page.encode())
+<b>drop</b> is clean less attacked. All are estimates, and none is a guarantee of robustness.</p>"""
+    page.write_page(folder, body, results)

@@ -14,7 +14,7 @@ from .._threat import Ball
 from .._training.presets import get_preset
 from ..nets import Encoder
 
-_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scikit-learn")
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-learn", "pot")
 
 
 @dataclasses.dataclass(frozen=True)
