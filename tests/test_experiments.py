@@ -1,4 +1,17 @@
+import json
+
+import numpy as np
+import pytest
+from robust_jax.experiments.monge_boosting import MongeBoosting
+from robust_jax.experiments.monge_digits import MongeDigits
+from robust_jax.experiments.monge_toy import MongeToy
 from robust_jax.experiments.objectives import Objectives
+
+
+def results_of(experiment, folder, figures, **options):
+    experiment(preset="smoke", out=folder, **options).run()
+    assert sorted(path.stem for path in folder.glob("*.png")) == figures
+    return json.loads((folder / "results.json").read_text())
 
 
 def test_objectives_prints_a_row_for_each(capsys):
@@ -13,3 +26,42 @@ def test_objectives_prints_a_row_for_each(capsys):
         "raw pixels",
     ]
     assert all(100 >= float(row[1]) >= float(row[2]) >= float(row[3]) >= 0 for row in rows)
+
+
+def test_monge_toy_matches_an_independent_solution(tmp_path, capsys):
+    curves = results_of(MongeToy, tmp_path, ["figure_2", "supplement"])["curves"]
+    for name, expected in (
+        ("no penalty", [0.081997097702, 0.86274144954, 0.78891568116, 0.03984544396]),
+        ("penalty 1e-4", [0.37542864053, 0.13255050027, 0.60775373701, 0.03984544396]),
+    ):
+        (row,) = (row for row in curves[name] if row["alpha"] == 0.9)
+        assert [row[key] for key in ("a/a", "a/c", "c/a", "delta")] == pytest.approx(expected, 1e-5)
+        assert all(row["floor"] <= row["a/a"] for row in curves[name])
+    assert "NO: 0.082" in capsys.readouterr().out
+
+
+def test_monge_digits_matches_an_independent_solution(tmp_path, usps_folder, capsys):
+    found = results_of(MongeDigits, tmp_path / "out", ["digits", "usps"], data_dir=usps_folder[0])
+    first, *_, last = found["digits"]["rows"]
+    for losses, expected in (
+        (first["training"], [0.0277, 0.0911, 0.0144, 0.0573]),
+        (last["training"], [0.0277, 0.6729, 0.1559, 0.6549]),
+        (first["held_out"], [0.1021, 0.2139, 0.077, 0.1821]),
+        (last["held_out"], [0.1021, 0.817, 0.2076, 0.677]),
+    ):
+        assert list(losses.values()) == pytest.approx(expected, abs=5e-4)
+    assert "Further off (x): a/a at 0.45, a/a at 0.60." in capsys.readouterr().out
+    assert (found["usps"]["train"], found["usps"]["held_out"]) == (15, 10)
+    with pytest.raises(ValueError, match="holds the results of monge_digits"):
+        MongeToy(out=tmp_path / "out").run()
+
+
+def test_monge_boosting_keeps_its_bounds(tmp_path):
+    found = results_of(MongeBoosting, tmp_path, ["boosting"])
+    for row in found["rounds"]:
+        assert (
+            row["W1"] <= row["bound"] and row["paper's floor"] <= row["MMD floor"] <= row["trained"]
+        )
+    assert found["rounds"][-1]["trained"] > 0.95 * np.log(2)
+    for row in found["needed"]:
+        assert row["measured"] <= row["boosting_rounds"] <= row["Theorem 12 as printed"]

@@ -1,0 +1,140 @@
+"""Table 2 and the transported digits of Cranko et al. (2019), with held-out scores beside them."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+import robust_jax as rj
+from robust_jax._cli.common import run_module
+from robust_jax._data.datasets import load_dataset
+from robust_jax._runs.figures import image_grid
+from robust_jax._runs.tables import as_text
+
+from ._shared import Classes, Options, fit_logistic, log_loss, ones_and_threes
+
+COLUMNS = ("c/c", "c/a", "a/c", "a/a")
+PAPER = {
+    0.15: (0.03, 0.11, 0.00, 0.02),
+    0.30: (0.03, 0.25, 0.00, 0.12),
+    0.45: (0.03, 0.48, 0.01, 0.55),
+    0.60: (0.03, 0.74, 0.20, 0.96),
+}
+COUNT = 100
+FAR = 0.1
+LEGEND = """Log loss in nats, at C = 1. a/c is trained on attacked data and scored on clean data.
+Held-out images get an optimal attack of their own; "by move" carries the training one over.
+"tuned" chooses C on half of the held-out images, and scores on the other half."""
+
+
+def balanced(ones: np.ndarray, threes: np.ndarray) -> Classes:
+    count = min(len(ones), len(threes))
+    return ones[:count], threes[:count]
+
+
+def embedded_digits() -> tuple[Classes, Classes]:
+    ones, threes = ones_and_threes()
+    return (ones[:COUNT], threes[:COUNT]), balanced(ones[COUNT:], threes[COUNT:])
+
+
+def small_usps(x: np.ndarray, y: np.ndarray) -> Classes:
+    """The ones and threes, averaged down to the 8×8 pixels that the paper names."""
+    small = x.astype(np.float64).reshape(-1, 8, 2, 8, 2).mean(axis=(2, 4)).reshape(-1, 64)
+    if min((y == 1).sum(), (y == 3).sum()) < 2:
+        raise ValueError("These USPS files lack ones or threes. Use the whole official files.")
+    return balanced(small[y == 1], small[y == 3])
+
+
+def attack(classes: Classes, ball: rj.Ball) -> tuple[rj.MongeAdversary, Classes]:
+    adversary = rj.monge_adversary(*classes, ball)
+    return adversary, (adversary.positives, adversary.negatives)
+
+
+def tuned_loss(train: Classes, held_out: Classes, choices: np.ndarray) -> float:
+    """Chooses C on every second held-out image, and scores on the others."""
+    validation, test = ((held_out[0][k::2], held_out[1][k::2]) for k in (0, 1))
+    models = [fit_logistic(train, c) for c in choices]
+    return log_loss(min(models, key=lambda model: log_loss(model, validation)), test)
+
+
+def study(train: Classes, held_out: Classes, choices: np.ndarray) -> tuple[dict[str, Any], Figure]:
+    d = float(np.abs(train[0].mean(axis=0) - train[1].mean(axis=0)).sum())
+    on_clean, tuned_clean = fit_logistic(train, 1), tuned_loss(train, held_out, choices)
+    rows, drawn = [], [np.concatenate([train[0][:3], train[1][:3]])]
+    for strength in PAPER:
+        ball = rj.Ball("l1", strength * d, bounds=(0, 1))
+        adversary, moved = attack(train, ball)
+        on_moved = fit_logistic(moved, 1)
+        row: dict[str, Any] = {"alpha/d": strength, "w2_squared": adversary.cost}
+        for name, pair in (
+            ("training", (train, moved)),
+            ("held_out", (held_out, attack(held_out, ball)[1])),
+        ):
+            losses = [log_loss(model, each) for model in (on_clean, on_moved) for each in pair]
+            row[name] = dict(zip(COLUMNS, losses, strict=True))
+        transferred = adversary.move(held_out[0], 1), adversary.move(held_out[1], 0)
+        row["c/a by move"] = log_loss(on_clean, transferred)
+        row["tuned"] = {"c/c": tuned_clean, "a/c": tuned_loss(moved, held_out, choices)}
+        rows.append(row)
+        threes = moved[1][np.argsort(adversary.pairs[:, 1])]
+        drawn.append(np.concatenate([moved[0][:3], threes[:3]]))
+    images = np.stack(drawn, axis=1).reshape(6, -1, 8, 8, 1)
+    labels, columns = ["a one"] * 3 + ["a three"] * 3, [f"{value:g}" for value in (0, *PAPER)]
+    figure = image_grid(list(images), labels, columns, "Transported digits, by alpha/d")
+    return {"d": d, "train": len(train[0]), "held_out": len(held_out[0]), "rows": rows}, figure
+
+
+def show(name: str, found: dict[str, Any]) -> None:
+    training = [["alpha/d", "W2²", *COLUMNS]]
+    held_out = [["alpha/d", *COLUMNS, "c/a by move", "tuned c/c", "tuned a/c"]]
+    gaps = {}
+    for row in found["rows"]:
+        strength, cells = f"{row['alpha/d']:.2f}", []
+        for column, printed in zip(COLUMNS, PAPER[row["alpha/d"]], strict=True):
+            ours = row["training"][column]
+            gap = gaps[f"{column} at {strength}"] = abs(ours - printed)
+            cells.append(f"{ours:.2f} ({printed:.2f}) {'=' if gap < 0.005 else '~x'[gap > FAR]}")
+        training.append([strength, f"{row['w2_squared']:.6f}", *cells])
+        values = (*row["held_out"].values(), row["c/a by move"], *row["tuned"].values())
+        held_out.append([strength, *(f"{value:.3f}" for value in values)])
+    equal = sum(gap < 0.005 for gap in gaps.values())
+    far = ", ".join(cell for cell, gap in gaps.items() if gap > FAR) or "none"
+    print(f"\n{name}: {found['train']} ones and threes each, d = {found['d']:.5f}")
+    print(f"On the training images, with the paper's figure in brackets\n{as_text(training, 0)}")
+    print(f"  {equal} of {len(gaps)} cells reproduce to the printed digits (=); the rest do not.")
+    print(f"  Those marked ~ are within {FAR}. Further off (x): {far}.")
+    print(f"On {found['held_out']} held-out images of each digit\n{as_text(held_out, 0)}")
+
+
+@dataclasses.dataclass(frozen=True)
+class MongeDigits(Options):
+    """Attack ones and threes with the L1 Monge adversary, and fit logistic regression."""
+
+    data_dir: Path | None = None
+    """The folder of the USPS files zip.train and zip.test. Without it USPS is left out."""
+
+    def run(self) -> None:
+        sets, checksum = {"digits": embedded_digits()}, None
+        if self.data_dir is not None:
+            usps = load_dataset("usps", self.data_dir)
+            ones, threes = small_usps(usps.x_train, usps.y_train)
+            sets["usps"] = (ones[:COUNT], threes[:COUNT]), small_usps(usps.x_test, usps.y_test)
+            checksum = usps.checksum()
+        choices = np.ones(1) if self.preset == "smoke" else np.logspace(-1, 6, 15)
+        # With USPS it is another run, and so has another default folder.
+        run = "monge_digits_usps" if checksum else "monge_digits"
+        with self.output(run, usps_sha256=checksum) as output:
+            print(LEGEND)
+            for name, (train, held_out) in sets.items():
+                output.results[name], output.figures[f"{name}.png"] = study(
+                    train, held_out, choices
+                )
+                show(name, output.results[name])
+            if not checksum:
+                print("\nUSPS was left out. Pass the folder of its two files as --data-dir.")
+
+
+if __name__ == "__main__":
+    run_module(MongeDigits)
