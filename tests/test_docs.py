@@ -7,7 +7,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/hardness.md"])
 def test_python_examples_run(page, tmp_path, monkeypatch):
     shutil.copytree(ROOT / "tests/runs/format_1", tmp_path / "runs/digits")
     monkeypatch.chdir(tmp_path)
