@@ -1,4 +1,5 @@
 import gzip
+import os
 import struct
 
 import chex
@@ -9,7 +10,7 @@ from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
 chex.set_n_cpu_devices(2)  # So that pmap has more than one device to map over.
-jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS") or "cpu")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 
@@ -23,6 +24,13 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture
+def full_precision():
+    """For tests that compare two orders of a matrix product, which a GPU rounds to 10 bits."""
+    with jax.default_matmul_precision("highest"):
+        yield
+
+
 @pytest.fixture(autouse=True)
 def _fresh_trace_counts():
     chex.clear_trace_counter()
@@ -31,6 +39,8 @@ def _fresh_trace_counts():
 @pytest.fixture(params=["jit", "vmap", "pmap"])
 def check_transform(request):
     """Asserts that a transformed function agrees with plain calls on two stacked problems."""
+    if request.param == "pmap" and jax.local_device_count() < 2:
+        pytest.skip("pmap needs two devices")
 
     def check(function, *stacked, atol=1e-5):
         problems = [jax.tree.map(lambda leaf, i=i: leaf[i], stacked) for i in range(2)]

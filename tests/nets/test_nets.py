@@ -12,6 +12,7 @@ from robust_jax.nets._conv import HalvingConv
 
 @pytest.mark.parametrize("shape", [(2, 8, 8, 1), (2, 7, 10, 3), (3, 5, 3, 6)])
 @pytest.mark.parametrize("lowering", ["matmul", "conv", None])
+@pytest.mark.usefixtures("full_precision")
 def test_every_lowering_is_flaxs_convolution(shape, lowering, rng):
     x = rng.normal(size=shape)
     params = {"kernel": rng.normal(size=(4, 4, shape[-1], 5)), "bias": rng.normal(size=5)}
@@ -52,6 +53,7 @@ def test_the_defaults_are_the_papers(key):
 
 
 @pytest.mark.parametrize("critic", [nets.DotCritic(3, 8), nets.MLPCritic(8, 4)])
+@pytest.mark.usefixtures("full_precision")
 def test_a_critic_scores_each_pair_alone(critic, key, rng):
     x, z = jnp.asarray(rng.normal(size=(3, 16, 16, 2))), jnp.asarray(rng.normal(size=(4, 5)))
     params, state = initialise(key, critic, x, z)

@@ -60,6 +60,7 @@ def test_the_seed_decides_the_result(key, clusters):
     assert not np.allclose(first["params"]["code"]["kernel"], other["params"]["code"]["kernel"])
 
 
+@pytest.mark.usefixtures("full_precision")
 def test_beta_weighs_the_encoders_gradient_and_not_the_critics(key, clusters):
     def task(beta):
         adversary, critic = Adversary(BALL, 0.5, 0.5, 2), rj.nets.MLPCritic(8, 4)
