@@ -92,7 +92,7 @@ class MongeBoosting(Options):
                         "longest move": float(np.linalg.norm(moved - x, axis=1).max()),
                     }
                 )
-            moved = np.asarray(rj.boost(weak, moved, rounds=1), np.float64)
+            moved = rj.boost(weak, moved, rounds=1)
         needed = [
             {
                 "delta / W1": share,

@@ -2,7 +2,6 @@
 
 import dataclasses
 
-import jax
 import numpy as np
 from matplotlib.figure import Figure
 
@@ -27,8 +26,7 @@ Rows = list[dict[str, float]]
 
 
 def attacked(alpha: float) -> np.ndarray:
-    with jax.enable_x64(True):
-        return np.asarray(rj.mixup(GRID, GRID @ (P + N) / 2, keep=1 - alpha))
+    return rj.mixup(GRID, GRID @ (P + N) / 2, keep=1 - alpha)
 
 
 def measure(alpha: float, penalty: float) -> dict[str, float]:
@@ -80,7 +78,7 @@ def figure_2(found: dict[str, Rows]) -> Figure:
             left.plot(alphas, [row[key] for row in rows], color=colour, label=key)
         left.plot(alphas, [row["floor"] for row in rows], "--", color=BLUE, label="floor on a/a")
         left.axhline(BLUNT, color="grey", linestyle=":", label="blunt loss")
-        left.set(title=f"Log loss, {name}", xlabel="alpha", ylabel="nats", ylim=(0, 1.2))
+        left.set(title=f"Log loss, {name}", xlabel="alpha", ylabel="nats", ylim=(-0.03, 1.2))
         left.legend(frameon=False, loc="upper left", ncols=2)
         right.plot(alphas, [row["delta"] for row in rows], color=BLUE)
         right.set(title=f"Transport cost and weights, {name}", xlabel="alpha")
@@ -98,7 +96,7 @@ def supplement_figure(alpha: float = 0.5) -> Figure:
     # Many plans tie under that cost. Its square picks out the monotone one among them.
     monotone = rj.exact_transport(costs**2, P, N).plan
     figure = Figure(figsize=(8, 6.4), layout="constrained")
-    (clean, moved), (plan, cost) = figure.subplots(2, 2)
+    (clean, moved), (cost, plan) = figure.subplots(2, 2)
     for axes, points, title in (
         (clean, GRID, "(a) Clean"),
         (moved, x, f"(b) Mixup, alpha {alpha}"),

@@ -52,23 +52,36 @@ def check_data(name: str, data: Any, least: int = 1) -> np.ndarray:
     return array
 
 
-def check_labels(labels: Any, count: int) -> np.ndarray:
+def check_labels(labels: Any, count: int, least_classes: int = 2) -> np.ndarray:
     """Returns class indices, one for each of `count` examples."""
     y = np.asarray(labels)
     if y.shape != (count,) or y.dtype.kind not in "iu":
         raise ValueError(
             f"labels must be integers of shape ({count},), not {y.dtype} of shape {y.shape}."
         )
-    if y.min() < 0:
-        raise ValueError(f"labels must count from 0, but include {y.min()}.")
-    if y.min() == y.max():
+    if y.min() < 0 or y.max() >= 2**31:
+        raise ValueError(f"labels must count from 0, but run from {y.min()} to {y.max()}.")
+    if least_classes > 1 and y.min() == y.max():
         raise ValueError(f"labels need at least two classes, but all are {y.min()}.")
     return y.astype(np.int32)
 
 
 def class_indices(labels: Any, count: int) -> np.ndarray:
-    """Numbers the classes that occur from 0, in order. Two may also be booleans or -1 and +1."""
+    """Numbers the classes that occur from 0, in order. Labels are whole numbers or text."""
     y = np.asarray(labels)
-    if y.dtype.kind == "b" or (y.dtype.kind == "i" and y.size and (np.abs(y) == 1).all()):
-        y = (y > 0).astype(int) if y.min() != y.max() else y.astype(int)
-    return np.unique(check_labels(y, count), return_inverse=True)[1]
+    if y.shape != (count,):
+        raise ValueError(f"y must have shape ({count},), one label a point, not {y.shape}.")
+    if y.dtype.kind in "iuf":
+        if not (np.isfinite(y) & (y == np.round(y))).all():
+            raise ValueError("y must hold class labels, but has fractions, NaN or infinity.")
+        if y.min() < 0 and not (np.abs(y) == 1).all():
+            raise ValueError(
+                f"y includes {y.min():g}, which often marks an unlabelled point. Drop those, or "
+                "count from 0. Only two classes may be -1 and +1."
+            )
+    elif y.dtype.kind != "b" and not all(isinstance(label, str | bytes) for label in y):
+        raise ValueError("y must be all whole numbers or all text, with no label missing.")
+    names, indices = np.unique(y, return_inverse=True)
+    if len(names) < 2:
+        raise ValueError(f"y needs at least two classes, but all labels are {names[0]}.")
+    return indices

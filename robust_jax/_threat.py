@@ -151,7 +151,7 @@ def _check_against(name: str, x: ArrayLike, ball: Ball) -> Any:
     if not jnp.issubdtype(given.dtype, jnp.floating):
         raise ValueError(
             f"{name} must be floating point, not {given.dtype}. Convert it to the units of the "
-            f"radius and bounds, such as {name} / 255 for 8-bit images."
+            f"radius and bounds, such as {name} / 255 for 8-bit images or {name}.astype(float)."
         )
     if given.ndim == 0 or given.size == 0:
         raise ValueError(

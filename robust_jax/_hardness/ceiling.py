@@ -46,7 +46,7 @@ class AccuracyCeiling:
 
 
 def accuracy_ceiling(x: ArrayLike, y: ArrayLike, ball: Ball) -> AccuracyCeiling:
-    """The robust accuracy that no classifier can beat on these points.
+    """The robust accuracy that no deterministic classifier can beat on these points.
 
     Two points of different classes collide if they are at most twice the radius apart, ties
     included. A classifier errs on one of them at least, so for two classes a maximum matching of
@@ -55,7 +55,7 @@ def accuracy_ceiling(x: ArrayLike, y: ArrayLike, ball: Ball) -> AccuracyCeiling:
     Args:
         x: Points of shape (n, ...). Two classes may have 2 × 10⁸ pairs of one from each, and more
             classes 20,000 points in all.
-        y: Their integer labels.
+        y: Their labels: whole numbers from 0, ±1, booleans or text.
         ball: One budget for all points.
 
     Example:

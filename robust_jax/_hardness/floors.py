@@ -38,7 +38,10 @@ class LossFloor:
 
     @property
     def epsilon(self) -> float:
-        """The least ε for which the floor shows ε-defeat: a loss of at least (1 - ε) × blunt."""
+        """The least ε for which the floor shows ε-defeat: a loss of at least (1 - ε) × blunt.
+
+        With unequal classes even a constant score beats `blunt`, so this cannot reach 0.
+        """
         return max(0.0, 1 - self.floor / self.blunt)
 
 

@@ -92,7 +92,11 @@ class ProperLoss:
         return _on_probabilities(_LOSSES[self.name].on_positive, c)
 
     def on_margin(self, margin: ArrayLike) -> Any:
-        """The loss of score v on label y = ±1, where `margin` is y × v."""
+        """The loss of score v on label y = ±1, where `margin` is y × v. The floors bound this.
+
+        Under a margin of -1 the square loss goes on rising linearly, where the loss of the
+        clipped probability stops at 1.
+        """
         return _LOSSES[self.name].on_margin(*_with_library(margin))[()]
 
     def bayes_risk(self, c: ArrayLike) -> Any:

@@ -34,7 +34,10 @@ def ceiling_table(results: dict[str, Any]) -> Table:
 
 def ceiling_note(results: dict[str, Any]) -> str:
     exact = "Both figures are exact for these images."
-    bounds = "The best possible accuracy on these images lies between attained and the ceiling."
+    bounds = (
+        "The best accuracy of a deterministic classifier on these images lies between attained "
+        "and the ceiling."
+    )
     return (
         f"{exact if results['exact'] else bounds} A high ceiling does not promise that a model "
         "can be trained to reach it."

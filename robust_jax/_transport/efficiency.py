@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -14,7 +15,7 @@ from . import kernels, simplex
 from .classes import check_classes, check_power
 from .kernels import Kernel
 
-Adversary = Callable[[Array], Array]
+Adversary = Callable[[Any], Any]
 
 _MAX_CONTRACTION_POINTS = 5000
 
@@ -46,18 +47,20 @@ def monge_efficiency(
     return simplex.solve(costs, p, q).total(costs)
 
 
-def mixup(x: ArrayLike, target: ArrayLike, *, keep: ArrayLike) -> Array:
+def mixup(x: ArrayLike, target: ArrayLike, *, keep: ArrayLike) -> Any:
     """keep × x + (1 - keep) × target, the paper's λ-mixup with λ = `keep`.
 
     Towards one target it multiplies every distance by `keep`, so `keep` = δ / W1 is δ-Monge
-    efficient (Lemma 10). No ball limits the move.
+    efficient (Lemma 10). No ball limits the move. JAX arrays give a JAX array, and anything else
+    gives NumPy's float64.
 
     Args:
         x: Points of shape (n, ...).
         target: One point for all, or one for each.
         keep: From 0 to 1. A traced value outside that range gives NaN.
     """
-    points, goal = jnp.asarray(x), jnp.asarray(target)
+    xp = jnp if any(isinstance(each, Array) for each in (x, target, keep)) else np
+    points, goal = xp.asarray(x, float), xp.asarray(target, float)
     if points.ndim == 0 or goal.shape not in ((), points.shape[1:], points.shape):
         raise ValueError(
             f"target has shape {goal.shape}, but must be one example of x, of shape "
@@ -67,18 +70,30 @@ def mixup(x: ArrayLike, target: ArrayLike, *, keep: ArrayLike) -> Array:
         check_number("keep", keep, 0, 1)
     elif jnp.shape(keep):
         raise ValueError(f"keep must be one number, not of shape {jnp.shape(keep)}.")
-    share = jnp.asarray(keep, float)
-    share = jnp.where((share >= 0) & (share <= 1), share, jnp.nan)
-    return share * points + (1 - share) * jnp.broadcast_to(goal, points.shape)
+    share = xp.asarray(keep, float)
+    share = xp.where((share >= 0) & (share <= 1), share, xp.nan)
+    return share * points + (1 - share) * xp.broadcast_to(goal, points.shape)
 
 
-def boost(adversary: Adversary, x: ArrayLike, *, rounds: int) -> Array:
-    """Applies `adversary`, a JAX function from a batch to a batch, `rounds` times (Theorem 12)."""
+def boost(adversary: Adversary, x: ArrayLike, *, rounds: int) -> Any:
+    """Applies `adversary`, a function from a batch to a batch, `rounds` times (Theorem 12).
+
+    On a JAX array the rounds are one compiled loop. Anything else is passed as NumPy's float64.
+    """
     check_count("rounds", rounds, least=0)
-    points = jnp.asarray(x)
-    moved = jax.eval_shape(adversary, points)
-    _check_moved(moved.shape, points.shape)
-    return lax.fori_loop(0, rounds, lambda _, last: adversary(last), points.astype(moved.dtype))
+
+    def once(points: Any) -> Any:
+        moved = adversary(points)
+        _check_moved(np.shape(moved), points.shape)
+        return moved
+
+    if isinstance(x, Array):
+        start = x.astype(jax.eval_shape(once, x).dtype)
+        return lax.fori_loop(0, rounds, lambda _, points: once(points), start)
+    points = np.asarray(x, np.float64)
+    for _ in range(rounds):
+        points = np.asarray(once(points), np.float64)
+    return points
 
 
 def contraction(adversary: Adversary, x: ArrayLike, *, kernel: Kernel | None = None) -> float:
@@ -103,7 +118,7 @@ def contraction(adversary: Adversary, x: ArrayLike, *, kernel: Kernel | None = N
     if len(points) < 2:
         raise ValueError("x needs at least two different points.")
     with jax.enable_x64(True):
-        moved = check_data("the adversary's output", adversary(jnp.asarray(points)))
+        moved = check_data("the adversary's output", adversary(points.copy()))
     _check_moved(moved.shape, points.shape)
     before, after = (kernels.distances(kernel, each, each) for each in (points, moved))
     # A kernel resolves distances only to the square root of float64's precision.

@@ -158,6 +158,13 @@ def test_every_tie_between_8_bit_pixels_collides(scale):
     assert ceiling(scale(x), np.repeat([0, 1], 240), 7.9999 / 255).accuracy == 1
 
 
+@pytest.mark.parametrize(
+    "names", [(0.0, 1.0), (-1.0, 1.0), (0, 2**32), ("cat", "dog"), (True, False)]
+)
+def test_labels_of_any_kind(names):
+    assert ceiling([0.0, 0.2, 0.3, 1.0], np.repeat(names, 2), 0.05).accuracy == 0.75
+
+
 def test_a_radius_for_each_feature():
     radius = (0, 0.1, 5)
     for other, expected in (([1, 0.8, 20], 0.5), ([1 + 1e-12, 0.6, 10], 1), ([1, 0.81, 10], 1)):
@@ -172,6 +179,8 @@ def test_a_radius_for_each_feature():
         (np.array([0, 1], np.uint8), [0, 1], "floating point"),
         ([0.0, 1.0], [1, 1], "two classes"),
         ([0.0, 1.0], [0, -1], "count from 0"),
+        ([0.0, 1.0], [0, np.nan], "fractions, NaN"),
+        ([0.0, 1.0], ["cat", None], "no label missing"),
         ([0.0, 1.0], [0, 1, 1], r"shape \(2,\)"),
         ([], [], "at least 2"),
         (np.zeros(30_000), np.arange(30_000) % 2, "15,000 × 15,000 points.*random subset"),

@@ -27,6 +27,12 @@ def test_mixup_scales_w1():
     assert rj.monge_efficiency(*mixed) == pytest.approx(0.38284271247)
 
 
+def test_mixup_and_boost_keep_float64():
+    times = np.array([1.7e9, 1.7e9 + 50])
+    mixed = rj.boost(functools.partial(rj.mixup, target=times.mean(), keep=0.9), times, rounds=2)
+    assert mixed[1] - mixed[0] == pytest.approx(40.5)
+
+
 def test_mixup_and_boost_transform(rng, check_transform):
     def attack(x, keep):
         return rj.boost(lambda points: rj.mixup(points, x[0], keep=keep), x, rounds=3)
