@@ -10,6 +10,7 @@ from ._threat import Ball
 
 if TYPE_CHECKING:
     from . import nets
+    from ._attacks.accuracy import RobustAccuracy, robust_accuracy
     from ._estimators.estimate import MutualInformation, estimate_mi
     from ._estimators.vulnerability import Vulnerability, vulnerability
     from ._hardness.ceiling import AccuracyCeiling, accuracy_ceiling
@@ -38,6 +39,7 @@ __all__ = [
     "MongeAdversary",
     "MutualInformation",
     "ProperLoss",
+    "RobustAccuracy",
     "TrainedEncoder",
     "TrainedHead",
     "TrainingError",
@@ -66,6 +68,7 @@ __all__ = [
     "monge_efficiency",
     "nets",
     "pgd",
+    "robust_accuracy",
     "sample_negatives",
     "sinkhorn",
     "train_encoder",
@@ -81,6 +84,7 @@ _LAZY = {
     "MongeAdversary": "_transport.monge",
     "MutualInformation": "_estimators.estimate",
     "ProperLoss": "_hardness.losses",
+    "RobustAccuracy": "_attacks.accuracy",
     "TrainedEncoder": "_training.encoder",
     "TrainedHead": "_training.heads",
     "TrainingError": "_training.loop",
@@ -103,6 +107,7 @@ _LAZY = {
     "mmd": "_hardness.distortion",
     "monge_adversary": "_transport.monge",
     "monge_efficiency": "_transport.efficiency",
+    "robust_accuracy": "_attacks.accuracy",
     "sinkhorn": "_transport.sinkhorn",
     "train_encoder": "_training.encoder",
     "train_head": "_training.heads",

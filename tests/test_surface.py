@@ -56,6 +56,8 @@ ARGUMENTS = {
     "monge_adversary": "positives negatives ball * power a b",
     "monge_efficiency": "positives negatives * power kernel a b",
     "sinkhorn": "cost_matrix a b * epsilon tolerance max_steps",
+    "RobustAccuracy": "clean robust x_adv interval pgd masked",
+    "robust_accuracy": "key logits_fn x y ball * pgd_step_size progress",
 }
 NETS = {
     "DotCritic": "width features batch_norm lowering",

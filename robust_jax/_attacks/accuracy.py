@@ -1,98 +1,158 @@
-"""A classifier's accuracy under a sequence of PGD attacks."""
+"""A classifier's accuracy under the worst of several attacks."""
 
 import dataclasses
-import functools
+import warnings
 from collections.abc import Callable
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
+from jax.typing import ArrayLike
+from scipy.special import betaincinv
 
-from .._callables import Encode, Traced, check_model, in_batches
+from .._callables import Encode, check_model, in_batches
 from .._checks import check_data, check_labels
 from .._threat import Ball, check_dataset
-from .pgd import pgd
+from .campaign import PGD_STEPS, Campaign
+from .pgd import check_steps
 
-TARGETED_STEPS = 20
-TARGETS = 4
-_BATCH = 128
+_ROUNDS = 5
+_RIVALS = 3
+# A round must fell this share of all examples to earn another.
+_WORTH_A_ROUND = 0.001
+# Signs of masking, as shares of the examples that gradients were tried on or left standing.
+_BLIND, _SEARCHED = 0.05, 0.05
 
 
+@jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class AttackedAccuracy:
-    """`pgd` is after the cross-entropy attack alone; `robust` and `x_adv` are after all."""
+class RobustAccuracy:
+    """Accuracies as fractions. A stronger attack could only lower `robust`.
+
+    Attributes:
+        clean: With no attack.
+        robust: The share that survived every attack. Quote this one.
+        x_adv: The worst point found in each example's ball. Where an example counts as broken,
+            the model errs at this very point.
+        interval: A 95% Clopper-Pearson interval for `robust`, over the sampling of examples.
+        pgd: After ten steps of cross-entropy PGD alone. For comparison with papers only.
+        masked: Whether the gradients look masked, in which case `robust` may be far too high.
+    """
 
     clean: float
-    pgd: float
     robust: float
-    x_adv: np.ndarray
+    x_adv: np.ndarray = dataclasses.field(repr=False)
+    interval: tuple[float, float]
+    pgd: float
+    masked: bool
 
 
-@functools.partial(jax.jit, static_argnames="steps")
-def _attack(
-    key: Array,
-    logits_fn: Traced,
-    x: Array,
-    y: Array,
-    target: Array | None,
-    ball: Ball,
-    step_size: float | None,
-    steps: int,
-) -> tuple[Array, Array]:
-    def objective(point: Array) -> Array:
-        logits = logits_fn(point)
-        if target is None:
-            return optax.softmax_cross_entropy_with_integer_labels(logits, y)
-        each = jnp.arange(len(y))
-        return logits[each, target] - logits[each, y]
-
-    x_adv = pgd(key, objective, x, ball, steps=steps, step_size=step_size)
-    return x_adv, logits_fn(x_adv)
-
-
-def attacked_accuracy(
+def robust_accuracy(
     key: Array,
     logits_fn: Encode,
-    x: np.ndarray,
-    y: np.ndarray,
+    x: ArrayLike,
+    y: ArrayLike,
     ball: Ball,
     *,
-    steps: int,
-    step_size: float,
+    pgd_step_size: ArrayLike | None = None,
     progress: Callable[[int, int], None] | None = None,
-) -> AttackedAccuracy:
-    """Counts an example as robust only if it survives every attack.
+) -> RobustAccuracy:
+    """The share of examples that no attack in the ball could make the model misclassify.
 
-    The first is cross-entropy PGD with the given steps. It overstates robustness, so survivors
-    then face a logit-margin attack towards each of their `TARGETS` likeliest wrong classes.
+    Every example still standing meets PGD, Auto-PGD on the cross-entropy, Auto-PGD on the margin
+    to each wrong class, and a search without gradients. Longer runs then go to the examples that
+    came closest to falling, for as long as some do. Masked gradients raise a `RuntimeWarning`.
+
+    Args:
+        key: Seeds the attacks.
+        logits_fn: Maps a batch to logits of shape (n, classes), not to probabilities.
+        x, y: Inputs of shape (n, ...), and class indices of shape (n,).
+        ball: One budget for all examples.
+        pgd_step_size: The step of the attack behind `pgd`. By default a quarter of the radius.
+        progress: Called now and then with the stages done and the total.
+
+    Example:
+        >>> x, y = jnp.array([[1.0, 0.0], [0.6, 0.5]]), jnp.array([0, 0])
+        >>> ball = rj.Ball("linf", 0.1, bounds=(0, 1))
+        >>> found = rj.robust_accuracy(jax.random.key(0), lambda x: x, x, y, ball)
+        >>> print(found.clean, found.robust)
+        1.0 0.5
     """
     inputs = check_dataset(x, ball, least=1)
+    step_size = check_steps(PGD_STEPS, pgd_step_size, inputs[:1], ball)
+    labels = check_labels(y, len(inputs), least_classes=1)
     model = check_model("logits_fn", logits_fn, inputs)
-    x, y = np.asarray(inputs), check_labels(y, len(inputs))
-    logits = check_data("The output of logits_fn", in_batches(model, x))
-    if y.max() >= logits.shape[1]:
-        raise ValueError(f"labels include {y.max()}, but the model has {logits.shape[1]} classes.")
-    standing = logits.argmax(axis=1) == y
-    x_adv, history = x.copy(), [standing.mean()]
-    # A standing example's own class ranks first, so the rest are its rivals.
-    rivals = np.argsort(-logits, axis=1, kind="stable").T[1 : TARGETS + 1].astype(np.int32)
-    size = min(_BATCH, len(x))
-    for done, targets in enumerate([None, *rivals], start=1):
-        survivors = np.flatnonzero(standing)
-        setting = (step_size, steps) if targets is None else (None, TARGETED_STEPS)
-        for start in range(0, len(survivors), size):
-            key, subkey = jax.random.split(key)
-            index = survivors[start : start + size]
-            padded = np.resize(index, size)
-            target = None if targets is None else targets[padded]
-            result = _attack(subkey, model, x[padded], y[padded], target, ball, *setting)
-            points, scores = (np.asarray(array)[: len(index)] for array in result)
-            broken = check_data("The output of logits_fn", scores).argmax(axis=1) != y[index]
-            x_adv[index[broken]] = points[broken]
-            standing[index[broken]] = False
-        history.append(standing.mean())
-        if progress:
-            progress(done, len(rivals) + 1)
-    return AttackedAccuracy(float(history[0]), float(history[1]), float(history[-1]), x_adv)
+    logits = check_data("The output of logits_fn", in_batches(model, inputs))
+    _check_logits(logits, labels)
+    campaign = Campaign(key, model, np.asarray(inputs), labels, ball, logits)
+    report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
+    clean = float(campaign.standing.mean())
+
+    campaign.on_all(campaign.pgd(ball.radius / 4 if step_size is None else step_size))
+    after_pgd, tried = float(campaign.standing.mean()), campaign.standing.sum()
+    report(1, stages)
+    campaign.on_all(campaign.apgd(20, None))
+    blind = np.any(ball.radius) and campaign.blind.sum() > _BLIND * tried
+    report(2, stages)
+    rivals = _rank_rivals(campaign, logits.shape[1])
+    campaign.on_all(campaign.apgd(30, rivals[0]))
+    report(3, stages)
+    suspicious = max(_SEARCHED * campaign.standing.sum(), 2)
+    searched = campaign.on_all(campaign.search(100))
+    report(4, stages)
+
+    for done in range(_ROUNDS):
+        before = campaign.standing.sum()
+        for target in (*rivals, None):
+            campaign.on_closest(campaign.apgd(100, target))
+        searched += campaign.on_closest(campaign.search(1000))
+        if blind or searched > suspicious:
+            campaign.on_closest(campaign.apgd(5, None, differences=True))
+        report(5 + done, stages)
+        if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(labels):
+            break
+    report(stages, stages)
+
+    if masked := bool(blind or searched > suspicious):
+        sign = "are zero or NaN" if blind else "miss attacks that a random search finds"
+        warnings.warn(
+            f"The model's gradients {sign}, so they look masked and its robust accuracy may be "
+            "far lower than reported. Return logits and not probabilities, and give any rounding "
+            "or thresholding a straight-through gradient.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    robust, interval = float(campaign.standing.mean()), _clopper_pearson(campaign.standing)
+    return RobustAccuracy(clean, robust, campaign.x_adv, interval, after_pgd, masked)
+
+
+def _check_logits(logits: np.ndarray, labels: np.ndarray) -> None:
+    if logits.ndim != 2 or logits.shape[1] < 2 or logits.dtype.kind in "biu":
+        raise ValueError(
+            f"logits_fn must return floats of shape (n, classes), not {logits.dtype} of shape "
+            f"{logits.shape}. For one score v of two classes, return jnp.stack([0 * v, v], axis=1)."
+        )
+    if labels.max() >= logits.shape[1]:
+        raise ValueError(
+            f"labels include {labels.max()}, but the model has {logits.shape[1]} classes."
+        )
+
+
+def _rank_rivals(campaign: Campaign, classes: int) -> np.ndarray:
+    """Attacks towards every wrong class briefly, and returns those that came closest, by rank.
+
+    The class with the highest clean logit is often not the easiest to reach.
+    """
+    reached = np.empty((classes - 1, len(campaign.y)), np.float32)
+    for shift in range(1, classes):
+        steps = min(max(50 // (classes - 1), 2), 5)
+        campaign.on_all(campaign.apgd(steps, (campaign.y + shift) % classes))
+        reached[shift - 1] = campaign.log_odds
+    return (campaign.y[None] + 1 + np.argsort(-reached, axis=0)[:_RIVALS]) % classes
+
+
+def _clopper_pearson(successes: np.ndarray) -> tuple[float, float]:
+    k, n = int(successes.sum()), len(successes)
+    low = betaincinv(k, n - k + 1, 0.025) if k else 0
+    high = betaincinv(k + 1, n - k, 0.975) if k < n else 1
+    return float(low), float(high)

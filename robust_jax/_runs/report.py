@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .._attacks.accuracy import TARGETED_STEPS, TARGETS
 from . import page, tables
 from .figures import BLUE, ORANGE, save_figure
 
@@ -51,8 +50,8 @@ differ in objective as well as in attacker, and InfoMax can do worse than no enc
 {page.table(tables.accuracy_table(results), 2)}
 <p>Each head is trained with labels on the frozen encoder, under attack (adversarial) or not
 (standard). <b>PGD-10</b> is the ten-step cross-entropy attack of Zhu et al. (2020), for comparison
-with that paper. <b>Robust</b> counts the images that also survive a {TARGETED_STEPS}-step attack
-towards each of their {TARGETS} likeliest wrong classes; a stronger attack could lower it.
+with that paper. <b>Robust</b> counts the images that survive every attack tried, of which that is
+the first; a stronger attack could lower it.
 Sampling moves each figure by up to {margin:.1f} points (95% confidence).</p>
 <h2>Mutual information, nats</h2>
 {page.table(tables.information_table(results), 1)}

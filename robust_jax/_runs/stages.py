@@ -7,7 +7,7 @@ from typing import Any
 import jax
 from jax import Array
 
-from .._attacks.accuracy import attacked_accuracy
+from .._attacks.accuracy import robust_accuracy
 from .._callables import Encode
 from .._data.datasets import Dataset
 from .._estimators.vulnerability import vulnerability
@@ -67,19 +67,20 @@ def fit_heads(
 
 def measure_accuracy(
     label: str, logits: Encode, settings: Settings, data: Dataset
-) -> dict[str, float]:
+) -> dict[str, Any]:
     with progress_bar(f"{label} under attack") as progress:
-        result = attacked_accuracy(
+        result = robust_accuracy(
             _key(settings, 2),
             logits,
             data.x_test,
             data.y_test,
             settings.ball,
-            steps=settings.pgd_steps,
-            step_size=settings.pgd_step_size,
+            pgd_step_size=settings.pgd_step_size,
             progress=progress,
         )
-    return {"clean": result.clean, "pgd": result.pgd, "robust": result.robust}
+    return {
+        name: getattr(result, name) for name in ("clean", "pgd", "robust", "interval", "masked")
+    }
 
 
 def measure_information(

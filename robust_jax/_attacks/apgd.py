@@ -1,0 +1,128 @@
+"""Auto-PGD (Croce and Hein 2020): momentum, and a step that halves when an example stalls."""
+
+import dataclasses
+import functools
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .._callables import Traced
+from .._threat import Ball, move, per_example, project_offset, rows, spread
+from .margins import Best, log_odds, where
+from .steps import ascend, random_offset
+
+_MOMENTUM = 0.25
+_RISING_SHARE = 0.75
+# The shares of the steps after which progress is reviewed.
+_REVIEWS = np.array([0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93])
+_MAX_PROBES = 1024
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _Point:
+    offset: Array
+    value: Array
+    slope: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _State:
+    now: _Point
+    top: _Point
+    previous: Array
+    size: Array  # In radii.
+    rises: Array  # Since the last review, as are the next two.
+    steps: Array
+    to_beat: Array
+    best: Best
+
+
+@functools.partial(jax.jit, static_argnames="differences")
+def apgd(
+    key: Array,
+    logits_fn: Traced,
+    x: Array,
+    y: Array,
+    ball: Ball,
+    target: Array,
+    temperature: Array,
+    steps: int,
+    differences: bool = False,
+) -> tuple[Best, Array, Array]:
+    """Climbs `log_odds` from a random start. With `differences` it uses no gradient.
+
+    Returns:
+        The point of largest margin, the largest log-odds, and whether their slope was unusable.
+    """
+    noise = random_offset(key, ball, x)
+    reviews = jnp.ceil(_REVIEWS * steps)
+
+    def objective(point: Array) -> tuple[Array, tuple[Array, Array]]:
+        logits = logits_fn(point).astype(x.dtype)
+        values = log_odds(logits / temperature, y, target)
+        return values.sum(), (values, logits)
+
+    def visit(offset: Array, best: Best) -> tuple[_Point, Best]:
+        point = move(ball, offset, x)
+        if differences:
+            values, logits = objective(point)[1]
+            slope = _differences(lambda probe: objective(probe)[1][0], point, ball)
+        else:
+            slope, (values, logits) = jax.grad(objective, has_aux=True)(point)
+        return _Point(offset, values, slope), best.update(offset, logits, y)
+
+    def step(k: Array, state: _State) -> _State:
+        # Step 0 only visits the start, so that the model is compiled once.
+        offset, size = state.now.offset, spread(ball.radius, x) * per_example(state.size, x)
+        ahead = ascend(ball, x, offset, state.now.slope, size, noise)
+        mixed = (1 - _MOMENTUM) * ahead + _MOMENTUM * (2 * offset - state.previous)
+        ahead = project_offset(ball, jnp.select([k == 0, k == 1], [noise, ahead], mixed), x)
+        now, best = visit(ahead, state.best)
+        top = jax.tree.map(functools.partial(where, now.value > state.top.value), now, state.top)
+
+        rises, count = state.rises + (now.value > state.now.value), state.steps + 1
+        review = (k == reviews).any()
+        stalled = review & ((rises < _RISING_SHARE * count) | (top.value <= state.to_beat))
+        return _State(
+            now=jax.tree.map(functools.partial(where, stalled), top, now),
+            top=top,
+            previous=where(stalled, top.offset, offset),
+            size=jnp.where(stalled, state.size / 2, state.size),
+            rises=jnp.where(review, 0, rises),
+            steps=jnp.where(review, 0, count),
+            # A step that was just halved need not have passed the best value yet.
+            to_beat=jnp.where(review, jnp.where(stalled, -jnp.inf, top.value), state.to_beat),
+            best=best,
+        )
+
+    best, count = Best.empty(x), jnp.zeros(len(x), jnp.int32)
+    start = _Point(best.offset, best.margin, best.offset)
+    first = _State(
+        start, start, start.offset, jnp.full(len(x), 2, x.dtype), count, count, start.value, best
+    )
+    last = lax.fori_loop(0, steps + 1, step, first)
+    blind = ~(jnp.abs(rows(last.top.slope)) > 0).any(axis=1)
+    return last.best, last.top.value, blind
+
+
+def _differences(objective: Callable[[Array], Array], point: Array, ball: Ball) -> Array:
+    """Slopes over steps wide enough to cross a quantiser's levels, for runs of features at once."""
+    count = rows(point).shape[1]
+    run = -(-count // _MAX_PROBES)
+    groups = (jnp.arange(count) // run).reshape((1, *point.shape[1:]))
+    # An L2 or L1 attack moves a feature by anything from its even share to the whole radius.
+    width = spread(ball.radius, point) * count ** {"linf": 0, "l2": -0.25, "l1": -0.25}[ball.norm]
+    low, high = (spread(bound, point) for bound in ball.bounds or (-jnp.inf, jnp.inf))
+    ends = jnp.stack([jnp.maximum(point - width, low), jnp.minimum(point + width, high)])
+
+    def rise(group: Array) -> Array:
+        below, above = lax.map(lambda end: objective(jnp.where(groups == group, end, point)), ends)
+        return above - below
+
+    rises = lax.map(rise, jnp.arange(-(-count // run))).T[:, groups.reshape(-1)]
+    return rises.reshape(point.shape) / jnp.where(ends[1] > ends[0], ends[1] - ends[0], jnp.inf)

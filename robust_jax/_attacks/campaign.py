@@ -1,0 +1,124 @@
+"""Runs attacks on the examples still standing, and remembers how close each has come to falling."""
+
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from .._callables import Traced
+from .._threat import Ball, move
+from .apgd import apgd
+from .margins import Best, margins
+from .pgd import pgd
+from .search import random_search
+
+# Takes a key and the rows of one batch.
+Attack = Callable[[Array, np.ndarray], Best]
+
+PGD_STEPS = 10
+
+# A search of the closest examples ends once this share of all examples in a row has survived.
+_PATIENCE = 0.02
+
+
+@jax.jit
+def _pgd(key: Array, logits_fn: Traced, x: Array, y: Array, ball: Ball, step_size: Array) -> Array:
+    def entropy(point: Array) -> Array:
+        return optax.softmax_cross_entropy_with_integer_labels(logits_fn(point), y)
+
+    return pgd(key, entropy, x, ball, steps=PGD_STEPS, step_size=step_size) - x
+
+
+@jax.jit
+def _visit(logits_fn: Traced, x: Array, y: Array, ball: Ball, offset: Array) -> tuple[Array, ...]:
+    point = move(ball, offset, x)
+    logits = logits_fn(point).astype(x.dtype)
+    return point, logits, margins(logits, y)
+
+
+class Campaign:
+    """The state of one evaluation. `x_adv` is each example's worst point so far."""
+
+    def __init__(
+        self,
+        key: Array,
+        model: Traced,
+        x: np.ndarray,
+        y: np.ndarray,
+        ball: Ball,
+        logits: np.ndarray,
+    ) -> None:
+        self.key, self.model, self.x, self.y, self.ball = key, model, x, y, ball
+        self.x_adv, self.standing = x.copy(), logits.argmax(axis=1) == y
+        self.margin = np.array(margins(jnp.asarray(logits, x.dtype), jnp.asarray(y)))
+        self.lead = np.abs(self.margin)
+        # In the logits' own units, so that scaling them changes nothing.
+        self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
+        self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
+        self.size = min(len(x), 64 if jax.default_backend() == "cpu" else 512)
+
+    def pgd(self, step_size: np.ndarray | float) -> Attack:
+        def attack(key: Array, i: np.ndarray) -> Best:
+            offset = _pgd(key, self.model, self.x[i], self.y[i], self.ball, step_size)
+            return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
+
+        return attack
+
+    def apgd(self, steps: int, target: np.ndarray | None, differences: bool = False) -> Attack:
+        """Also leaves what each attacked example reached in `log_odds` and `blind`."""
+        targets = np.full(len(self.y), -1, np.int32) if target is None else target.astype(np.int32)
+
+        def attack(key: Array, i: np.ndarray) -> Best:
+            batch = self.model, self.x[i], self.y[i], self.ball, targets[i], self.temperature
+            best, self.log_odds[i], self.blind[i] = apgd(key, *batch, steps, differences)
+            return best
+
+        return attack
+
+    def search(self, queries: int) -> Attack:
+        def attack(key: Array, i: np.ndarray) -> Best:
+            start = self.x_adv[i] - self.x[i]
+            return random_search(key, self.model, self.x[i], self.y[i], self.ball, start, queries)
+
+        return attack
+
+    def on_all(self, attack: Attack) -> int:
+        """Returns how many examples fell."""
+        return self._run(attack, np.flatnonzero(self.standing), patience=np.inf)
+
+    def on_closest(self, attack: Attack) -> int:
+        """Goes from the examples with the least of their lead left, while some still fall."""
+        rows = np.flatnonzero(self.standing)
+        left = -self.margin[rows] / np.where(self.lead[rows] > 0, self.lead[rows], 1)
+        return self._run(attack, rows[np.argsort(left, kind="stable")], _PATIENCE * len(self.x))
+
+    def _run(self, attack: Attack, rows: np.ndarray, patience: float) -> int:
+        before, survived = self.standing.sum(), 0
+        for start in range(0, len(rows), self.size):
+            index = rows[start : start + self.size]
+            self.key, key = jax.random.split(self.key)
+            # Padding a short batch with repeats lets it reuse the compiled attack.
+            padded = np.resize(index, self.size)
+            self._record(index, padded, attack(key, padded))
+            survived = survived + len(index) if self.standing[index].all() else 0
+            if survived >= patience:
+                break
+        return int(before - self.standing.sum())
+
+    def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
+        """Believes no attack: an example falls only if the model errs at the point that is kept."""
+        found = _visit(self.model, self.x[padded], self.y[padded], self.ball, best.offset)
+        points, logits, margin = (np.asarray(array)[: len(index)] for array in found)
+        finite = np.asarray(best.finite)[: len(index)] & np.isfinite(logits).all(axis=1)
+        if not finite.all():
+            raise ValueError(
+                f"logits_fn gives NaN or infinity near example {index[finite.argmin()]}, inside "
+                "the ball. Make it finite there, or give the Ball bounds that keep inputs valid."
+            )
+        fell = logits.argmax(axis=1) != self.y[index]
+        keep = fell | (margin > self.margin[index])
+        self.x_adv[index[keep]], self.margin[index[keep]] = points[keep], margin[keep]
+        self.standing[index[fell]] = False
