@@ -1,4 +1,4 @@
-"""What the transport experiments share: options, the output folder and the classifier."""
+"""What the experiments share: options, the output folder and a simple classifier."""
 
 import contextlib
 import dataclasses
@@ -28,7 +28,7 @@ class Output:
 @dataclasses.dataclass(frozen=True)
 class Options:
     preset: Literal["smoke", "cpu", "paper"] = "cpu"
-    """smoke only checks that the code runs. cpu and paper are both the whole experiment."""
+    """smoke only checks that the code runs. paper differs from cpu only where networks train."""
     out: Path | None = None
     """The folder for results.json and the figures, by default runs/NAME-PRESET."""
 

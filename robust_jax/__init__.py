@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ._hardness.distortion import distortion, ipm, mmd
     from ._hardness.floors import LossFloor, distortion_floor, ipm_floor, joint_defeat, loss_floor
     from ._hardness.losses import ProperLoss
+    from ._information.fano import fano_limit
+    from ._information.gaussian import GaussianVulnerability, gaussian_vulnerability
     from ._runs.model import Model, load
     from ._training.encoder import TrainedEncoder, train_encoder
     from ._training.heads import TrainedHead, train_head
@@ -33,6 +35,7 @@ __all__ = [
     "AccuracyCeiling",
     "AttackedMI",
     "Ball",
+    "GaussianVulnerability",
     "LossFloor",
     "Mine",
     "Model",
@@ -55,6 +58,8 @@ __all__ = [
     "donsker_varadhan",
     "estimate_mi",
     "exact_transport",
+    "fano_limit",
+    "gaussian_vulnerability",
     "infonce",
     "ipm",
     "ipm_floor",
@@ -76,9 +81,10 @@ __all__ = [
     "vulnerability",
 ]
 
-# These need Flax, Optax, OTT or POT, which load on first use.
+# These need SciPy, Flax, Optax, OTT or POT, which load on first use.
 _LAZY = {
     "AccuracyCeiling": "_hardness.ceiling",
+    "GaussianVulnerability": "_information.gaussian",
     "LossFloor": "_hardness.floors",
     "Model": "_runs.model",
     "MongeAdversary": "_transport.monge",
@@ -98,6 +104,8 @@ _LAZY = {
     "distortion_floor": "_hardness.floors",
     "estimate_mi": "_estimators.estimate",
     "exact_transport": "_transport.exact",
+    "fano_limit": "_information.fano",
+    "gaussian_vulnerability": "_information.gaussian",
     "ipm": "_hardness.distortion",
     "ipm_floor": "_hardness.floors",
     "joint_defeat": "_hardness.floors",

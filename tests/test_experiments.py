@@ -2,6 +2,8 @@ import json
 
 import numpy as np
 import pytest
+from robust_jax.experiments.fano import Fano
+from robust_jax.experiments.gaussian import Gaussian
 from robust_jax.experiments.monge_boosting import MongeBoosting
 from robust_jax.experiments.monge_digits import MongeDigits
 from robust_jax.experiments.monge_toy import MongeToy
@@ -65,3 +67,16 @@ def test_monge_boosting_keeps_its_bounds(tmp_path):
     assert found["rounds"][-1]["trained"] > 0.95 * np.log(2)
     for row in found["needed"]:
         assert row["measured"] <= row["boosting_rounds"] <= row["Theorem 12 as printed"]
+
+
+def test_gaussian_simulation_agrees_with_the_closed_forms(tmp_path):
+    for row in results_of(Gaussian, tmp_path, ["gaussian"])["l2"]:
+        assert row["simulated gap"] == pytest.approx(row["gap"], abs=0.015)
+        assert row["simulated RV"] == pytest.approx(row["RV"], abs=0.03)
+        assert row["neural RV"] == pytest.approx(row["RV"], abs=0.05)
+
+
+def test_fanos_sound_limits_hold(tmp_path):
+    found = results_of(Fano, tmp_path, ["fano"], validate=True)
+    for row in (*found["standard"], *found["robust"]):
+        assert row["robust"] <= row["counts"] <= row["information"] <= row["entropy"] + 1e-9

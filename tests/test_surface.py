@@ -58,6 +58,9 @@ ARGUMENTS = {
     "sinkhorn": "cost_matrix a b * epsilon tolerance max_steps",
     "RobustAccuracy": "clean robust x_adv interval pgd masked",
     "robust_accuracy": "key logits_fn x y ball * pgd_step_size progress",
+    "GaussianVulnerability": "risk adversarial_risk gap vulnerability lower upper",
+    "fano_limit": "nats * classes label_entropy sharp",
+    "gaussian_vulnerability": "w mean covariance ball",
 }
 NETS = {
     "DotCritic": "width features batch_norm lowering",

@@ -46,7 +46,7 @@ class ScaledCritic:
         # With a batch's own pairs among its negatives, the best score is not the log density
         # ratio ln r but ln(r / (r + n - 1)). This lets the network learn the simpler ln r.
         capped = jax.nn.log_sigmoid(scores - math.log(len(x) - 1))
-        return lax.stop_gradient(self.params["gain"]) * capped
+        return self.params["gain"] * capped
 
 
 def columns(values: Any) -> Any:
@@ -83,7 +83,9 @@ class Pairs:
                 return value
             return jnp.where(elapsed < _LINEAR_SHARE, lax.stop_gradient(value), value)
 
-        critic = ScaledCritic(jax.tree.map_with_path(held, params), self.scalers)
+        critic = ScaledCritic(
+            {"weights": jax.tree.map_with_path(held, params), **state}, self.scalers
+        )
         x, z = self.training_batch(key, lax.stop_gradient(critic), index, elapsed)
         return -donsker_varadhan(critic(x, z)), (state, {})
 
@@ -149,7 +151,7 @@ def fit_critic(
 
     def keep_best(snapshot: Snapshot) -> None:
         nonlocal best_value, best
-        params = snapshot.params
+        params = {"weights": snapshot.params, **snapshot.state}
         scores = (score_batch(validation_key, pairs, params, index)[1] for index in validation)
         values = np.mean([_at_each_gain(batch) for batch in scores], axis=0)
         if values.max() > best_value:
@@ -159,8 +161,8 @@ def fit_critic(
     fit(
         fit_key,
         pairs,
-        start,
-        {},
+        start["weights"],
+        {"gain": start["gain"]},  # As state, weight decay leaves it alone.
         cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY),
         examples=train,
         batch_size=validation.shape[1],

@@ -52,7 +52,8 @@ differ in objective as well as in attacker, and InfoMax can do worse than no enc
 (standard). <b>PGD-10</b> is the ten-step cross-entropy attack of Zhu et al. (2020), for comparison
 with that paper. <b>Robust</b> counts the images that survive every attack tried, of which that is
 the first; a stronger attack could lower it.
-Sampling moves each figure by up to {margin:.1f} points (95% confidence).</p>
+Sampling moves each figure by up to {margin:.1f} points (95% confidence).
+{html.escape(" ".join(tables.accuracy_notes(results)))}</p>
 <h2>Mutual information, nats</h2>
 {page.table(tables.information_table(results), 1)}
 <p>{html.escape(tables.cap_note(results))}</p>

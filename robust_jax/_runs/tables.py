@@ -26,8 +26,18 @@ def headline(results: dict[str, Any]) -> str:
     )
 
 
-def percentages(accuracy: dict[str, float]) -> list[str]:
-    return [f"{100 * accuracy[name]:.1f}" for name in ("clean", "pgd", "robust")]
+def percentages(accuracy: dict[str, Any]) -> list[str]:
+    clean, pgd, robust = (f"{100 * accuracy[name]:.1f}" for name in ("clean", "pgd", "robust"))
+    return [clean, pgd, f"?{robust}" if accuracy.get("masked") else robust]
+
+
+def accuracy_notes(results: dict[str, Any]) -> list[str]:
+    every = [found for heads in results["accuracy"].values() for found in heads.values()]
+    if any("interval" not in found for found in every):
+        return ["These come from weaker attacks. Delete results.json and run again to rescore."]
+    if any(found["masked"] for found in every):
+        return ["? The gradients look masked, so this figure may be far too high."]
+    return []
 
 
 def accuracy_table(results: dict[str, Any]) -> Table:
@@ -68,10 +78,11 @@ def as_text(table: Table, text_columns: int) -> str:
 
 
 def summary(results: dict[str, Any]) -> str:
+    notes = "".join(f"  {note}\n" for note in accuracy_notes(results))
     return (
         f"{headline(results)}\n\n"
         f"Accuracy, per cent (robust: survives every attack tried)\n"
-        f"{as_text(accuracy_table(results), 2)}\n\n"
+        f"{as_text(accuracy_table(results), 2)}\n{notes}\n"
         f"Mutual information between image and code, nats\n"
         f"{as_text(information_table(results), 1)}\n  {cap_note(results)}"
     )

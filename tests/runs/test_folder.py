@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import robust_jax as rj
+from robust_jax._cli import main
 from robust_jax._data.datasets import load_dataset
 from robust_jax._runs.folder import write_bytes
 from robust_jax._runs.report import write_report
@@ -29,6 +30,27 @@ def test_format_1_loads_with_the_accuracy_it_recorded():
             right = model.logits(data.x_test).argmax(1) == data.y_test
             assert right.mean() == pytest.approx(recorded["clean"], abs=0.003)
     assert model.ball == rj.Ball("linf", 0.1, bounds=(0, 1))
+
+
+def test_a_format_1_sweep_opens_as_it_was(tmp_path):
+    stored = Path(__file__).parent / "hardness_1"
+    folder = shutil.copytree(stored, tmp_path / "run")
+    flags = "--classes 1 3 --per-class 10 --norm l2 --radius 1 1.5"
+    assert main(["hardness", *flags.split(), "--out", str(folder)]) == 0
+    assert all(path.read_bytes() == (folder / path.name).read_bytes() for path in stored.iterdir())
+    assert (folder / "report.html").read_text("utf-8").count("data:image/png") == 3
+
+
+def test_doubtful_accuracies_are_marked(folder):
+    results = json.loads((folder / "results.json").read_text())
+    write_report(folder, results)
+    assert "weaker attacks" in (folder / "report.html").read_text("utf-8")
+    for heads in results["accuracy"].values():
+        for head, found in heads.items():
+            found.update(interval=[0, 1], masked=head == "linear")
+    write_report(folder, results)
+    page = (folder / "report.html").read_text("utf-8")
+    assert page.count('">?') == 2 and "look masked" in page and "weaker attacks" not in page
 
 
 @pytest.mark.parametrize("images", [np.zeros((2, 8, 8)), np.zeros((2, 8, 8, 1), np.uint8)])

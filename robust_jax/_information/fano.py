@@ -1,0 +1,70 @@
+"""From the information in a code to a limit on any head's accuracy (Zhu et al. 2020, 3.4)."""
+
+import dataclasses
+import math
+
+import numpy as np
+from scipy.optimize import brentq
+
+from .._checks import check_count, check_number
+from .entropy import binary_entropy, entropy
+
+
+def fano_limit(
+    nats: float, *, classes: int, label_entropy: float | None = None, sharp: bool = True
+) -> float:
+    """The accuracy that no head can pass on a code with at most `nats` about the label.
+
+    The limit is a guarantee only if `nats` is an upper bound, such as the entropy of a discrete
+    code under some attack. `estimate_mi` and `vulnerability` err low, so with their figures it is
+    an estimate that real heads can beat.
+
+    Args:
+        nats: The code's information under attack. A negative estimate counts as 0.
+        classes: The number of classes.
+        label_entropy: In nats. By default ln(classes), which is right for classes of equal size.
+        sharp: Whether to solve Fano's inequality exactly. False gives Theorem 3.4's straight
+            line, (nats + ln 2) / ln(classes), which says nothing for two classes.
+
+    Example:
+        >>> print(f"{rj.fano_limit(1.08, classes=10, sharp=False):.3f}")
+        0.770
+    """
+    check_count("classes", classes, least=2)
+    most = math.log(classes)
+    nats = max(check_number("nats", nats, -math.inf), 0)
+    if label_entropy is not None:
+        label_entropy = min(check_number("label_entropy", label_entropy, 0, most + 1e-6), most)
+    unknown = (most if label_entropy is None else label_entropy) - nats
+    if not sharp:
+        return min(1.0, 1 - (unknown - math.log(2)) / most)
+
+    def slack(error: float) -> float:
+        return binary_entropy(error) + error * math.log(classes - 1) - unknown
+
+    chance = 1 - 1 / classes
+    if unknown <= 0:
+        return 1.0
+    return 1 - (chance if slack(chance) <= 1e-14 else float(brentq(slack, 0, chance)))
+
+
+@dataclasses.dataclass(frozen=True)
+class CodeLimits:
+    """Accuracies that no head can pass on one attacked sample, from the loosest."""
+
+    from_entropy: float
+    from_information: float
+    from_counts: float
+
+
+def code_limits(codes: np.ndarray, y: np.ndarray) -> CodeLimits:
+    """Sound limits for heads that read only these discrete codes, one for each attacked example."""
+    rows, columns = (np.unique(each, return_inverse=True)[1] for each in (y, codes))
+    counts = np.zeros((rows.max() + 1, columns.max() + 1))
+    np.add.at(counts, (rows, columns), 1)
+    of_label, of_code = entropy(counts.sum(axis=1)), entropy(counts.sum(axis=0))
+    loose, tight = (
+        fano_limit(nats, classes=len(counts), label_entropy=of_label)
+        for nats in (of_code, of_label + of_code - entropy(counts))
+    )
+    return CodeLimits(loose, tight, float(counts.max(axis=0).sum() / len(y)))
