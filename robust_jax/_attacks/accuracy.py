@@ -18,6 +18,7 @@ from .pgd import check_steps
 
 _ROUNDS = 5
 _RIVALS = 3
+_WIDENING = {"linf": 2.0, "l2": 8.0, "l1": 16.0}
 # A round must fell this share of all examples to earn another.
 _WORTH_A_ROUND = 0.001
 # Signs of masking, as shares of the examples that gradients were tried on or left standing.
@@ -86,16 +87,16 @@ def robust_accuracy(
     _check_logits(logits, labels)
     campaign = Campaign(key, model, np.asarray(inputs), labels, ball, logits)
     report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
-    clean = float(campaign.standing.mean())
+    clean, wide = float(campaign.standing.mean()), _WIDENING[ball.norm]
 
     campaign.on_all(campaign.pgd(ball.radius / 4 if step_size is None else step_size))
     after_pgd, tried = float(campaign.standing.mean()), campaign.standing.sum()
     report(1, stages)
-    campaign.on_all(campaign.apgd(20, None))
+    campaign.on_all(campaign.apgd(30, None, wide))
     blind = np.any(ball.radius) and campaign.blind.sum() > _BLIND * tried
     report(2, stages)
-    rivals = _rank_rivals(campaign, logits.shape[1])
-    campaign.on_all(campaign.apgd(30, rivals[0]))
+    rivals = _rank_rivals(campaign, logits.shape[1], wide)
+    campaign.on_all(campaign.apgd(30, rivals[0], wide))
     report(3, stages)
     suspicious = max(_SEARCHED * campaign.standing.sum(), 2)
     searched = campaign.on_all(campaign.search(100))
@@ -103,11 +104,11 @@ def robust_accuracy(
 
     for done in range(_ROUNDS):
         before = campaign.standing.sum()
-        for target in (*rivals, None):
-            campaign.on_closest(campaign.apgd(100, target))
+        for target, widening in ((None, 2 * wide), *((t, wide) for t in rivals), (rivals[0], 1.0)):
+            campaign.on_closest(campaign.apgd(100, target, widening))
         searched += campaign.on_closest(campaign.search(1000))
         if blind or searched > suspicious:
-            campaign.on_closest(campaign.apgd(5, None, differences=True))
+            campaign.on_closest(campaign.apgd(5, None, 1.0, differences=True))
         report(5 + done, stages)
         if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(labels):
             break
@@ -138,7 +139,7 @@ def _check_logits(logits: np.ndarray, labels: np.ndarray) -> None:
         )
 
 
-def _rank_rivals(campaign: Campaign, classes: int) -> np.ndarray:
+def _rank_rivals(campaign: Campaign, classes: int, widening: float) -> np.ndarray:
     """Attacks towards every wrong class briefly, and returns those that came closest, by rank.
 
     The class with the highest clean logit is often not the easiest to reach.
@@ -146,7 +147,7 @@ def _rank_rivals(campaign: Campaign, classes: int) -> np.ndarray:
     reached = np.empty((classes - 1, len(campaign.y)), np.float32)
     for shift in range(1, classes):
         steps = min(max(50 // (classes - 1), 2), 5)
-        campaign.on_all(campaign.apgd(steps, (campaign.y + shift) % classes))
+        campaign.on_all(campaign.apgd(steps, (campaign.y + shift) % classes, widening))
         reached[shift - 1] = campaign.log_odds
     return (campaign.y[None] + 1 + np.argsort(-reached, axis=0)[:_RIVALS]) % classes
 

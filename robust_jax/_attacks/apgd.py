@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._callables import Traced
-from .._threat import Ball, move, per_example, project_offset, rows, spread
+from .._threat import Ball, move, per_example, project_offset, rows, scaled, spread
 from .margins import Best, log_odds, where
 from .steps import ascend, random_offset
 
@@ -18,6 +18,7 @@ _MOMENTUM = 0.25
 _RISING_SHARE = 0.75
 # The shares of the steps after which progress is reviewed.
 _REVIEWS = np.array([0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93])
+_WIDE_SHARE = 0.6
 _MAX_PROBES = 1024
 
 
@@ -52,49 +53,64 @@ def apgd(
     target: Array,
     temperature: Array,
     steps: int,
+    widening: float,
     differences: bool = False,
 ) -> tuple[Best, Array, Array]:
     """Climbs `log_odds` from a random start. With `differences` it uses no gradient.
+
+    A robust model is often flat or rugged near the input, and shows the way only further out. So
+    with a `widening` above 1 the ball starts that many times as wide, and shrinks to its true size.
 
     Returns:
         The point of largest margin, the largest log-odds, and whether their slope was unusable.
     """
     noise = random_offset(key, ball, x)
-    reviews = jnp.ceil(_REVIEWS * steps)
+    wide_steps = jnp.where(widening > 1, jnp.floor(_WIDE_SHARE * steps), 0)
+    reviews = wide_steps + jnp.ceil(_REVIEWS * (steps - wide_steps))
 
     def objective(point: Array) -> tuple[Array, tuple[Array, Array]]:
         logits = logits_fn(point).astype(x.dtype)
         values = log_odds(logits / temperature, y, target)
         return values.sum(), (values, logits)
 
-    def visit(offset: Array, best: Best) -> tuple[_Point, Best]:
+    def visit(offset: Array) -> tuple[_Point, Array]:
         point = move(ball, offset, x)
         if differences:
             values, logits = objective(point)[1]
             slope = _differences(lambda probe: objective(probe)[1][0], point, ball)
         else:
             slope, (values, logits) = jax.grad(objective, has_aux=True)(point)
-        return _Point(offset, values, slope), best.update(offset, logits, y)
+        return _Point(offset, values, slope), logits
 
     def step(k: Array, state: _State) -> _State:
-        # Step 0 only visits the start, so that the model is compiled once.
-        offset, size = state.now.offset, spread(ball.radius, x) * per_example(state.size, x)
-        ahead = ascend(ball, x, offset, state.now.slope, size, noise)
+        wide = k < wide_steps
+        around = scaled(ball, jnp.where(wide, widening ** (1 - k / wide_steps), 1))
+        cosine = (0.5 if ball.norm == "l1" else 1) * (1 + jnp.cos(jnp.pi * k / steps))
+        size = jnp.where(k <= wide_steps, cosine, state.size).astype(x.dtype)
+        offset, length = state.now.offset, spread(around.radius, x) * per_example(size, x)
+        ahead = ascend(around, x, offset, state.now.slope, length, noise)
         mixed = (1 - _MOMENTUM) * ahead + _MOMENTUM * (2 * offset - state.previous)
-        ahead = project_offset(ball, jnp.select([k == 0, k == 1], [noise, ahead], mixed), x)
-        now, best = visit(ahead, state.best)
-        top = jax.tree.map(functools.partial(where, now.value > state.top.value), now, state.top)
+        # Step 0 only visits the start, so that the model is compiled once.
+        ahead = jnp.select([k == 0, k <= wide_steps + 1], [noise, ahead], mixed)
+        now, logits = visit(project_offset(around, ahead, x))
+        # Points of the wider ball count for nothing.
+        best = jax.tree.map(
+            functools.partial(jnp.where, wide), state.best, state.best.update(now.offset, logits, y)
+        )
+        higher = (k <= wide_steps) | (now.value > state.top.value)
+        top = jax.tree.map(functools.partial(where, higher), now, state.top)
 
         rises, count = state.rises + (now.value > state.now.value), state.steps + 1
         review = (k == reviews).any()
+        afresh = review | wide
         stalled = review & ((rises < _RISING_SHARE * count) | (top.value <= state.to_beat))
         return _State(
             now=jax.tree.map(functools.partial(where, stalled), top, now),
             top=top,
             previous=where(stalled, top.offset, offset),
-            size=jnp.where(stalled, state.size / 2, state.size),
-            rises=jnp.where(review, 0, rises),
-            steps=jnp.where(review, 0, count),
+            size=jnp.where(stalled, size / 2, size),
+            rises=jnp.where(afresh, 0, rises),
+            steps=jnp.where(afresh, 0, count),
             # A step that was just halved need not have passed the best value yet.
             to_beat=jnp.where(review, jnp.where(stalled, -jnp.inf, top.value), state.to_beat),
             best=best,
@@ -103,7 +119,7 @@ def apgd(
     best, count = Best.empty(x), jnp.zeros(len(x), jnp.int32)
     start = _Point(best.offset, best.margin, best.offset)
     first = _State(
-        start, start, start.offset, jnp.full(len(x), 2, x.dtype), count, count, start.value, best
+        start, start, start.offset, jnp.zeros(len(x), x.dtype), count, count, start.value, best
     )
     last = lax.fori_loop(0, steps + 1, step, first)
     blind = ~(jnp.abs(rows(last.top.slope)) > 0).any(axis=1)

@@ -67,13 +67,15 @@ class Campaign:
 
         return attack
 
-    def apgd(self, steps: int, target: np.ndarray | None, differences: bool = False) -> Attack:
+    def apgd(
+        self, steps: int, target: np.ndarray | None, widening: float, differences: bool = False
+    ) -> Attack:
         """Also leaves what each attacked example reached in `log_odds` and `blind`."""
         targets = np.full(len(self.y), -1, np.int32) if target is None else target.astype(np.int32)
 
         def attack(key: Array, i: np.ndarray) -> Best:
             batch = self.model, self.x[i], self.y[i], self.ball, targets[i], self.temperature
-            best, self.log_odds[i], self.blind[i] = apgd(key, *batch, steps, differences)
+            best, self.log_odds[i], self.blind[i] = apgd(key, *batch, steps, widening, differences)
             return best
 
         return attack
