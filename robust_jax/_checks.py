@@ -23,8 +23,9 @@ def check_number(name: str, value: Any, low: float = 0, high: float = math.inf) 
     """Returns a finite number of the closed range as a float."""
     array = np.asarray(value)
     if array.shape or array.dtype.kind not in "fiu" or not low <= array <= high or np.isinf(array):
-        allowed = f"of at least {low:g}" if high == math.inf else f"from {low:g} to {high:g}"
-        raise ValueError(f"{name} must be a finite number {allowed}, not {value!r}.")
+        allowed = f" of at least {low:g}" if high == math.inf else f" from {low:g} to {high:g}"
+        allowed = "" if low == -math.inf else allowed
+        raise ValueError(f"{name} must be a finite number{allowed}, not {value!r}.")
     return float(array)
 
 

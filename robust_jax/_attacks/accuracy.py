@@ -93,7 +93,11 @@ def robust_accuracy(
     after_pgd, tried = float(campaign.standing.mean()), campaign.standing.sum()
     report(1, stages)
     campaign.on_all(campaign.apgd(30, None, wide))
-    blind = np.any(ball.radius) and campaign.blind.sum() > _BLIND * tried
+    sign = None
+    if np.any(ball.radius) and campaign.blind.sum() > _BLIND * tried:
+        sign = "are zero or NaN"
+    elif tried and logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
+        sign = "come from probabilities, which saturate"
     report(2, stages)
     rivals = _rank_rivals(campaign, logits.shape[1], wide)
     campaign.on_all(campaign.apgd(30, rivals[0], wide))
@@ -107,15 +111,16 @@ def robust_accuracy(
         for target, widening in ((None, 2 * wide), *((t, wide) for t in rivals), (rivals[0], 1.0)):
             campaign.on_closest(campaign.apgd(100, target, widening))
         searched += campaign.on_closest(campaign.search(1000))
-        if blind or searched > suspicious:
+        if searched > suspicious:
+            sign = sign or "miss attacks that a random search finds"
+        if sign:
             campaign.on_closest(campaign.apgd(5, None, 1.0, differences=True))
         report(5 + done, stages)
         if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(labels):
             break
     report(stages, stages)
 
-    if masked := bool(blind or searched > suspicious):
-        sign = "are zero or NaN" if blind else "miss attacks that a random search finds"
+    if sign:
         warnings.warn(
             f"The model's gradients {sign}, so they look masked and its robust accuracy may be "
             "far lower than reported. Return logits and not probabilities, and give any rounding "
@@ -124,7 +129,7 @@ def robust_accuracy(
             stacklevel=2,
         )
     robust, interval = float(campaign.standing.mean()), _clopper_pearson(campaign.standing)
-    return RobustAccuracy(clean, robust, campaign.x_adv, interval, after_pgd, masked)
+    return RobustAccuracy(clean, robust, campaign.x_adv, interval, after_pgd, bool(sign))
 
 
 def _check_logits(logits: np.ndarray, labels: np.ndarray) -> None:

@@ -64,6 +64,11 @@ def gaussian_vulnerability(
     if isinstance(ball, Ball) and ball.bounds is not None:
         raise ValueError("A Gaussian fills all of space, so give the Ball bounds=None.")
     radius = flat_radius(ball, check_points("mean", centre[None], ball))
+    slack = 1e-6 * np.abs(spread).max()
+    if np.abs(spread - spread.T).max() > slack or np.linalg.eigvalsh(spread)[0] < -slack:
+        raise ValueError(
+            "covariance must be symmetric and positive semi-definite. For a factor L, pass L @ L.T."
+        )
     variance = weights @ spread @ weights
     if variance <= 0:
         raise ValueError("w · x must vary. Give a non-zero w and a positive definite covariance.")

@@ -103,6 +103,12 @@ def test_misleading_gradients_are_noticed(key, rng):
     assert found.masked and found.robust == survivors(x, y, w, "linf", 0.1).mean()
 
 
+def test_probabilities_are_noticed(key, rng):
+    (x, y, w), ball = problem(rng, (6,), 2), rj.Ball("linf", 0.05, bounds=None)
+    with pytest.warns(RuntimeWarning, match="come from probabilities"):
+        assert rj.robust_accuracy(key, lambda x: jax.nn.softmax(linear(w, x)), x, y, ball).masked
+
+
 def test_agrees_with_a_grid_on_a_network_and_compiles_once(key, rng):
     def network(weights, x):
         return jnp.sin(x @ weights[0]) @ weights[1]

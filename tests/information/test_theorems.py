@@ -91,6 +91,12 @@ def test_no_head_passes_the_limits_whatever_the_class_sizes(rng):
             lambda: rj.gaussian_vulnerability([0], [1], [[1]], rj.Ball("l2", 1, bounds=None)),
             "non-zero",
         ),
+        (
+            lambda: rj.gaussian_vulnerability(
+                W, MEAN, [[1, 0], [1, 1]], rj.Ball("l2", 1, bounds=None)
+            ),
+            "symmetric",
+        ),
         (lambda: rj.fano_limit(1, classes=1), "classes"),
         (lambda: rj.fano_limit(1, classes=2, label_entropy=1), "label_entropy"),
     ],
