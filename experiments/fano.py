@@ -73,7 +73,7 @@ def as_table(found: dict[str, list[dict[str, Any]]]) -> list[list[str]]:
 
 
 def draw(found: dict[str, list[dict[str, Any]]], classes: int) -> Figure:
-    figure = Figure(figsize=(9, 3.8), layout="constrained")
+    figure = Figure(figsize=(10.5, 3.8), layout="constrained")
     estimated, sound = figure.subplots(1, 2, sharey=True)
     every = [row["frozen nats"] for rows in found.values() for row in rows]
     nats = np.linspace(min(0, *every), max(np.log(classes), *every), 200)
@@ -89,8 +89,8 @@ def draw(found: dict[str, list[dict[str, Any]]], classes: int) -> Figure:
     estimated.set(title="Estimated limit", xlabel="worst-case MI of the logits, nats")
     estimated.set_ylabel("robust accuracy, per cent")
     sound.set(title="Sound limit on heads that read the class", xlabel="L-infinity radius")
-    for axes in (estimated, sound):
-        axes.legend(frameon=False)
+    estimated.legend(loc="center left", bbox_to_anchor=(1, 0.5), frameon=False)
+    sound.legend(frameon=False)
     return figure
 
 
