@@ -111,6 +111,12 @@ def spread(value: ArrayLike, x: Array) -> Array:
     return jnp.broadcast_to(jnp.asarray(value, x.dtype), x.shape)
 
 
+def box(ball: Ball, x: Array) -> tuple[Array, Array]:
+    """The bounds with the shape and type of `x`, infinite if the ball has none."""
+    low, high = ball.bounds or (-jnp.inf, jnp.inf)
+    return spread(low, x), spread(high, x)
+
+
 def rows(x: Array) -> Array:
     return x.reshape(len(x), -1)
 
@@ -210,7 +216,7 @@ def mark_invalid(ball: Ball, x_adv: Array, x: Array) -> Array:
 def project_offset(ball: Ball, offset: Array, x: Array) -> Array:
     """The allowed offset from `x` that is nearest to `offset`."""
     radius = spread(ball.radius, x)
-    low, high = (spread(bound, x) for bound in ball.bounds or (-jnp.inf, jnp.inf))
+    low, high = box(ball, x)
     room = jnp.maximum(jnp.where(offset > 0, high - x, x - low), 0)
     size = jnp.minimum(jnp.abs(offset), 1e37)  # Keeps 1 / size above the subnormals.
     if ball.norm == "linf":

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._callables import Traced
-from .._threat import Ball, move, per_example, project_offset, rows, scaled, spread
+from .._threat import Ball, box, move, per_example, project_offset, rows, scaled, spread
 from .margins import Best, log_odds, where
 from .steps import ascend, random_offset
 
@@ -133,7 +133,7 @@ def _differences(objective: Callable[[Array], Array], point: Array, ball: Ball) 
     groups = (jnp.arange(count) // run).reshape((1, *point.shape[1:]))
     # An L2 or L1 attack moves a feature by anything from its even share to the whole radius.
     width = spread(ball.radius, point) * count ** {"linf": 0, "l2": -0.25, "l1": -0.25}[ball.norm]
-    low, high = (spread(bound, point) for bound in ball.bounds or (-jnp.inf, jnp.inf))
+    low, high = box(ball, point)
     ends = jnp.stack([jnp.maximum(point - width, low), jnp.minimum(point + width, high)])
 
     def rise(group: Array) -> Array:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._callables import Traced
-from .._threat import Ball, move, per_example, rows, spread
+from .._threat import Ball, box, move, per_example, rows, spread
 from .margins import Best
 
 _MAX_CHANNELS = 4
@@ -21,7 +21,7 @@ def random_search(
 ) -> Best:
     """From the offsets `start`, changes ever smaller patches and keeps what raises the margin."""
     radius = spread(ball.radius, x)
-    low, high = (spread(bound, x) - x for bound in ball.bounds or (-jnp.inf, jnp.inf))
+    low, high = (bound - x for bound in box(ball, x))
 
     def propose(key: Array, offset: Array, share: Array) -> Array:
         patch_key, size_key = jax.random.split(key)
@@ -32,12 +32,10 @@ def random_search(
             same = per_example(rows(changed == offset).all(axis=1), x)
             return jnp.where(same & (signs != 0), jnp.clip(-signs * radius, low, high), changed)
         size = 0.05 ** jax.random.uniform(size_key, (len(x),), x.dtype)
-        bump = signs * per_example(size / _length(ball, signs, 1), x) * radius
+        bump = signs * per_example(size / _length(ball, signs), x) * radius
         changed = jnp.clip(offset + bump, low, high)
         # Shrinking stays in the box, and costs far less than projecting.
-        return changed / per_example(
-            _length(ball, changed / jnp.where(radius > 0, radius, 1), 1), x
-        )
+        return changed / per_example(_length(ball, changed / jnp.where(radius > 0, radius, 1)), x)
 
     def query(k: Array, best: Best) -> Best:
         share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** (k / queries)
@@ -47,8 +45,9 @@ def random_search(
     return lax.fori_loop(0, queries + 1, query, Best.empty(x))
 
 
-def _length(ball: Ball, offset: Array, least: float) -> Array:
-    return jnp.maximum(jnp.linalg.norm(rows(offset), 2 if ball.norm == "l2" else 1, axis=1), least)
+def _length(ball: Ball, offset: Array) -> Array:
+    """Each example's norm, but at least 1, so that dividing by it only shrinks."""
+    return jnp.maximum(jnp.linalg.norm(rows(offset), 2 if ball.norm == "l2" else 1, axis=1), 1)
 
 
 def _patch(key: Array, shape: tuple[int, ...], share: Array) -> Array:

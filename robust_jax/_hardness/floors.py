@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 from .._checks import check_data, check_number, class_indices
 from .._threat import Ball, check_points
 from .._transport import simplex
-from .._transport.monge import SUBSET, remaining_gaps
+from .._transport.monge import remaining_gaps
 from .losses import NAMES, ProperLoss
 
 _GRID = 4096
@@ -76,7 +76,7 @@ def loss_floor(
             "against the rest. accuracy_ceiling takes any number."
         )
     m, n = map(int, np.bincount(labels))
-    simplex.check_size(n, m, SUBSET)
+    simplex.check_size(n, m)
     points, prior = check_points("x", points, ball), n / (n + m)
     gaps = remaining_gaps(points[labels == 1], points[labels == 0], ball)
     masses = np.full(n, 1 / n), np.full(m, 1 / m)

@@ -1,6 +1,5 @@
 """Where to look, for a user who has named no radius or pair of classes."""
 
-import functools
 import math
 
 import numpy as np
@@ -14,7 +13,7 @@ def default_radii(x: np.ndarray, y: np.ndarray, norm: str) -> tuple[float, ...]:
     """At most eleven round radii, from 0 to where half of the pairs of different class collide."""
     members = [np.flatnonzero(y == label) for label in np.unique(y)]
     probes = np.concatenate([rows[: max(1, _PROBES // len(members))] for rows in members])
-    distances = pairwise.matrix(functools.partial(pairwise.distances, norm), x[probes], x[probes])
+    distances = pairwise.distance_matrix(norm, x[probes], x[probes])
     top = float(f"{np.median(distances[y[probes, None] != y[probes]]) / 2:.3g}") or 1.0
     decade = 10 ** math.floor(math.log10(top / 10))
     step = min(size * decade for size in (1, 2, 2.5, 5, 10) if 10.001 * size * decade >= top)
@@ -25,7 +24,7 @@ def closest_classes(x: np.ndarray, y: np.ndarray) -> tuple[int, int]:
     """The two labels whose mean points are nearest."""
     labels = np.unique(y)
     means = pairwise.flat(np.stack([x[y == label].mean(axis=0) for label in labels]))
-    distances = pairwise.matrix(functools.partial(pairwise.distances, "l2"), means, means)
+    distances = pairwise.distance_matrix("l2", means, means)
     np.fill_diagonal(distances, np.inf)
     first, second = np.unravel_index(distances.argmin(), distances.shape)
     return int(labels[first]), int(labels[second])

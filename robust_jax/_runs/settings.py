@@ -9,6 +9,7 @@ from typing import Any
 import jax
 
 from .. import __version__
+from .._attacks.campaign import PGD_STEPS
 from .._data.datasets import SOURCES, Dataset
 from .._threat import Ball
 from .._training.presets import get_preset
@@ -95,7 +96,7 @@ def resolve(
         attack_steps=chosen.attack_steps,
         # The paper trains against the attack that it tests with.
         step_fraction=source.step_fraction if preset == "paper" else chosen.step_fraction,
-        pgd_steps=10,
+        pgd_steps=PGD_STEPS,
         pgd_step_size=round(ball.radius * source.step_fraction, 12),
     )
 

@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 
 from .._callables import Encode, as_traced, in_batches
 from .._checks import check_choice, check_count, check_labels
+from .._information.entropy import entropy
 from .._threat import Ball, check_dataset
 from ..nets import MLPCritic, MLPEncoder, MLPHead
 from .loop import Progress, TrainingError, fit
@@ -118,9 +119,8 @@ def train_encoder(
         task = Neighbour(*shared, MLPHead(64, 256), jnp.asarray(neighbours), _TEMPERATURE)
     elif settings.objective == "supervised":
         y = check_labels(labels, len(x))
-        shares = np.unique_counts(y).counts / len(y)
-        entropy = float(-shares @ np.log(shares))
-        task = Supervised(*shared, MLPHead(int(y.max()) + 1), jnp.asarray(y), entropy)
+        label_entropy = entropy(np.unique_counts(y).counts)
+        task = Supervised(*shared, MLPHead(int(y.max()) + 1), jnp.asarray(y), label_entropy)
     else:
         if critic is None:
             critic = settings.critic if images else MLPCritic()

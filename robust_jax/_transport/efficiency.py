@@ -41,7 +41,7 @@ def monge_efficiency(
     """
     check_power(power)
     x, z, p, q = check_classes(positives, negatives, a, b)
-    simplex.check_size(len(x), len(z), "Use a random subset of each class.")
+    simplex.check_size(len(x), len(z))
     costs = kernels.distances(kernel, x, z)
     costs **= power
     return simplex.solve(costs, p, q).total(costs)

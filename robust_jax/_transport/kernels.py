@@ -1,6 +1,5 @@
 """A user's kernel, evaluated in float64, and the distances of its feature space."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -47,7 +46,7 @@ def root(squares: np.ndarray, scale: float) -> np.ndarray:
 def distances(kernel: Kernel | None, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     """|Φ(x_i) - Φ(z_j)| for the kernel's feature map Φ, or Euclidean distances for None."""
     if kernel is None:
-        return pairwise.matrix(functools.partial(pairwise.distances, "l2"), x, z)
+        return pairwise.distance_matrix("l2", x, z)
     own, other = (
         np.concatenate([np.diag(gram(kernel, each[b], each[b])) for b in blocks(len(each))])
         for each in (x, z)

@@ -11,8 +11,6 @@ from .._threat import Ball, check_points, flat_radius, project_offset
 from . import pairwise, simplex
 from .classes import check_classes, check_power
 
-SUBSET = "Use a random subset of each class."
-
 _BATCH = 512
 
 
@@ -105,7 +103,7 @@ def monge_adversary(
     """
     check_power(power)
     x, z, p, q = check_classes(positives, negatives, a, b)
-    simplex.check_size(len(x), len(z), SUBSET)
+    simplex.check_size(len(x), len(z))
     x, z = check_points("positives", x, ball), check_points("negatives", z, ball)
     costs = remaining_gaps(x, z, ball)
     costs **= power

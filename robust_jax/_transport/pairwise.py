@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -47,34 +46,38 @@ def matrix(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     return values
 
 
+def distance_matrix(norm: str, x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    return matrix(functools.partial(distances, norm), x, z)
+
+
 def _padded(points: np.ndarray, count: int) -> Array:
     return jax.device_put(np.pad(flat(points).T, ((0, 0), (0, count - len(points))), mode="edge"))
 
 
-def _fold(update: Callable[..., Any], start: Any, x: Array, z: Array, *by_feature: Array) -> Any:
+def _fold(update: Callable[..., Array], x: Array, z: Array, *by_feature: Array) -> Array:
     """Runs `update(state, |x_f - z_f|, ...)` over the features f, so no array has three axes."""
 
-    def step(state: Any, feature: tuple[Array, ...]) -> tuple[Any, None]:
+    def step(state: Array, feature: tuple[Array, ...]) -> tuple[Array, None]:
         x_f, z_f, *rest = feature
         return update(state, jnp.abs(x_f[:, None] - z_f[None]), *rest), None
 
-    state = jax.tree.map(lambda value: jnp.full((x.shape[1], z.shape[1]), value, x.dtype), start)
+    state = jnp.zeros((x.shape[1], z.shape[1]), x.dtype)
     return lax.scan(step, state, (x, z, *by_feature), unroll=16)[0]
 
 
 @functools.partial(jax.jit, static_argnums=0)
 def distances(norm: str, x: Array, z: Array) -> Array:
     if norm == "linf":
-        return _fold(jnp.maximum, 0, x, z)
+        return _fold(jnp.maximum, x, z)
     if norm == "l1":
-        return _fold(jnp.add, 0, x, z)
-    return jnp.sqrt(_fold(lambda total, gap: total + gap**2, 0, x, z))
+        return _fold(jnp.add, x, z)
+    return jnp.sqrt(_fold(lambda total, gap: total + gap**2, x, z))
 
 
 @jax.jit
 def overshoots(reach: Array, x: Array, z: Array) -> Array:
     """The most by which any feature's gap passes that feature's reach, or 0."""
-    return _fold(lambda top, gap, limit: jnp.maximum(top, gap - limit), 0, x, z, reach)
+    return _fold(lambda top, gap, limit: jnp.maximum(top, gap - limit), x, z, reach)
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -85,7 +88,7 @@ def residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
     if norm == "l1":
         return _l1_residuals(reach[0], x, z)
     return jnp.sqrt(
-        _fold(lambda total, gap, limit: total + jnp.maximum(gap - limit, 0) ** 2, 0, x, z, reach)
+        _fold(lambda total, gap, limit: total + jnp.maximum(gap - limit, 0) ** 2, x, z, reach)
     )
 
 
@@ -95,8 +98,8 @@ def _l1_residuals(reach: Array, x: Array, z: Array) -> Array:
     # That sum is convex and piecewise linear in t, so Newton's steps rise to the exact level.
     def newton(state: tuple[Array, Array]) -> tuple[Array, Array]:
         level, _ = state
-        cut = _fold(lambda total, gap: total + jnp.maximum(gap - level, 0), 0, x, z)
-        count = _fold(lambda total, gap: total + (gap > level), 0, x, z)
+        cut = _fold(lambda total, gap: total + jnp.maximum(gap - level, 0), x, z)
+        count = _fold(lambda total, gap: total + (gap > level), x, z)
         step = jnp.maximum(cut - reach, 0) / jnp.maximum(count, 1)
         return level + step, (step > 1e-6 * level).any()
 
@@ -108,4 +111,4 @@ def _l1_residuals(reach: Array, x: Array, z: Array) -> Array:
         kept = jnp.minimum(gap, level)
         return total + kept * (2 * gap - kept)
 
-    return jnp.sqrt(jnp.maximum(_fold(huber, 0, x, z) - 2 * level * reach, 0))
+    return jnp.sqrt(jnp.maximum(_fold(huber, x, z) - 2 * level * reach, 0))

@@ -25,7 +25,7 @@ class Plan:
         return float(self.mass @ costs[self.rows, self.columns].astype(np.float64))
 
 
-def check_size(n: int, m: int, remedy: str) -> None:
+def check_size(n: int, m: int, remedy: str = "Use a random subset of each class.") -> None:
     if n * m > MAX_ENTRIES:
         raise ValueError(
             f"{n:,} × {m:,} points are too many for exact transport, which takes up to "
