@@ -2,7 +2,7 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +13,7 @@ from sklearn.linear_model import LogisticRegression
 
 import robust_jax as rj
 from robust_jax._runs.figures import save_figure
-from robust_jax._runs.folder import RESULTS, claim, release, write_json
+from robust_jax._runs.folder import RESULTS, claim, read_json, release, write_json
 from robust_jax._runs.settings import environment
 
 Classes = tuple[np.ndarray, np.ndarray]
@@ -21,8 +21,16 @@ Classes = tuple[np.ndarray, np.ndarray]
 
 @dataclasses.dataclass
 class Output:
+    folder: Path
     results: dict[str, Any] = dataclasses.field(default_factory=dict)
     figures: dict[str, Figure] = dataclasses.field(default_factory=dict)
+
+    def once(self, name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
+        """Keeps a slow result in the folder, so that a repeated command need not redo it."""
+        path = self.folder / f"part-{name}.json"
+        if not path.is_file():
+            write_json(path, {"result": work()})
+        return read_json(path, "result")["result"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -30,16 +38,17 @@ class Options:
     preset: Literal["smoke", "cpu", "paper"] = "cpu"
     """smoke only checks that the code runs. paper differs from cpu only where networks train."""
     out: Path | None = None
-    """The folder for results.json and the figures, by default runs/NAME-PRESET."""
+    """The folder for results.json and the figures, by default runs/NAME[-DATA]-PRESET."""
 
     @contextlib.contextmanager
     def output(self, name: str, **settings: Any) -> Iterator[Output]:
         """Claims the folder before the work, and writes what the work leaves in the `Output`."""
-        folder = (self.out or Path("runs", f"{name}-{self.preset}")).expanduser()
+        default = "-".join(filter(None, (name, settings.get("data"), self.preset)))
+        folder = (self.out or Path("runs", default)).expanduser()
         record = {"settings": {"command": name, "preset": self.preset, **settings}, **environment()}
         claim(folder, record)
         try:
-            yield (output := Output())
+            yield (output := Output(folder))
             write_json(folder / RESULTS, {**output.results, **record})
         finally:
             release(folder)

@@ -36,7 +36,7 @@ class RobustAccuracy:
         x_adv: The worst point found in each example's ball. Where an example counts as broken,
             the model errs at this very point.
         interval: A 95% Clopper-Pearson interval for `robust`, over the sampling of examples.
-        pgd: After ten steps of cross-entropy PGD alone. For comparison with papers only.
+        pgd: After cross-entropy PGD alone. For comparison with papers only.
         masked: Whether the gradients look masked, in which case `robust` may be far too high.
     """
 
@@ -55,6 +55,7 @@ def robust_accuracy(
     y: ArrayLike,
     ball: Ball,
     *,
+    pgd_steps: int = PGD_STEPS,
     pgd_step_size: ArrayLike | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> RobustAccuracy:
@@ -69,7 +70,8 @@ def robust_accuracy(
         logits_fn: Maps a batch to logits of shape (n, classes), not to probabilities.
         x, y: Inputs of shape (n, ...), and class indices of shape (n,).
         ball: One budget for all examples.
-        pgd_step_size: The step of the attack behind `pgd`. By default a quarter of the radius.
+        pgd_steps: The steps of the attack behind `pgd`.
+        pgd_step_size: Their size. By default a quarter of the radius.
         progress: Called now and then with the stages done and the total.
 
     Example:
@@ -80,7 +82,7 @@ def robust_accuracy(
         1.0 0.5
     """
     inputs = check_dataset(x, ball, least=1)
-    step_size = check_steps(PGD_STEPS, pgd_step_size, inputs[:1], ball)
+    step_size = check_steps(pgd_steps, pgd_step_size, inputs[:1], ball)
     labels = check_labels(y, len(inputs), least_classes=1)
     model = check_model("logits_fn", logits_fn, inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
@@ -89,7 +91,7 @@ def robust_accuracy(
     report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
     clean, wide = float(campaign.standing.mean()), _WIDENING[ball.norm]
 
-    campaign.on_all(campaign.pgd(ball.radius / 4 if step_size is None else step_size))
+    campaign.on_all(campaign.pgd(ball.radius / 4 if step_size is None else step_size, pgd_steps))
     after_pgd, tried = float(campaign.standing.mean()), campaign.standing.sum()
     report(1, stages)
     campaign.on_all(campaign.apgd(30, None, wide))

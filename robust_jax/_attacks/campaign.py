@@ -1,5 +1,6 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
+import functools
 from collections.abc import Callable
 
 import jax
@@ -24,12 +25,16 @@ PGD_STEPS = 10
 _PATIENCE = 0.02
 
 
-@jax.jit
-def _pgd(key: Array, logits_fn: Traced, x: Array, y: Array, ball: Ball, step_size: Array) -> Array:
+@functools.partial(jax.jit, static_argnames="steps")
+def entropy_pgd(
+    key: Array, logits_fn: Traced, x: Array, y: Array, ball: Ball, step_size: Array, steps: int
+) -> Array:
+    """The offsets that the attack of Zhu et al. (2020) finds."""
+
     def entropy(point: Array) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(logits_fn(point), y)
 
-    return pgd(key, entropy, x, ball, steps=PGD_STEPS, step_size=step_size) - x
+    return pgd(key, entropy, x, ball, steps=steps, step_size=step_size) - x
 
 
 @jax.jit
@@ -60,9 +65,9 @@ class Campaign:
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
         self.size = min(len(x), 64 if jax.default_backend() == "cpu" else 512)
 
-    def pgd(self, step_size: np.ndarray | float) -> Attack:
+    def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
-            offset = _pgd(key, self.model, self.x[i], self.y[i], self.ball, step_size)
+            offset = entropy_pgd(key, self.model, self.x[i], self.y[i], self.ball, step_size, steps)
             return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
 
         return attack

@@ -16,7 +16,7 @@ from .._data.datasets import Dataset, load_dataset
 
 @dataclasses.dataclass(frozen=True)
 class DataOptions:
-    data: Literal["digits", "fashion-mnist", "mnist", "usps"] = "digits"
+    data: Literal["digits", "cifar10", "fashion-mnist", "mnist", "svhn", "usps"] = "digits"
     """The data set. The 8x8 digits are built in."""
     data_dir: Path | None = None
     """The folder of the official files. For fashion-mnist, Debian's is the default."""

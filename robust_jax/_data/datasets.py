@@ -2,28 +2,37 @@
 
 import dataclasses
 import hashlib
+import sys
 from pathlib import Path
 
 import numpy as np
 
 from .._checks import check_choice
-from . import files, idx, usps
+from . import cifar, files, idx, svhn, usps
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """The L∞ radius, and ten-step PGD's step size as a fraction of it (Zhu et al. 2020, D.1)."""
+    """A data set's files, the attack that Zhu et al. (2020, D.1) use on it, and how to train."""
 
+    files: tuple[str, ...]
     radius: float
-    step_fraction: float
+    step_fraction: float  # PGD's step, as a fraction of the radius.
+    pgd_steps: int = 10
+    overshoot: float = 1.0  # The radius that the cpu preset trains at, over the radius tested.
+    mirror: bool = False
     system_folder: Path | None = None
 
 
 SOURCES = {
-    "digits": Source(0.1, 0.25),
-    "fashion-mnist": Source(0.1, 0.2, Path("/usr/share/datasets/fashion-mnist")),
-    "mnist": Source(0.3, 1 / 3),
-    "usps": Source(0.1, 0.25),
+    "cifar10": Source(cifar.FILES, 8 / 255, 0.01 * 255 / 8, pgd_steps=7, mirror=True),
+    "digits": Source((), 0.1, 0.25),
+    "fashion-mnist": Source(
+        idx.FILES, 0.1, 0.2, overshoot=1.3, system_folder=Path("/usr/share/datasets/fashion-mnist")
+    ),
+    "mnist": Source(idx.FILES, 0.3, 1 / 3, overshoot=1.15),
+    "svhn": Source(svhn.FILES, 4 / 255, 0.005 * 255 / 4),
+    "usps": Source(usps.FILES, 0.1, 0.25),
 }
 
 _DIGITS_TEST = 360
@@ -94,7 +103,7 @@ def load_dataset(name: str, folder: Path | None = None) -> Dataset:
     if folder is not None:
         raise ValueError(
             "The digits are built in, so --data-dir would be ignored. Leave it out, or say which "
-            "files it holds with --data mnist, fashion-mnist or usps."
+            "files it holds with --data, such as --data mnist."
         )
     from sklearn.datasets import load_digits
 
@@ -105,11 +114,12 @@ def load_dataset(name: str, folder: Path | None = None) -> Dataset:
 
 def _from_files(name: str, folder: Path | None) -> Dataset:
     folder = folder and folder.expanduser()
-    names: tuple[str, ...] = usps.FILES if name == "usps" else idx.FILES
-    found = {file: folder and files.find(folder, file) for file in names}
+    if folder and name == "cifar10" and (folder / cifar.FOLDER).is_dir():
+        folder /= cifar.FOLDER
+    found = {file: folder and files.find(folder, file) for file in SOURCES[name].files}
     paths = [path for path in found.values() if path]
     if len(paths) < len(found):
-        missing = ", ".join(f"{file}.gz" for file, path in found.items() if not path)
+        missing = ", ".join(file for file, path in found.items() if not path)
         where = f" in {folder}" if folder else ""
         debian = SOURCES[name].system_folder
         package = f", or install Debian's dataset-{name} and leave it out" if debian else ""
@@ -119,6 +129,17 @@ def _from_files(name: str, folder: Path | None) -> Dataset:
         )
     if name == "usps":
         data = Dataset(*usps.read_split(paths[0]), *usps.read_split(paths[1]))
+    elif name == "svhn":
+        data = Dataset(*svhn.read_split(paths[0]), *svhn.read_split(paths[1]))
+    elif name == "cifar10":
+        more = [path for file in cifar.MORE_FILES if (path := files.find(paths[0].parent, file))]
+        data = Dataset(*cifar.read_split([paths[0], *more]), *cifar.read_split(paths[1:]))
+        if len(more) < len(cifar.MORE_FILES):
+            print(
+                f"{folder} has {1 + len(more)} of CIFAR-10's 5 training batches, so only "
+                f"{len(data.x_train):,} training images are used.",
+                file=sys.stderr,
+            )
     else:
         data = Dataset(*idx.read_split(*paths[:2]), *idx.read_split(*paths[2:]))
     train, test = data.x_train.shape, data.x_test.shape

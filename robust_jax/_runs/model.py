@@ -72,7 +72,8 @@ def head_module(name: str, classes: int, hidden: int = MLPHead.hidden) -> nn.Mod
 
 def describe(encoder: Encoder, input_shape: tuple[int, ...], classes: int) -> dict[str, Any]:
     """What `load` needs to rebuild the networks, whatever the defaults later become."""
-    sizes = {name: getattr(encoder, name) for name in ("width", "hidden", "features", "batch_norm")}
+    names = "width", "hidden", "features", "batch_norm", "centred"
+    sizes = {name: getattr(encoder, name) for name in names}
     return {
         "encoder": sizes,
         "input_shape": input_shape,

@@ -9,7 +9,6 @@ from typing import Any
 import jax
 
 from .. import __version__
-from .._attacks.campaign import PGD_STEPS
 from .._data.datasets import SOURCES, Dataset
 from .._threat import Ball
 from .._training.presets import get_preset
@@ -40,10 +39,16 @@ class Settings:
     step_fraction: float
     pgd_steps: int
     pgd_step_size: float
+    overshoot: float
+    mirror: bool
 
     @property
     def ball(self) -> Ball:
         return Ball(self.norm, self.radius, bounds=self.bounds)
+
+    @property
+    def training_ball(self) -> Ball:
+        return Ball(self.norm, self.radius * self.overshoot, bounds=self.bounds)
 
     @property
     def encoder(self) -> Encoder:
@@ -78,6 +83,7 @@ def resolve(
         beta = 1.0
     if beta is not None and chosen.objective != "worst_case":
         raise ValueError("--beta belongs to the paper's objective. Add --objective worst_case.")
+    paper, usual = preset == "paper", ("linf", source.radius)
     return Settings(
         data=name,
         validate=validate,
@@ -93,11 +99,14 @@ def resolve(
         steps=chosen.steps,
         head_steps=chosen.head_steps,
         critic_steps=chosen.critic_steps,
-        attack_steps=chosen.attack_steps,
         # The paper trains against the attack that it tests with.
-        step_fraction=source.step_fraction if preset == "paper" else chosen.step_fraction,
-        pgd_steps=PGD_STEPS,
+        attack_steps=source.pgd_steps if paper else chosen.attack_steps,
+        step_fraction=source.step_fraction if paper else chosen.step_fraction,
+        pgd_steps=source.pgd_steps,
         pgd_step_size=round(ball.radius * source.step_fraction, 12),
+        # It was chosen for the data set's usual ball, and could collapse the encoder in another.
+        overshoot=source.overshoot if not paper and (norm, ball.radius) == usual else 1.0,
+        mirror=source.mirror and not paper,
     )
 
 

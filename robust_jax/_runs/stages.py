@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
+import flax.linen as nn
 import jax
 from jax import Array
 
@@ -11,8 +12,11 @@ from .._attacks.accuracy import robust_accuracy
 from .._callables import Encode
 from .._data.datasets import Dataset
 from .._estimators.vulnerability import vulnerability
+from .._training.classifier import train_classifier
+from .._training.controls import pca_encoder, random_encoder
 from .._training.encoder import TrainedEncoder, train_encoder
-from .._training.heads import TrainedHead, train_head
+from .._training.heads import Classifier, TrainedHead, train_head
+from .._training.presets import get_preset
 from .model import head_module
 from .progress import progress_bar
 from .settings import Settings
@@ -34,14 +38,48 @@ def fit_encoder(label: str, objective: str, settings: Settings, data: Dataset) -
         return train_encoder(
             _key(settings, 0),
             data.x_train,
-            settings.ball,
+            settings.training_ball,
             encoder=settings.encoder,
             steps=settings.steps,
             objective=objective,
             beta=settings.beta if objective == "worst_case" else None,
             labels=data.y_train if objective == "supervised" else None,
+            mirror=settings.mirror,
             progress=progress,
             **_training_options(settings),
+        )
+
+
+def make_encoder(label: str, name: str, settings: Settings, data: Dataset) -> Encode:
+    """`name` is an objective, or one of the controls "random" and "pca"."""
+    if name == "random":
+        return random_encoder(_key(settings, 0), settings.encoder, data.x_train)
+    if name == "pca":
+        return pca_encoder(data.x_train, settings.encoder.features)
+    return fit_encoder(label, name, settings, data).encode
+
+
+def fit_classifier(
+    label: str, body: nn.Module, head: nn.Module, settings: Settings, data: Dataset
+) -> Classifier:
+    """Trains both with labels. At radius 0 that is standard training."""
+    preset = get_preset(settings.preset, len(data.x_train)).overridden(
+        objective="supervised",
+        steps=settings.steps,
+        attack_steps=settings.attack_steps,
+        step_fraction=settings.step_fraction,
+    )
+    with progress_bar(f"{label}: classifier") as progress:
+        return train_classifier(
+            _key(settings, 0),
+            body,
+            head,
+            data.x_train,
+            data.y_train,
+            settings.training_ball,
+            preset,
+            mirror=settings.mirror,
+            progress=progress,
         )
 
 
@@ -56,9 +94,10 @@ def fit_heads(
                 encode,
                 data.x_train,
                 data.y_train,
-                None if name.endswith("_standard") else settings.ball,
+                None if name.endswith(("_standard", "_stopped")) else settings.ball,
                 head=head_module(name, data.classes),
                 steps=settings.head_steps,
+                stop_early=settings.ball if name.endswith("_stopped") else None,
                 progress=progress,
                 **_training_options(settings),
             )
@@ -75,6 +114,7 @@ def measure_accuracy(
             data.x_test,
             data.y_test,
             settings.ball,
+            pgd_steps=settings.pgd_steps,
             pgd_step_size=settings.pgd_step_size,
             progress=progress,
         )

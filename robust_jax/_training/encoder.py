@@ -17,6 +17,7 @@ from .._checks import check_choice, check_count, check_labels
 from .._information.entropy import entropy
 from .._threat import Ball, check_dataset
 from ..nets import MLPCritic, MLPEncoder, MLPHead
+from .descriptors import describe_inputs
 from .loop import Progress, TrainingError, fit
 from .modules import Variables, check_module
 from .neighbours import nearest_neighbours
@@ -27,7 +28,6 @@ OBJECTIVES = ("neighbour", "worst_case", "infomax", "supervised")
 
 _NEIGHBOURS = 10
 _TEMPERATURE = 0.2
-_LEARNING_RATE = 2e-3
 _LEAST_NATS = 0.05
 _STEPS_TO_JUDGE = 100
 
@@ -66,6 +66,7 @@ def train_encoder(
     batch_size: int | None = None,
     attack_steps: int | None = None,
     step_fraction: float | None = None,
+    mirror: bool = False,
     progress: Progress | None = None,
 ) -> TrainedEncoder:
     """Trains an encoder whose information survives attacks inside `ball`.
@@ -90,6 +91,7 @@ def train_encoder(
         batch_size: Examples in a step.
         attack_steps: Steps of the training attack.
         step_fraction: Its step size, as a fraction of the radius.
+        mirror: Whether to flip half the images left to right, which suits photographs.
         progress: Called now and then with the steps done and the total.
 
     Raises:
@@ -110,30 +112,37 @@ def train_encoder(
     if encoder is None:
         encoder = settings.encoder if images else MLPEncoder()
     check_module("encoder", encoder)
+    if mirror and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
+        raise ValueError(
+            "mirror needs images of shape (n, height, width, channels), and a ball whose radius "
+            "and bounds are the same for every pixel. Leave it out."
+        )
     shared = x, settings.adversary(ball), encoder
 
     task: Neighbour | Supervised | WorstCase
     if settings.objective == "neighbour":
         # In a small data set the tenth neighbour is no longer near.
-        neighbours = nearest_neighbours(np.asarray(x), min(_NEIGHBOURS, max(len(x) // 20, 1)))
-        task = Neighbour(*shared, MLPHead(64, 256), jnp.asarray(neighbours), _TEMPERATURE)
+        count = min(_NEIGHBOURS, max(len(x) // 20, 1))
+        points = describe_inputs(np.asarray(x))
+        near = jnp.asarray(points), jnp.asarray(nearest_neighbours(points, count))
+        task = Neighbour(*shared, MLPHead(64, 256), mirror, *near, _TEMPERATURE)
     elif settings.objective == "supervised":
         y = check_labels(labels, len(x))
-        label_entropy = entropy(np.unique_counts(y).counts)
-        task = Supervised(*shared, MLPHead(int(y.max()) + 1), jnp.asarray(y), label_entropy)
+        head, label_entropy = MLPHead(int(y.max()) + 1), entropy(np.unique_counts(y).counts)
+        task = Supervised(*shared, head, mirror, jnp.asarray(y), label_entropy)
     else:
         if critic is None:
             critic = settings.critic if images else MLPCritic()
         check_module("critic", critic)
         weight = 0.0 if settings.objective == "infomax" else 1.0 if beta is None else float(beta)
-        task = WorstCase(*shared, critic, weight, negatives)
+        task = WorstCase(*shared, critic, mirror, weight, negatives)
 
     init_key, fit_key = jax.random.split(key)
     last, history = fit(
         fit_key,
         task,
         *task.init(init_key),
-        optimizer or settings.optimizer(settings.steps, _LEARNING_RATE),
+        optimizer or settings.encoder_optimizer(),
         examples=len(x),
         batch_size=settings.batch_size,
         steps=settings.steps,

@@ -11,17 +11,18 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._callables import STATIC, Encode, Traced, check_model, in_batches
+from .._attacks.campaign import PGD_STEPS, entropy_pgd
+from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_data, check_labels
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
-from .loop import Progress, fit
+from .loop import Progress, Snapshot, fit
 from .modules import Bound, Variables, bind, check_module, initialise
 from .objectives import Adversary, Outcome
 from .presets import get_preset
 
-_LEARNING_RATE = 1e-2
+_MOST_VALIDATION = 1024
 
 
 @jax.tree_util.register_dataclass
@@ -97,6 +98,7 @@ def train_head(
     preset: str = "cpu",
     attack_steps: int | None = None,
     step_fraction: float | None = None,
+    stop_early: Ball | None = None,
     progress: Progress | None = None,
 ) -> TrainedHead:
     """Trains a classifier on the standardised codes of a frozen encoder.
@@ -107,11 +109,20 @@ def train_head(
         x, y: Training inputs of shape (n, ...), and class indices of shape (n,).
         ball: The attacker to train against, through the encoder. None trains a standard head.
         head: A Linen module from codes to logits. The default is `nets.MLPHead`.
+        stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
+            of `x` (at most 1,024 examples) that the head does not train on.
         optimizer, steps, preset, attack_steps, step_fraction, progress: As in `train_encoder`.
     """
     x = jnp.asarray(check_data("x", x, least=2)) if ball is None else check_dataset(x, ball, 2)
     labels = check_labels(y, len(x))
     settings = get_preset(preset, len(x))
+    if stop_early is not None:
+        x = check_dataset(x, stop_early, least=12)
+        order = np.asarray(jax.random.permutation(key, len(x)))
+        held, kept = np.split(order, [min(len(x) // 6, _MOST_VALIDATION)])
+        validation = x[held], jnp.asarray(labels[held]), stop_early
+    else:
+        kept = np.arange(len(x))
     settings = settings.overridden(
         steps=settings.head_steps if steps is None else steps,
         attack_steps=attack_steps,
@@ -131,21 +142,37 @@ def train_head(
     classes = jax.eval_shape(bind(head, params, state), example).shape[-1]
     if labels.max() >= classes:
         raise ValueError(f"labels include {labels.max()}, but the head has {classes} classes.")
+    y_kept = jnp.asarray(labels[kept])
     if ball is None:
-        task = _Probe(jnp.asarray(codes), jnp.asarray(labels), scaler, None, None, head)
+        task = _Probe(jnp.asarray(codes[kept]), y_kept, scaler, None, None, head)
     else:
         adversary = dataclasses.replace(settings.adversary(ball), warm_up=0.0)
-        task = _Probe(x, jnp.asarray(labels), scaler, model, adversary, head)
+        task = _Probe(x if stop_early is None else x[kept], y_kept, scaler, model, adversary, head)
+    checkpoints: list[Snapshot] = []
     last, history = fit(
         fit_key,
         task,
         params,
         state,
-        optimizer or settings.optimizer(settings.steps, _LEARNING_RATE),
-        examples=len(x),
+        optimizer or settings.head_optimizer(),
+        examples=len(kept),
         batch_size=settings.batch_size,
         steps=settings.steps,
         progress=progress,
+        after_dispatch=None if stop_early is None else checkpoints.append,
     )
-    trained = bind(head, last.params, last.state)
-    return TrainedHead(Classifier(model, scaler, trained), trained.variables, history)
+
+    def classifier(snapshot: Snapshot) -> Classifier:
+        return Classifier(model, scaler, bind(head, snapshot.params, snapshot.state))
+
+    if stop_early is not None:
+        # Robustness peaks early, so the candidates thin out as training goes on.
+        doubling = [checkpoints[2**i - 1] for i in range((len(checkpoints) - 1).bit_length())]
+        last = max([*doubling, last], key=lambda s: _survivors(key, classifier(s), *validation))
+    logits = classifier(last)
+    return TrainedHead(logits, logits.head.variables, history)
+
+
+def _survivors(key: Array, logits: Classifier, x: Array, y: Array, ball: Ball) -> int:
+    offset = entropy_pgd(key, as_traced(logits), x, y, ball, ball.radius / 4, PGD_STEPS)
+    return int((logits(x + offset).argmax(axis=1) == y).sum())

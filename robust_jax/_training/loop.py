@@ -47,9 +47,33 @@ class Snapshot:
 def cosine_adamw(
     peak: float, steps: int, weight_decay: float = 1e-4
 ) -> optax.GradientTransformation:
+    return optax.adamw(_cosine(peak, steps), weight_decay=weight_decay)
+
+
+@functools.lru_cache(maxsize=32)
+def cosine_muon(peak: float, steps: int) -> optax.GradientTransformation:
+    """Muon (Jordan et al. 2024) for the encoder's kernels, and AdamW for everything else."""
+
+    def matrices(params: Any) -> Any:
+        def axes(path: tuple[Any, ...], value: Array) -> Any:
+            if value.ndim < 2 or path[0] != jax.tree_util.DictKey("encoder"):
+                return None
+            return optax.contrib.MuonDimensionNumbers(tuple(range(value.ndim - 1)), value.ndim - 1)
+
+        return jax.tree.map_with_path(axes, params)
+
+    return optax.contrib.muon(
+        _cosine(peak, steps),
+        weight_decay=0.1,
+        adam_weight_decay=0.1,
+        muon_weight_dimension_numbers=matrices,
+        consistent_rms=0.2,
+    )
+
+
+def _cosine(peak: float, steps: int) -> optax.Schedule:
     rise = steps // 20
-    schedule = optax.warmup_cosine_decay_schedule(peak / 20, peak, rise, max(steps, rise + 1))
-    return optax.adamw(schedule, weight_decay=weight_decay)
+    return optax.warmup_cosine_decay_schedule(peak / 20, peak, rise, max(steps, rise + 1))
 
 
 def _batches(key: Array, examples: int, size: int) -> Iterator[np.ndarray]:

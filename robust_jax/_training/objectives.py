@@ -54,6 +54,13 @@ class Objective:
     encoder: nn.Module = dataclasses.field(metadata=STATIC)
     # Trained beside the encoder, then discarded.
     partner: nn.Module = dataclasses.field(metadata=STATIC)
+    mirror: bool = dataclasses.field(metadata=STATIC)
+
+    def batch(self, key: Array, index: Array) -> Array:
+        x = self.x[index]
+        if not self.mirror:
+            return x
+        return jnp.where(jax.random.bernoulli(key, shape=(len(x), 1, 1, 1)), x[:, :, ::-1], x)
 
     def init(self, key: Array) -> tuple[Variables, Variables]:
         encoder_key, partner_key = jax.random.split(key)
@@ -76,34 +83,35 @@ class Objective:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Neighbour(Objective):
-    """InfoNCE between an attacked input's code and the code of one of its clean neighbours."""
+    """InfoNCE between an attacked input's code and the descriptor of one of its neighbours."""
 
+    descriptors: Array
     neighbours: Array
     temperature: float
+
+    def partner_inputs(self, x: Array, z: Array) -> dict[str, tuple[Array, ...]]:
+        return {"code": (rows(z),), "descriptor": (self.descriptors[:2],)}
 
     def loss(
         self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
     ) -> Outcome:
-        pick_key, attack_key, train_key = jax.random.split(key, 3)
-        encoder, project = (self.bound(name, params, state) for name in ("encoder", "partner"))
-        pick = jax.random.randint(pick_key, index.shape, 0, self.neighbours.shape[1])
-        near = self.x[self.neighbours[index, pick]]
+        pick_key, view_key, attack_key, train_key = jax.random.split(key, 4)
+        encoder = self.bound("encoder", params, state)
 
-        def embed(z: Array) -> Array:
-            p = project(rows(z))
+        def embed(name: str, values: Array) -> Array:
+            p = self.bound(name, params, state)(rows(values))
             return p * lax.rsqrt(jnp.sum(p**2, axis=1, keepdims=True) + 1e-12)
 
-        def information(z: Array, anchors: Array) -> Array:
-            return infonce(all_dots(embed(z), anchors) / self.temperature)
+        pick = jax.random.randint(pick_key, index.shape, 0, self.neighbours.shape[1])
+        anchors = embed("descriptor", self.descriptors[self.neighbours[index, pick]])
 
-        z_near, after_near = encoder.training(jax.random.fold_in(train_key, 1), near)
-        anchors = embed(z_near)
-        frozen, fixed_anchors = lax.stop_gradient((encoder, anchors))
-        x_adv = self.adversary.attack(
-            attack_key, lambda x: -information(frozen(x), fixed_anchors), self.x[index], elapsed
-        )
-        z, after = bind(self.encoder, params["encoder"], after_near).training(train_key, x_adv)
-        nats = information(z, anchors)
+        def information(z: Array) -> Array:
+            return infonce(all_dots(embed("code", z), anchors) / self.temperature)
+
+        x = self.batch(view_key, index)
+        x_adv = self.adversary.attack(attack_key, lambda x: -information(encoder(x)), x, elapsed)
+        z, after = encoder.training(train_key, x_adv)
+        nats = information(z)
         return -nats, ({**state, "encoder": after}, {"nats": nats})
 
 
@@ -131,14 +139,14 @@ class WorstCase(Objective):
     def loss(
         self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
     ) -> Outcome:
-        mask_key, attack_key, train_key = jax.random.split(key, 3)
+        mask_key, view_key, attack_key, train_key = jax.random.split(key, 4)
         mask = None
         if self.negatives is not None:
             mask = sample_negatives(mask_key, len(index), min(self.negatives, len(index)))
         after = {**state, "log_average": {}}
         loss = jnp.zeros(())
         for name, weight in self.weights.items():
-            x = self.x[index]
+            x = self.batch(view_key, index)
             if name == "attacked":
                 ball = scaled(self.adversary.ball, self.adversary.strength(elapsed))
                 x = attacked_mi(
@@ -173,13 +181,14 @@ class Supervised(Objective):
     def loss(
         self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
     ) -> Outcome:
-        attack_key, train_key = jax.random.split(key)
+        view_key, attack_key, train_key = jax.random.split(key, 3)
         encoder, head = (self.bound(name, params, state) for name in ("encoder", "partner"))
 
         def entropy(z: Array) -> Array:
             return optax.softmax_cross_entropy_with_integer_labels(head(rows(z)), self.y[index])
 
-        x = self.adversary.attack(attack_key, lambda x: entropy(encoder(x)), self.x[index], elapsed)
+        x = self.batch(view_key, index)
+        x = self.adversary.attack(attack_key, lambda x: entropy(encoder(x)), x, elapsed)
         z, after = encoder.training(train_key, x)
         loss = entropy(z).mean()
         return loss, ({**state, "encoder": after}, {"nats": self.label_entropy - loss})

@@ -10,10 +10,18 @@ import optax
 from .._checks import check_choice, check_count
 from .._threat import Ball
 from ..nets import DotCritic, Encoder
-from .loop import cosine_adamw
+from .loop import cosine_adamw, cosine_muon
 from .objectives import Adversary
 
 _BATCH_SIZE = 128
+# The Donsker-Varadhan critics have unbounded scores, and need the lower rate.
+_PEAK_RATES = {
+    "neighbour": 1.5e-2,
+    "supervised": 1e-2,
+    "worst_case": 4e-3,
+    "infomax": 4e-3,
+    "head": 1e-2,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -46,8 +54,15 @@ class Preset:
         steps = self.attack_steps if np.any(ball.radius) else 0
         return Adversary(ball, self.step_fraction, self.warm_up, steps)
 
-    def optimizer(self, steps: int, peak: float) -> optax.GradientTransformation:
-        return optax.adam(self.constant_rate) if self.constant_rate else cosine_adamw(peak, steps)
+    def encoder_optimizer(self) -> optax.GradientTransformation:
+        if self.constant_rate:
+            return optax.adam(self.constant_rate)
+        return cosine_muon(_PEAK_RATES[self.objective], self.steps)
+
+    def head_optimizer(self) -> optax.GradientTransformation:
+        if self.constant_rate:
+            return optax.adam(self.constant_rate)
+        return cosine_adamw(_PEAK_RATES["head"], self.steps)
 
 
 def get_preset(name: str, examples: int) -> Preset:
@@ -69,7 +84,7 @@ def get_preset(name: str, examples: int) -> Preset:
     steps = min(max(10 * epoch, 1000), 4000)
     return Preset(
         objective="neighbour",
-        encoder=Encoder(width=16, hidden=256, batch_norm=False),
+        encoder=Encoder(width=16, hidden=256, batch_norm=False, centred=True),
         critic=DotCritic(width=16, features=128, batch_norm=False),
         steps=steps,
         head_steps=steps * 3 // 10,

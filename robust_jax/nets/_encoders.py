@@ -19,6 +19,8 @@ class Encoder(nn.Module):
         batch_norm: Whether to normalise between layers. Only `train=True` updates statistics.
         lowering: "matmul", "conv", or None for the faster on the backend. Parameters and
             results are the same.
+        centred: Whether to map pixels from [0, 1] to [-2, 2] first, which speeds up training
+            without batch normalisation.
     """
 
     width: int = 64
@@ -26,9 +28,11 @@ class Encoder(nn.Module):
     features: int = 64
     batch_norm: bool = True
     lowering: str | None = None
+    centred: bool = False
 
     @nn.compact
     def __call__(self, x: Array, *, train: bool = False) -> Array:
+        x = 4 * x - 2 if self.centred else x
         x = conv_stack(x, self.width, self.lowering, self.batch_norm, train)
         x = nn.Dense(self.hidden, name="hidden")(x.reshape(len(x), -1))
         return nn.Dense(self.features, name="code")(activate(x, "hidden", self.batch_norm, train))
