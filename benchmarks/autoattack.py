@@ -34,7 +34,7 @@ class Comparison:
     seed: int = 0
 
 
-def in_torch(stored: dict[str, Any], side: int) -> nn.Module:
+def in_torch(stored: dict[str, Any], side: int, centred: bool) -> nn.Module:
     """The encoder, scaler and MLP head of a checkpoint, for square images with channels first."""
     encoder, head = stored["encoder"]["params"], stored["heads"]["mlp"]
     top, scaler = head["variables"]["params"], head["scaler"]
@@ -47,6 +47,10 @@ def in_torch(stored: dict[str, Any], side: int) -> nn.Module:
         return filled(nn.Linear(*kernel.shape), kernel.T, bias)
 
     layers = []
+    if centred:
+        channels = encoder["conv1"]["kernel"].shape[2]
+        scale = 4 * np.eye(channels, dtype=np.float32)[..., None, None]
+        layers.append(filled(nn.Conv2d(channels, channels, 1), scale, np.full(channels, -2.0)))
     for name in ("conv1", "conv2", "conv3"):
         kernel, bias = encoder[name]["kernel"], encoder[name]["bias"]
         convolution = nn.Conv2d(*kernel.shape[2:], 4, stride=2, padding=1)
@@ -69,12 +73,14 @@ def main(options: Comparison) -> None:
     # Both sides must see the same function, which a GPU's default precision would blur.
     jax.config.update("jax_default_matmul_precision", "highest")
     torch.backends.cudnn.allow_tf32 = False
-    name = json.loads((options.run_folder / "run.json").read_text())["settings"]["data"]
+    run = json.loads((options.run_folder / "run.json").read_text())
+    name, centred = run["settings"]["data"], run["model"]["encoder"].get("centred", False)
     data, model = load_dataset(name, options.data_dir), rj.load(options.run_folder)
     x, y = data.x_test[: options.images], data.y_test[: options.images]
     ball = rj.Ball(*options.ball, bounds=(0, 1)) if options.ball else model.ball
     device = "cuda" if torch.cuda.is_available() else "cpu"
-    twin = in_torch(read_arrays(options.run_folder / "robust.npz"), x.shape[1]).to(device).eval()
+    stored = read_arrays(options.run_folder / "robust.npz")
+    twin = in_torch(stored, x.shape[1], centred).to(device).eval()
     images = torch.tensor(x.transpose(0, 3, 1, 2), device=device).contiguous()
     np.testing.assert_allclose(twin(images).cpu(), model.logits(jax.numpy.asarray(x)), atol=1e-3)
 

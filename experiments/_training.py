@@ -3,10 +3,14 @@
 import dataclasses
 from typing import Any, ClassVar
 
+from robust_jax._callables import Encode
 from robust_jax._checks import check_count
 from robust_jax._cli.common import TrainingDataOptions, check_seed
 from robust_jax._data.datasets import Dataset
 from robust_jax._runs.settings import Settings, resolve
+from robust_jax._training.modules import Bound
+from robust_jax.nets import Encoder
+from robust_jax.nets._kernels import SecondLayer
 
 from ._shared import Options
 
@@ -57,3 +61,9 @@ def heading(settings: Settings, data: Dataset) -> str:
         f"\n{settings.data}: {len(data.x_train):,} training and {len(data.x_test):,} {split} "
         f"images, L-infinity radius {settings.radius:.3g}, {settings.steps:,} training steps"
     )
+
+
+def second_layer(encode: Encode) -> Encode:
+    """The second layer's activations, for a trained `nets.Encoder`."""
+    assert isinstance(encode, Bound) and isinstance(encode.module, Encoder)
+    return Bound(SecondLayer.of(encode.module), encode.variables)

@@ -34,10 +34,11 @@ TRAININGS = {
     "pca": ("robust",),
 }
 FIGURES = ("clean", "pgd", "robust")
-LEGEND = """Per cent, as mean ± standard deviation over seeds. PGD is the paper's attack; quote robust.
-Supervised rows train encoder and head together, and no label reaches any other encoder.
+LEGEND = """\
+Per cent, as mean ± standard deviation over seeds. PGD is the paper's attack; quote robust.
+The paper's figures are clean / PGD. Only the supervised encoders see labels.
 Stopped is a standard head at the checkpoint that does best under PGD on held-out training images.
-? marks masked gradients. Seconds are for training, the encoder's included."""
+? marks masked gradients. Seconds are for training the encoder and that head."""
 
 
 def timed(work: Callable[[], Any]) -> tuple[Any, float]:

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from . import nets
     from ._attacks.accuracy import RobustAccuracy, robust_accuracy
     from ._estimators.estimate import MutualInformation, estimate_mi
+    from ._estimators.features import FeatureVulnerability, feature_vulnerability
     from ._estimators.vulnerability import Vulnerability, vulnerability
     from ._hardness.ceiling import AccuracyCeiling, accuracy_ceiling
     from ._hardness.distortion import distortion, ipm, mmd
@@ -35,6 +36,7 @@ __all__ = [
     "AccuracyCeiling",
     "AttackedMI",
     "Ball",
+    "FeatureVulnerability",
     "GaussianVulnerability",
     "LossFloor",
     "Mine",
@@ -59,6 +61,7 @@ __all__ = [
     "estimate_mi",
     "exact_transport",
     "fano_limit",
+    "feature_vulnerability",
     "gaussian_vulnerability",
     "infonce",
     "ipm",
@@ -84,6 +87,7 @@ __all__ = [
 # These need SciPy, Flax, Optax, OTT or POT, which load on first use.
 _LAZY = {
     "AccuracyCeiling": "_hardness.ceiling",
+    "FeatureVulnerability": "_estimators.features",
     "GaussianVulnerability": "_information.gaussian",
     "LossFloor": "_hardness.floors",
     "Model": "_runs.model",
@@ -105,6 +109,7 @@ _LAZY = {
     "estimate_mi": "_estimators.estimate",
     "exact_transport": "_transport.exact",
     "fano_limit": "_information.fano",
+    "feature_vulnerability": "_estimators.features",
     "gaussian_vulnerability": "_information.gaussian",
     "ipm": "_hardness.distortion",
     "ipm_floor": "_hardness.floors",

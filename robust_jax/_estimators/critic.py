@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 from jax import Array, lax
 from jax.tree_util import DictKey
 
@@ -20,12 +21,12 @@ from .._training.modules import Variables, bind, initialise
 from .._training.objectives import Adversary, Outcome
 from ..nets import MLPCritic
 
-_CRITIC = MLPCritic()
+CRITIC = MLPCritic()
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.1
 _LINEAR_SHARE = 0.2
 # A critic that has overfitted is overconfident, and scores better when toned down.
-_GAINS = np.array([0.01, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0], np.float32)
+GAINS = np.array([0.01, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0], np.float32)
 
 
 @jax.tree_util.register_dataclass
@@ -42,7 +43,7 @@ class ScaledCritic:
     def __call__(self, x: Array, z: Array) -> Array:
         pairs = zip(self.scalers, (x, z), strict=True)
         inputs = (4 * jnp.arcsinh(scaler(columns(values)) / 4) for scaler, values in pairs)
-        scores = bind(_CRITIC, self.params["weights"], {})(*inputs)
+        scores = bind(CRITIC, self.params["weights"], {})(*inputs)
         # With a batch's own pairs among its negatives, the best score is not the log density
         # ratio ln r but ln(r / (r + n - 1)). This lets the network learn the simpler ln r.
         capped = jax.nn.log_sigmoid(scores - math.log(len(x) - 1))
@@ -128,8 +129,12 @@ def score_batch(
 
 
 @jax.jit
-def _at_each_gain(scores: Array) -> Array:
-    return jax.vmap(lambda gain: donsker_varadhan(gain * scores))(_GAINS)
+def at_each_gain(scores: Array) -> Array:
+    return jax.vmap(lambda gain: donsker_varadhan(gain * scores))(GAINS)
+
+
+def critic_optimizer(steps: int) -> optax.GradientTransformation:
+    return cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY)
 
 
 def fit_critic(
@@ -145,7 +150,7 @@ def fit_critic(
     """Trains on the first `train` pairs. Each row of `validation` indexes one batch."""
     init_key, fit_key, validation_key = jax.random.split(key, 3)
     if start is None:
-        weights, _ = initialise(init_key, _CRITIC, pairs.x[:2], pairs.z[:2])
+        weights, _ = initialise(init_key, CRITIC, pairs.x[:2], pairs.z[:2])
         start = {"weights": weights, "gain": jnp.ones((), jnp.float32)}
     best_value, best = -np.inf, start
 
@@ -153,17 +158,17 @@ def fit_critic(
         nonlocal best_value, best
         params = {"weights": snapshot.params, **snapshot.state}
         scores = (score_batch(validation_key, pairs, params, index)[1] for index in validation)
-        values = np.mean([_at_each_gain(batch) for batch in scores], axis=0)
+        values = np.mean([at_each_gain(batch) for batch in scores], axis=0)
         if values.max() > best_value:
             best_value = values.max()
-            best = {**params, "gain": params["gain"] * _GAINS[values.argmax()]}
+            best = {**params, "gain": params["gain"] * GAINS[values.argmax()]}
 
     fit(
         fit_key,
         pairs,
         start["weights"],
         {"gain": start["gain"]},  # As state, weight decay leaves it alone.
-        cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY),
+        critic_optimizer(steps),
         examples=train,
         batch_size=validation.shape[1],
         steps=steps,

@@ -41,6 +41,14 @@ def _figure(results: dict[str, Any]) -> Figure:
 def write_report(folder: Path, results: dict[str, Any]) -> None:
     picture = save_figure(_figure(results), folder / "summary.png")
     margin = 98 / math.sqrt(results["examples"]["test"])
+    retained = ""
+    if table := tables.retained_table(results):
+        retained = f"""<h2>{tables.RETAINED}, nats</h2>
+{page.table(table, 1)}
+<p>The images are grouped into clusters by their pixels. <b>Retained</b> is what the code of an
+attacked image still tells about its cluster. Compare encoders by it: of the figures that need no
+labels, it follows robust accuracy most closely.</p>
+"""
     body = f"""<h1>What survives the attack</h1>
 <p>{html.escape(tables.headline(results))}
 The infomax encoder is the same network, trained to tell images apart with no attacker. The two may
@@ -49,12 +57,12 @@ differ in objective as well as in attacker, and InfoMax can do worse than no enc
 <h2>Accuracy, per cent</h2>
 {page.table(tables.accuracy_table(results), 2)}
 <p>Each head is trained with labels on the frozen encoder, under attack (adversarial) or not
-(standard). <b>PGD-10</b> is the ten-step cross-entropy attack of Zhu et al. (2020), for comparison
+(standard). <b>PGD</b> is the cross-entropy attack of Zhu et al. (2020), for comparison
 with that paper. <b>Robust</b> counts the images that survive every attack tried, of which that is
 the first; a stronger attack could lower it.
 Sampling moves each figure by up to {margin:.1f} points (95% confidence).
 {html.escape(" ".join(tables.accuracy_notes(results)))}</p>
-<h2>Mutual information, nats</h2>
+{retained}<h2>Mutual information between image and code, nats</h2>
 {page.table(tables.information_table(results), 1)}
 <p>{html.escape(tables.cap_note(results))}</p>
 <p>These use no labels, and ± is one standard error. <b>Clean</b> is how well a critic matches

@@ -11,6 +11,7 @@ HEAD_LABELS = {
     "linear_standard": "linear, standard",
 }
 ESTIMATES = {"clean": "clean", "attacked": "attacked", "attacked_frozen": "frozen critic"}
+RETAINED = "Information retained under attack, without labels"
 NORM_LABELS = {"linf": "L-infinity", "l2": "L2", "l1": "L1"}
 
 
@@ -34,28 +35,39 @@ def percentages(accuracy: dict[str, Any]) -> list[str]:
 def accuracy_notes(results: dict[str, Any]) -> list[str]:
     every = [found for heads in results["accuracy"].values() for found in heads.values()]
     if any("interval" not in found for found in every):
-        return ["These come from weaker attacks. Delete results.json and run again to rescore."]
+        return ["These come from weaker attacks. To rescore, pass rj.load to rj.robust_accuracy."]
     if any(found["masked"] for found in every):
         return ["? The gradients look masked, so this figure may be far too high."]
     return []
 
 
 def accuracy_table(results: dict[str, Any]) -> Table:
-    table = [["encoder", "head", "clean", "PGD-10", "robust"]]
+    table = [["encoder", "head", "clean", f"PGD-{results['settings']['pgd_steps']}", "robust"]]
     for encoder, heads in results["accuracy"].items():
         table += [[encoder, HEAD_LABELS[head], *percentages(heads[head])] for head in heads]
     return table
 
 
-def information_table(results: dict[str, Any]) -> Table:
-    def cell(estimate: dict[str, Any]) -> str:
-        mark = "*" if estimate["saturated"] else " "
-        return f"{estimate['nats']:z.2f} ± {estimate['stderr']:.2f}{mark}"
+def _cell(estimate: dict[str, Any]) -> str:
+    mark = "*" if estimate["saturated"] else " "
+    return f"{estimate['nats']:z.2f} ± {estimate['stderr']:.2f}{mark}"
 
+
+def retained_table(results: dict[str, Any]) -> Table:
+    """Empty for results that lack the figure."""
+    rows = [
+        [encoder, _cell(found["retained"]), f"{found['retained']['cap']:.2f}"]
+        for encoder, found in results["information"].items()
+        if "retained" in found
+    ]
+    return rows and [["encoder", "retained ", "at most"], *rows]
+
+
+def information_table(results: dict[str, Any]) -> Table:
     table = [["encoder", *(f"{label} " for label in ESTIMATES.values()), "drop"]]
     for encoder, found in results["information"].items():
         drop = "n/a" if found["attacked"]["saturated"] else f"{found['drop']:.2f}"
-        table.append([encoder, *(cell(found[name]) for name in ESTIMATES), drop])
+        table.append([encoder, *(_cell(found[name]) for name in ESTIMATES), drop])
     return table
 
 
@@ -66,7 +78,7 @@ def cap_note(results: dict[str, Any]) -> str:
         return f"The estimator can report at most {cap}."
     note = f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".'
     if any(found["attacked"]["saturated"] for found in results["information"].values()):
-        note += "\n  n/a: clean and attacked are both saturated. Compare the frozen critics."
+        note += "\n  n/a: clean and attacked are both saturated. Compare what is retained."
     return note
 
 
@@ -79,10 +91,14 @@ def as_text(table: Table, text_columns: int) -> str:
 
 def summary(results: dict[str, Any]) -> str:
     notes = "".join(f"  {note}\n" for note in accuracy_notes(results))
+    retained = ""
+    if table := retained_table(results):
+        retained = f"{RETAINED}, nats (compare encoders by this)\n{as_text(table, 1)}\n\n"
     return (
         f"{headline(results)}\n\n"
         f"Accuracy, per cent (robust: survives every attack tried)\n"
         f"{as_text(accuracy_table(results), 2)}\n{notes}\n"
+        f"{retained}"
         f"Mutual information between image and code, nats\n"
         f"{as_text(information_table(results), 1)}\n  {cap_note(results)}"
     )

@@ -64,7 +64,9 @@ def _pooling(places: int) -> np.ndarray:
 
 def _respond(filters: Array, mean: Array, threshold: Array, pooling: Array, x: Array) -> Array:
     match = _patches(x) @ filters - (mean @ filters)[None, None]
-    pooled = [jnp.einsum("gp,npf->ngf", pooling, jax.nn.relu(m - threshold)) for m in (match, -match)]
+    pooled = [
+        jnp.einsum("gp,npf->ngf", pooling, jax.nn.relu(m - threshold)) for m in (match, -match)
+    ]
     return jnp.sqrt(jnp.concatenate(pooled, axis=-1)).reshape(len(x), -1)
 
 

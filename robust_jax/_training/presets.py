@@ -81,15 +81,15 @@ def get_preset(name: str, examples: int) -> Preset:
             warm_up=0.1,
             constant_rate=1e-4,
         )
-    steps = min(max(10 * epoch, 1000), 4000)
+    steps = min(max(40 * epoch, 1000), 5000)
     return Preset(
         objective="neighbour",
         encoder=Encoder(width=16, hidden=256, batch_norm=False, centred=True),
         critic=DotCritic(width=16, features=128, batch_norm=False),
         steps=steps,
-        head_steps=steps * 3 // 10,
+        head_steps=min(steps * 3 // 10, 1000),
         critic_steps=min(steps * 2 // 5, 1000),
         attack_steps=3,
         step_fraction=0.5,
-        warm_up=0.5,
+        warm_up=0.3,
     )

@@ -57,14 +57,20 @@ def activate(x: Array, name: str, batch_norm: bool, train: bool) -> Array:
     return nn.relu(x)
 
 
-def conv_stack(x: Array, width: int, lowering: str | None, batch_norm: bool, train: bool) -> Array:
-    """The three convolutions of Zhu et al.'s Table 2. Call it inside a compact method."""
+def check_images(x: Array) -> None:
     if x.ndim != 4 or min(x.shape[1:3]) < 8:
         raise ValueError(
             f"Expected images of shape (n, height, width, channels), at least 8×8, not {x.shape}. "
             "Add or move the channel axis, or use MLPEncoder and MLPCritic."
         )
-    for i in range(3):
+
+
+def conv_stack(
+    x: Array, width: int, lowering: str | None, batch_norm: bool, train: bool, layers: int = 3
+) -> Array:
+    """The convolutions of Zhu et al.'s Table 2. Call it inside a compact method."""
+    check_images(x)
+    for i in range(layers):
         x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
         x = activate(x, f"conv{i + 1}", batch_norm, train)
     return x

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 import optax
 import pytest
+from robust_jax.experiments.representations import Representations
 
 import robust_jax as rj
 from robust_jax._cli import main
@@ -41,7 +42,7 @@ def test_the_robust_encoder_beats_infomax_under_attack(run):
     for head in ("mlp", "linear"):
         assert accuracy["robust"][head]["clean"] > 0.8
         assert accuracy["robust"][head]["robust"] > accuracy["infomax"][head]["robust"] + 0.15
-    kept = {name: found["attacked_frozen"]["nats"] for name, found in information.items()}
+    kept = {name: found["retained"]["nats"] for name, found in information.items()}
     assert kept["robust"] > kept["infomax"]
 
 
@@ -64,7 +65,8 @@ def test_results_keep_their_keys_and_appear_in_both_reports(run):
             assert f"{100 * head['robust']:.1f}" in printed
             assert f"{100 * head['robust']:.1f}" in page
         found = results["information"][encoder]
-        assert set(found) == {"clean", "attacked", "attacked_frozen", "drop"}
+        assert set(found) == {"clean", "attacked", "attacked_frozen", "drop", "retained"}
+        assert f"{found['retained']['nats']:.2f} ±" in printed
         assert set(found["clean"]) == {"nats", "stderr", "cap", "saturated"}
 
 
@@ -84,6 +86,13 @@ def test_a_longer_attack_on_the_loaded_model_confirms_the_report(run, key):
     )
     assert clean == pytest.approx(reported["clean"])
     assert attacked > reported["robust"] - 0.01
+
+
+def test_the_accuracy_table_trains_what_the_command_does(run, tmp_path):
+    row = {"encoders": ("neighbour",), "trainings": ("robust",), "heads": ("mlp",), "seeds": (0,)}
+    Representations(steps=400, head_steps=150, out=tmp_path, **row).run()
+    (trial,) = json.loads((tmp_path / "results.json").read_text())["trials"]
+    assert run[1]["accuracy"]["robust"]["mlp"].items() <= trial.items()
 
 
 def test_the_same_command_changes_nothing_and_another_is_refused(copy, capsys):

@@ -66,3 +66,20 @@ def test_a_critic_scores_each_pair_alone(critic, key, rng):
 def test_images_without_a_channel_axis_are_refused(key):
     with pytest.raises(ValueError, match="channel"):
         nets.Encoder().init(key, jnp.zeros((2, 28, 28)))
+
+
+@pytest.mark.parametrize(
+    ("module", "features", "parameters"),
+    [
+        # The published counts, with ten classes and no bias before a batch normalisation.
+        (nets.VGG16(), 512, 14_724_042),
+        (nets.ResNet(18), 512, 11_173_962),
+        (nets.ResNet(50), 2048, 23_520_842),
+        (nets.DenseNet121(), 1024, 6_956_298),
+    ],
+)
+def test_the_deep_networks_have_their_usual_sizes(module, features, parameters, key):
+    codes, variables = jax.eval_shape(module.init_with_output, key, jnp.zeros((2, 32, 32, 3)))
+    assert codes.shape == (2, features)
+    body = sum(leaf.size for leaf in jax.tree.leaves(variables["params"]))
+    assert body + 10 * features + 10 == parameters

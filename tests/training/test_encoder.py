@@ -8,6 +8,7 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import robust_jax as rj
+from robust_jax._training.descriptors import describe_inputs
 from robust_jax._training.neighbours import nearest_neighbours
 from robust_jax._training.objectives import Adversary, WorstCase
 
@@ -33,20 +34,15 @@ class Counting(nn.Module):
         return nn.Dense(4)(nn.Dropout(0.05, deterministic=not train)(nn.relu(x)))
 
 
-@pytest.mark.parametrize(
-    ("objective", "passes"),
-    [("neighbour", 2), ("worst_case", 1), ("infomax", 1), ("supervised", 1)],
-)
-def test_each_objective_learns_and_its_attack_updates_no_statistics(
-    objective, passes, key, clusters
-):
+@pytest.mark.parametrize("objective", ["neighbour", "worst_case", "infomax", "supervised"])
+def test_each_objective_learns_and_its_attack_updates_no_statistics(objective, key, clusters):
     x, y = clusters
     labels = y if objective == "supervised" else None
     options = {"encoder": Counting(), "steps": 200, "objective": objective, "labels": labels}
     trained = rj.train_encoder(key, x, BALL, batch_size=32, **options)
     assert trained.history["nats"].shape == (200,)
     assert trained.history["nats"][-20:].mean() > 1
-    assert trained.variables["batch_stats"]["calls"] == 200 * passes
+    assert trained.variables["batch_stats"]["calls"] == 200
     codes = trained.encode(x)
     assert np.mean(y[np.argsort(cdist(codes, codes))[:, 1]] == y) > 0.95
 
@@ -64,7 +60,9 @@ def test_the_seed_decides_the_result(key, clusters):
 def test_beta_weighs_the_encoders_gradient_and_not_the_critics(key, clusters):
     def task(beta):
         adversary, critic = Adversary(BALL, 0.5, 0.5, 2), rj.nets.MLPCritic(8, 4)
-        return WorstCase(jnp.asarray(clusters[0]), adversary, SMALL["encoder"], critic, beta, 8)
+        return WorstCase(
+            jnp.asarray(clusters[0]), adversary, SMALL["encoder"], critic, False, beta, 8
+        )
 
     params, state = task(0.5).init(key)
 
@@ -112,7 +110,25 @@ def test_neighbours_match_brute_force(rng):
     u, singular, _ = np.linalg.svd(x - x.mean(0), full_matrices=False)
     points = u * singular**0.7
     expected = np.argsort(cdist(points, points, "cosine"))[:, :4]
-    np.testing.assert_array_equal(nearest_neighbours(x, 3), expected)
+    np.testing.assert_array_equal(nearest_neighbours(describe_inputs(x), 3), expected)
+
+
+def test_colour_images_are_neighbours_by_texture_and_not_by_brightness(rng):
+    y = np.arange(80) % 2
+    stripes = np.sin(np.arange(16)[None] * 1.5 + rng.uniform(0, 7, (80, 1)))
+    texture = np.where(y[:, None, None], stripes[:, :, None], stripes[:, None, :])
+    x = 0.1 * texture[..., None] + rng.uniform(0.1, 0.9, (80, 1, 1, 1)) + np.zeros(3)
+    by_pixels = nearest_neighbours(x.reshape(80, -1), 10)[:, 1:]
+    by_descriptors = nearest_neighbours(describe_inputs(x.astype(np.float32)), 10)[:, 1:]
+    assert np.mean(y[by_descriptors] == y[:, None]) == 1 > np.mean(y[by_pixels] == y[:, None]) + 0.1
+
+
+def test_mirror_flips_some_images_left_to_right(key, rng):
+    x = jnp.asarray(rng.uniform(size=(64, 3, 4, 2)))
+    task = WorstCase(x, None, None, None, True, 0.0, None)
+    batch = task.batch(key, jnp.arange(64))
+    same, flipped = ((batch == each).all(axis=(1, 2, 3)) for each in (x, np.flip(x, 2)))
+    assert (same != flipped).all() and 16 < flipped.sum() < 48
 
 
 @pytest.mark.parametrize(
@@ -124,6 +140,7 @@ def test_neighbours_match_brute_force(rng):
         ({"beta": 0.5}, "does not use beta"),
         ({"objective": "supervised"}, "needs labels"),
         ({"objective": "worst_case", "beta": -1}, "at least 0"),
+        ({"mirror": True}, "mirror needs images"),
         ({"steps": 0}, "steps"),
         ({"encoder": jnp.tanh}, "Linen"),
     ],

@@ -1,0 +1,98 @@
+"""How much of the data's coarse structure a code still shows under attack."""
+
+import math
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from sklearn.cluster import KMeans
+from sklearn.exceptions import ConvergenceWarning
+
+from .._attacks.pgd import pgd
+from .._callables import Traced
+from .._threat import Ball
+from .._training.heads import Classifier, train_head
+from .._training.loop import Progress
+from ..nets import MLPHead
+from .estimate import MutualInformation, Split
+
+_CLUSTERS = 16
+_EXAMPLES_PER_CLUSTER = 8
+_GAINS = np.linspace(0, 1.5, 16)
+
+
+def retained_information(
+    key: Array,
+    encode: Traced,
+    x: np.ndarray,
+    ball: Ball,
+    split: Split,
+    *,
+    steps: int,
+    attack_steps: int,
+    progress: Progress | None = None,
+) -> MutualInformation:
+    """I(C; g(X')) >= H(C) - cross-entropy, where C is the clean input's k-means cluster.
+
+    The attacker cannot change C, and must fool a probe that trained against it.
+    """
+    fit_key, attack_key = jax.random.split(key)
+    flat, count = (
+        x.reshape(len(x), -1),
+        min(max(split.train // _EXAMPLES_PER_CLUSTER, 2), _CLUSTERS),
+    )
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        means = KMeans(count, n_init=3, random_state=0).fit(flat[: min(split.train, 10_000)])
+    clusters = means.predict(flat).astype(np.int32)
+    seen = clusters[: split.train]
+    if len(np.unique(seen)) < 2:
+        return MutualInformation(0.0, 0.0, 0.0, False)
+    probe = train_head(
+        fit_key,
+        encode,
+        x[: split.train],
+        seen,
+        ball,
+        head=MLPHead(count),
+        steps=steps,
+        progress=progress,
+    ).logits
+    log_prior = np.log((np.bincount(seen, minlength=count) + 1) / (len(seen) + count))
+
+    def gains(batches: np.ndarray) -> np.ndarray:
+        """Shape (gains, examples): the log-likelihood won over guessing by the clusters' sizes."""
+        logits = np.concatenate(
+            [
+                _attacked_logits(
+                    jax.random.fold_in(attack_key, i[0]),
+                    probe,
+                    x[i],
+                    clusters[i],
+                    ball,
+                    attack_steps,
+                )
+                for i in batches
+            ]
+        )
+        y = clusters[batches.ravel()]
+        mixed = log_prior + _GAINS[:, None, None] * (logits - log_prior)
+        return np.asarray(jax.nn.log_softmax(mixed))[:, np.arange(len(y)), y] - log_prior[y]
+
+    # A probe that the attack beats is overconfident. At gain 0 it only guesses, and scores 0.
+    values = gains(split.test)[gains(split.validation).mean(axis=1).argmax()]
+    cap = float(-log_prior[clusters[split.test.ravel()]].mean())
+    nats, stderr = float(values.mean()), float(values.std() / math.sqrt(len(values)))
+    return MutualInformation(nats, stderr, cap, nats > 0.9 * cap)
+
+
+@jax.jit(static_argnames="steps")
+def _attacked_logits(
+    key: Array, probe: Classifier, x: Array, y: Array, ball: Ball, steps: int
+) -> Array:
+    def entropy(point: Array) -> Array:
+        return optax.softmax_cross_entropy_with_integer_labels(probe(point), y)
+
+    return jnp.asarray(probe(pgd(key, entropy, x, ball, steps=steps, restarts=2)))

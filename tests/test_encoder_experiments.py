@@ -1,0 +1,79 @@
+"""The experiments that train encoders and classifiers."""
+
+import json
+
+import numpy as np
+import pytest
+from robust_jax.experiments._training import second_layer
+from robust_jax.experiments.ranking import FIGURES, Ranking, correlations
+from robust_jax.experiments.representations import Representations, summarise
+from robust_jax.experiments.saliency import Saliency
+from robust_jax.experiments.vulnerability import Vulnerability, kernels_on_patch
+
+import robust_jax as rj
+from robust_jax._runs import stages
+from robust_jax._training.controls import random_encoder
+
+
+def results_of(experiment, folder, figures, **options):
+    experiment(preset="smoke", out=folder, **options).run()
+    assert sorted(path.stem for path in folder.glob("*.png")) == figures
+    return json.loads((folder / "results.json").read_text())
+
+
+def test_representations_keeps_its_trials_and_refuses_other_settings(tmp_path, monkeypatch):
+    options = {"encoders": ("supervised", "random", "pca"), "heads": ("mlp",), "seeds": (0, 1)}
+    found = results_of(Representations, tmp_path, ["accuracy"], **options)
+    assert (len(found["rows"]), len(found["trials"])) == (4, 8)
+    assert all(t["robust"] <= t["pgd"] <= t["clean"] for t in found["trials"])
+    assert found["rows"][-1]["clean"]["mean"] > 0.3  # PCA needs no training.
+    monkeypatch.setattr(stages, "measure_accuracy", None)
+    assert results_of(Representations, tmp_path, ["accuracy"], **options) == found
+    with pytest.raises(ValueError, match="steps is 5 there and 6 here"):
+        Representations(preset="smoke", out=tmp_path, steps=6).run()
+    with pytest.raises(ValueError, match="select no row"):
+        Representations(encoders=("pca",), trainings=("stopped",)).run()
+
+
+def test_a_row_has_the_mean_the_spread_and_the_papers_figures():
+    row = {"encoder": "worst_case", "training": "robust", "head": "linear", "masked": False}
+    figures = [dict.fromkeys(("clean", "pgd", "robust", "seconds"), v) for v in (0.1, 0.2, 0.3)]
+    (found,) = summarise([row | each for each in figures], "fashion-mnist")
+    assert found["pgd"] == pytest.approx({"mean": 0.2, "spread": 0.1})
+    assert found["paper"] == (81.05, 61.33)
+
+
+def test_ranking_gives_a_collapsed_encoder_nothing(tmp_path):
+    collapsed, *others = results_of(Ranking, tmp_path, ["ranking"], head_steps=50)["rows"]
+    assert collapsed["retained"] < 0.02
+    assert all(row["accuracy"] > collapsed["accuracy"] for row in others)
+
+
+def test_correlations_are_of_ranks_and_negate_the_drops():
+    rows = [{"accuracy": a, **dict.fromkeys(FIGURES, v)} for a, v in ((1, 1), (2, 90), (3, 5))]
+    assert correlations(rows) == pytest.approx({name: 0.5 * s for name, s in FIGURES.items()})
+
+
+def test_vulnerability_measures_every_kernel(tmp_path):
+    for row in results_of(Vulnerability, tmp_path, ["kernels", "networks"])["rows"]:
+        assert len(row["kernels"]["RV"]) == 4
+        assert max(row["kernels"]["clean"]) <= np.log(64)
+        assert row["gap"] == row["accuracy"]["clean"] - row["accuracy"]["robust"] >= 0
+
+
+@pytest.mark.usefixtures("full_precision")
+@pytest.mark.parametrize(("side", "place"), [(8, 1), (28, 3), (32, 4)])
+def test_a_patch_is_all_that_a_kernel_sees(side, place, key, rng):
+    x = rng.uniform(size=(3, side, side, 1)).astype(np.float32)
+    module = rj.nets.Encoder(4, 4, 4, batch_norm=False, centred=True)
+    encode = random_encoder(key, module, x)
+    _, seen = module.apply(encode.variables, x, capture_intermediates=True)
+    expected = np.maximum(seen["intermediates"]["conv2"]["__call__"][0][:, place, place], 0)
+    window = slice(4 * place - 3, 4 * place + 7)
+    found = kernels_on_patch(second_layer(encode), x[:, window, window])
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_saliency_rates_every_map(tmp_path):
+    found = results_of(Saliency, tmp_path, ["kernels", "losses"])["roughness"]
+    assert len(found) == 6 and all(0 < value < 2 for value in found.values())
