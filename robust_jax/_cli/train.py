@@ -18,7 +18,7 @@ class Train(TrainingDataOptions):
     norm: Literal["linf", "l2", "l1"] = "linf"
     """The norm of the attacker's ball."""
     radius: str | None = None
-    """Its radius on pixels in [0, 1], such as 8/255. For linf: 0.1, or 0.3 on mnist."""
+    """Its radius on pixels in [0, 1], such as 8/255. For linf, each data set has a default."""
     bounds: tuple[str, ...] = ("0", "1")
     """The range that attacked pixels stay in: LOW HIGH, or none."""
     seed: int = 0
