@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -26,7 +27,7 @@ ENCODERS = {
     "collapsed": ("collapsed", 0.0),
     "random": ("random", 0.0),
     "PCA-4": ("pca-4", 0.0),
-    "PCA-64": ("pca", 0.0),
+    "PCA": ("pca", 0.0),
     "InfoMax": ("infomax", 0.0),
     "worst_case at 1": ("worst_case", 1.0),
     "supervised at 0": ("supervised", 0.0),
@@ -63,7 +64,10 @@ def measure(label: str, settings: Settings, data: Dataset) -> dict[str, Any]:
         trained = dataclasses.replace(settings, radius=share * settings.radius, overshoot=1.0)
         encode = stages.make_encoder(label, kind, trained, data)
     probe = stages.fit_heads(label, encode, ["mlp"], settings, data)["mlp"]
-    accuracy = stages.measure_accuracy(label, probe.logits, settings, data)
+    with warnings.catch_warnings():
+        if kind == "collapsed":  # Its gradients are truly zero, not masked.
+            warnings.simplefilter("ignore", RuntimeWarning)
+        accuracy = stages.measure_accuracy(label, probe.logits, settings, data)
     found = stages.measure_information(label, encode, settings, data)
     nats = {name: found[name]["nats"] for name in FIGURES if "drop" not in name}
     drops = {"drop": found["drop"], "paper_drop": nats["clean"] - nats["attacked_frozen"]}
@@ -108,7 +112,7 @@ class Ranking(TrainingOptions):
         settings, data = self.prepare(self.seed)
         labels = list(ENCODERS)
         if self.preset == "smoke":
-            labels = ["collapsed", "PCA-4", "PCA-64"]
+            labels = ["collapsed", "PCA-4", "PCA"]
         with self.output("ranking", **recorded(settings, data)) as output:
             rows = [
                 output.once(
