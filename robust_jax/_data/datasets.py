@@ -21,6 +21,7 @@ class Source:
     pgd_steps: int = 10
     overshoot: float = 1.0  # The radius that the cpu preset trains at, over the radius tested.
     mirror: bool = False
+    budget: dict[str, float] = dataclasses.field(default_factory=dict)  # Replaces the cpu preset's.
     system_folder: Path | None = None
 
 
@@ -28,7 +29,12 @@ SOURCES = {
     "cifar10": Source(cifar.FILES, 8 / 255, 0.01 * 255 / 8, pgd_steps=7, mirror=True),
     "digits": Source((), 0.1, 0.25),
     "fashion-mnist": Source(
-        idx.FILES, 0.1, 0.2, overshoot=1.3, system_folder=Path("/usr/share/datasets/fashion-mnist")
+        idx.FILES,
+        0.1,
+        0.2,
+        overshoot=1.3,
+        budget={"steps": 12_000, "head_steps": 1500, "attack_steps": 2, "step_fraction": 0.75},
+        system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
     "mnist": Source(idx.FILES, 0.3, 1 / 3, overshoot=1.15),
     "svhn": Source(svhn.FILES, 4 / 255, 0.005 * 255 / 4),

@@ -76,14 +76,15 @@ def resolve(
     if radius is None and norm != "linf":
         raise ValueError(f"--norm {norm} has no default radius. Give one with --radius.")
     ball = Ball(norm, source.radius if radius is None else radius, bounds=bounds)
-    chosen = get_preset(preset, len(data.x_train)).overridden(
+    paper, usual = preset == "paper", ("linf", source.radius)
+    chosen = get_preset(preset, len(data.x_train)).overridden(**({} if paper else source.budget))
+    chosen = chosen.overridden(
         objective=objective, steps=steps, head_steps=head_steps, critic_steps=critic_steps
     )
     if beta is None and chosen.objective == "worst_case":
         beta = 1.0
     if beta is not None and chosen.objective != "worst_case":
         raise ValueError("--beta belongs to the paper's objective. Add --objective worst_case.")
-    paper, usual = preset == "paper", ("linf", source.radius)
     return Settings(
         data=name,
         validate=validate,
