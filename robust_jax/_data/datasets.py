@@ -33,7 +33,7 @@ SOURCES = {
         0.1,
         0.2,
         overshoot=1.3,
-        budget={"steps": 12_000, "head_steps": 1500, "attack_steps": 2, "step_fraction": 0.75},
+        budget={"steps": 12_000, "head_steps": 1500},
         system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
     "mnist": Source(idx.FILES, 0.3, 1 / 3, overshoot=1.15),
