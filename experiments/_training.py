@@ -23,7 +23,7 @@ class TrainingOptions(Options, TrainingDataOptions):
     steps: int | None = None
     """Training steps of each encoder or classifier."""
     head_steps: int | None = None
-    """Training steps of each head."""
+    """Training steps of each head on a frozen encoder, if the experiment has any."""
     images: int | None = None
     """Score on only this many of the first test images."""
 
@@ -55,11 +55,12 @@ def recorded(settings: Settings, data: Dataset) -> dict[str, Any]:
     return {**every, "train_images": len(data.x_train), "test_images": len(data.x_test)}
 
 
-def heading(settings: Settings, data: Dataset) -> str:
+def heading(settings: Settings, data: Dataset, preset: str) -> str:
     split = "validation" if settings.validate else "test"
     return (
         f"\n{settings.data}: {len(data.x_train):,} training and {len(data.x_test):,} {split} "
-        f"images, L-infinity radius {settings.radius:.3g}, {settings.steps:,} training steps"
+        f"images, L-infinity radius {settings.radius:.3g}, preset {preset}, "
+        f"{settings.steps:,} training and {settings.head_steps:,} head steps"
     )
 
 

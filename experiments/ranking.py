@@ -128,7 +128,8 @@ class Ranking(TrainingOptions):
                 nats = (f"{row[name]:z.2f}" for name in FIGURES)
                 table.append([row["encoder"], f"{100 * row['accuracy']:.1f}", *nats])
             table.append(["Spearman's correlation", "", *(f"{r:z.2f}" for r in found.values())])
-            print(f"{heading(settings, data)}, seed {self.seed}\n{as_text(table, 1)}\n\n{LEGEND}")
+            print(f"{heading(settings, data, self.preset)}, seed {self.seed}")
+            print(f"{as_text(table, 1)}\n\n{LEGEND}")
 
 
 if __name__ == "__main__":

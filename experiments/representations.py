@@ -138,7 +138,10 @@ class Representations(TrainingOptions):
             if training in self.trainings and head in self.heads
         ]
         if not wanted:
-            raise ValueError("These flags select no row. Name more --trainings, or leave it out.")
+            raise ValueError(
+                "These flags select no row. Give each a value, and note that random and pca have "
+                "only robust heads, and infomax and supervised no stopped ones."
+            )
         for seed in self.seeds:
             check_seed(seed)
         settings, data = self.prepare(self.seeds[0])
@@ -159,7 +162,8 @@ class Representations(TrainingOptions):
             output.results.update(rows=rows, trials=trials)
             output.figures["accuracy.png"] = plot(rows, f"Accuracy on {self.data}")
             seeds = ", ".join(map(str, dict.fromkeys(self.seeds)))
-            print(f"{heading(settings, data)}, seeds {seeds}\n{table(rows)}\n\n{LEGEND}")
+            print(f"{heading(settings, data, self.preset)}, seeds {seeds}")
+            print(f"{table(rows)}\n\n{LEGEND}")
 
 
 if __name__ == "__main__":

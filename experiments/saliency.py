@@ -92,7 +92,8 @@ class Saliency(TrainingOptions):
                 found[f"supervised {training}, kernels"] = roughness(np.stack(own))
             output.results["roughness"] = found
             table = [["map", "roughness"], *([name, f"{r:.2f}"] for name, r in found.items())]
-            print(f"{heading(settings, data)}, seed {self.seed}\n{as_text(table, 1)}\n\n{LEGEND}")
+            print(f"{heading(settings, data, self.preset)}, seed {self.seed}")
+            print(f"{as_text(table, 1)}\n\n{LEGEND}")
 
 
 if __name__ == "__main__":

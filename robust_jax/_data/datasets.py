@@ -127,11 +127,13 @@ def _from_files(name: str, folder: Path | None) -> Dataset:
     if len(paths) < len(found):
         missing = ", ".join(file for file, path in found.items() if not path)
         where = f" in {folder}" if folder else ""
+        where += ", which is not a folder" if folder and not folder.is_dir() else ""
         debian = SOURCES[name].system_folder
         package = f", or install Debian's dataset-{name} and leave it out" if debian else ""
+        version = " binary version's" if name == "cifar10" else ""
         raise ValueError(
-            f"Cannot find the {name} files {missing}{where}. Pass the folder that holds the "
-            f"official files, gzipped or not, as --data-dir{package}."
+            f"Cannot find the {name} files {missing}{where}. Pass the folder that holds the"
+            f"{version} official files, gzipped or not, as --data-dir{package}."
         )
     if name == "usps":
         data = Dataset(*usps.read_split(paths[0]), *usps.read_split(paths[1]))

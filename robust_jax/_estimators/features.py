@@ -28,7 +28,8 @@ class FeatureVulnerability:
     """Arrays with an entry in nats for each feature of the flattened code.
 
     Each feature meets its own attack, so the attacked values do not add up to a bound on the
-    whole code's. The true clean values do (Zhu et al. 2020, Lemma C.1).
+    whole code's. The true clean values do (Zhu et al. 2020, Lemma C.1). The values have no error
+    bar: give a thousand examples or more, and compare two keys before ranking close features.
 
     Attributes:
         clean: I(X; g_i(X)).

@@ -13,6 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from .._attacks.pgd import pgd
 from .._callables import Traced
+from .._information.entropy import entropy
 from .._threat import Ball
 from .._training.heads import Classifier, train_head
 from .._training.loop import Progress
@@ -21,6 +22,7 @@ from .estimate import MutualInformation, Split
 
 _CLUSTERS = 16
 _EXAMPLES_PER_CLUSTER = 8
+_SATURATED = 0.9  # Of the cap.
 _GAINS = np.linspace(0, 1.5, 16)
 
 
@@ -83,16 +85,19 @@ def retained_information(
 
     # A probe that the attack beats is overconfident. At gain 0 it only guesses, and scores 0.
     values = gains(split.test)[gains(split.validation).mean(axis=1).argmax()]
-    cap = float(-log_prior[clusters[split.test.ravel()]].mean())
-    nats, stderr = float(values.mean()), float(values.std() / math.sqrt(len(values)))
-    return MutualInformation(nats, stderr, cap, nats > 0.9 * cap)
+    # Entropy under the training shares would count a shift between the sets as information.
+    tested = clusters[split.test.ravel()]
+    cap = entropy(np.unique_counts(tested).counts)
+    nats = max(cap + float(np.mean(values + log_prior[tested])), 0.0)
+    stderr = float(values.std() / math.sqrt(len(values)))
+    return MutualInformation(nats, stderr, cap, nats > _SATURATED * cap)
 
 
 @jax.jit(static_argnames="steps")
 def _attacked_logits(
     key: Array, probe: Classifier, x: Array, y: Array, ball: Ball, steps: int
 ) -> Array:
-    def entropy(point: Array) -> Array:
+    def loss(point: Array) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(probe(point), y)
 
-    return jnp.asarray(probe(pgd(key, entropy, x, ball, steps=steps, restarts=2)))
+    return jnp.asarray(probe(pgd(key, loss, x, ball, steps=steps, restarts=2)))

@@ -110,13 +110,16 @@ def train_head(
         ball: The attacker to train against, through the encoder. None trains a standard head.
         head: A Linen module from codes to logits. The default is `nets.MLPHead`.
         stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
-            of `x` (at most 1,024 examples) that the head does not train on.
+            of `x` (at most 1,024 examples) that the head does not train on. Ties go to the
+            earliest, and `history` still covers every step.
         optimizer, steps, preset, attack_steps, step_fraction, progress: As in `train_encoder`.
     """
     x = jnp.asarray(check_data("x", x, least=2)) if ball is None else check_dataset(x, ball, 2)
     labels = check_labels(y, len(x))
     settings = get_preset(preset, len(x))
     if stop_early is not None:
+        if not isinstance(stop_early, Ball):
+            raise ValueError(f"stop_early must be the Ball to test in, not {stop_early!r}.")
         x = check_dataset(x, stop_early, least=12)
         order = np.asarray(jax.random.permutation(key, len(x)))
         held, kept = np.split(order, [min(len(x) // 6, _MOST_VALIDATION)])
