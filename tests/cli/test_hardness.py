@@ -104,7 +104,7 @@ def test_other_runs_leave_the_folder_alone(pair_run, capsys):
         ("--radius -1", "--radius must be a finite number of at least 0"),
         ("--per-class 0", "--per-class must be"),
         ("--lipschitz nan", "--lipschitz must be"),
-        ("--data usps", "zip.train.gz, zip.test.gz"),
+        ("--data usps", "zip.train, zip.test"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(flags, message, tmp_path, capsys):
