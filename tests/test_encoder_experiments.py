@@ -77,3 +77,11 @@ def test_a_patch_is_all_that_a_kernel_sees(side, place, key, rng):
 def test_saliency_rates_every_map(tmp_path):
     found = results_of(Saliency, tmp_path, ["kernels", "losses"])["roughness"]
     assert len(found) == 6 and all(0 < value < 2 for value in found.values())
+
+
+def test_a_collapsed_encoder_is_scored_and_does_not_end_the_table(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("robust_jax._training.encoder._STEPS_TO_JUDGE", 1)
+    monkeypatch.setattr("robust_jax._training.encoder._LEAST_NATS", 100)
+    options = {"encoders": ("infomax", "random"), "trainings": ("robust",), "heads": ("mlp",)}
+    found = results_of(Representations, tmp_path, ["accuracy"], seeds=(0,), **options)
+    assert len(found["rows"]) == 2 and "collapsed" in capsys.readouterr().err

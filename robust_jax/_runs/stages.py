@@ -1,6 +1,7 @@
 """The stages of the main job, which the command and the experiments share."""
 
 import dataclasses
+import sys
 from collections.abc import Iterable
 from typing import Any
 
@@ -16,6 +17,7 @@ from .._training.classifier import train_classifier
 from .._training.controls import pca_encoder, random_encoder
 from .._training.encoder import TrainedEncoder, train_encoder
 from .._training.heads import Classifier, TrainedHead, train_head
+from .._training.loop import Collapse
 from .._training.presets import get_preset
 from .model import head_module
 from .progress import progress_bar
@@ -56,7 +58,13 @@ def make_encoder(label: str, name: str, settings: Settings, data: Dataset) -> En
         return random_encoder(_key(settings, 0), settings.encoder, data.x_train)
     if name == "pca":
         return pca_encoder(data.x_train, settings.encoder.features)
-    return fit_encoder(label, name, settings, data).encode
+    try:
+        return fit_encoder(label, name, settings, data).encode
+    except Collapse as error:
+        # In a comparison of encoders that is a result.
+        print(f"{label}: {error} It is scored as it is.", file=sys.stderr)
+        assert error.encode
+        return error.encode
 
 
 def fit_classifier(

@@ -18,7 +18,7 @@ from .._information.entropy import entropy
 from .._threat import Ball, check_dataset
 from ..nets import MLPCritic, MLPEncoder, MLPHead
 from .descriptors import describe_inputs
-from .loop import Progress, TrainingError, fit
+from .loop import Collapse, Progress, TrainingError, fit
 from .modules import Variables, check_module
 from .neighbours import nearest_neighbours
 from .objectives import Neighbour, Supervised, WorstCase
@@ -185,7 +185,8 @@ def _check_not_collapsed(encode: Encode, x: Array, nats: np.ndarray) -> None:
         sign = f"its objective ended at {final:.3f} nats, which a constant code matches"
     else:
         return
-    raise TrainingError(
+    raise Collapse(
         f"The encoder collapsed: {sign}. Use a smaller radius, or more steps so that the radius "
-        "rises more slowly."
+        "rises more slowly.",
+        encode,
     )

@@ -21,6 +21,14 @@ class TrainingError(RuntimeError):
     """Training diverged, or ended in an encoder that keeps no information."""
 
 
+class Collapse(TrainingError):
+    """Holds the useless encoder, for a comparison that must still score it."""
+
+    def __init__(self, message: str, encode: Callable[[Array], Array] | None = None) -> None:
+        super().__init__(message)
+        self.encode = encode
+
+
 class Task(Protocol):
     """A pytree that holds the data and says what to minimise."""
 
