@@ -8,15 +8,18 @@ from typing import Any, Literal
 
 import numpy as np
 from matplotlib.figure import Figure
-from sklearn.datasets import load_digits
 from sklearn.linear_model import LogisticRegression
 
 import robust_jax as rj
+from robust_jax._cli.common import DataOptions, parse_classes, slug
+from robust_jax._data.dataset import Dataset, Label
 from robust_jax._runs.figures import save_figure
-from robust_jax._runs.folder import RESULTS, claim, read_json, release, write_json
+from robust_jax._runs.folder import RESULTS, occupy, once, write_json
 from robust_jax._runs.settings import environment
 
 Classes = tuple[np.ndarray, np.ndarray]
+
+_LEAST_PER_CLASS, _MOST_PER_CLASS = 8, 300
 
 
 @dataclasses.dataclass
@@ -26,11 +29,7 @@ class Output:
     figures: dict[str, Figure] = dataclasses.field(default_factory=dict)
 
     def once(self, name: str, work: Callable[[], dict[str, Any]]) -> dict[str, Any]:
-        """Keeps a slow result in the folder, so that a repeated command need not redo it."""
-        path = self.folder / f"part-{name}.json"
-        if not path.is_file():
-            write_json(path, {"result": work()})
-        return read_json(path, "result")["result"]
+        return once(self.folder, name, work)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,24 +42,43 @@ class Options:
     @contextlib.contextmanager
     def output(self, name: str, **settings: Any) -> Iterator[Output]:
         """Claims the folder before the work, and writes what the work leaves in the `Output`."""
-        default = "-".join(filter(None, (name, settings.get("data"), self.preset)))
+        default = "-".join(
+            [name, *([slug(settings["data"])] if "data" in settings else []), self.preset]
+        )
         folder = (self.out or Path("runs", default)).expanduser()
         record = {"settings": {"command": name, "preset": self.preset, **settings}, **environment()}
-        claim(folder, record)
-        try:
+        with occupy(folder, record):
             yield (output := Output(folder))
             write_json(folder / RESULTS, {**output.results, **record})
-        finally:
-            release(folder)
         for file, figure in output.figures.items():
             save_figure(figure, folder / file)
         print(f"\nWrote {', '.join([*output.figures, RESULTS])} to {folder}")
 
 
-def ones_and_threes() -> Classes:
-    """All the 8×8 ones and threes, flattened and in [0, 1]."""
-    digits = load_digits()
-    return digits.data[digits.target == 1] / 16, digits.data[digits.target == 3] / 16
+@dataclasses.dataclass(frozen=True)
+class PairOptions(Options, DataOptions):
+    classes: tuple[str, ...] | None = None
+    """Two labels. By default 1 and 3, as in the paper, or else the first two."""
+
+    def pair(self, data: Dataset) -> tuple[list[Label], Classes]:
+        """The labels, and all their examples in order, flattened."""
+        data.need_labels("This experiment")
+        usual: set[Label] = {1, 3} if {1, 3} <= {*data.labels} else {*data.labels[:2]}
+        chosen = parse_classes(self.classes, data) if self.classes else usual
+        if chosen is None or len(chosen) != 2:
+            raise ValueError("--classes takes two labels here, such as 1 3.")
+        sample = data.sample("all", chosen, _MOST_PER_CLASS, None)
+        labels, x = sorted(chosen), sample.x.reshape(len(sample.x), -1).astype(np.float64)
+        first, second = (x[sample.y == label] for label in labels)
+        if min(len(first), len(second)) < _LEAST_PER_CLASS:
+            raise ValueError(f"Each class needs {_LEAST_PER_CLASS} or more examples.")
+        return labels, (first, second)
+
+    def identity(self, data: Dataset, labels: list[Label]) -> dict[str, Any]:
+        """The settings that tell a run from the paper's own ones and threes."""
+        if data.name == "digits" and labels == [1, 3]:
+            return {"classes": None}
+        return {"data": data.name, "data_sha256": data.checksum(), "classes": labels}
 
 
 def fit_logistic(

@@ -1,7 +1,7 @@
 """Theorem 3.4 of Zhu et al. (2020) against measured robust accuracy, and sound limits beside it."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -11,15 +11,16 @@ from matplotlib.figure import Figure
 
 import robust_jax as rj
 from robust_jax._callables import Encode, as_traced, in_batches
-from robust_jax._cli.common import TrainingDataOptions, check_seed, run_module
-from robust_jax._data.datasets import Dataset
+from robust_jax._cli.common import run_module
+from robust_jax._data.dataset import Dataset
 from robust_jax._information.fano import code_limits
 from robust_jax._runs import stages
 from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.settings import Settings, resolve
+from robust_jax._runs.settings import Settings
 from robust_jax._runs.tables import as_text
 
-from ._shared import Options, Output
+from ._shared import Output
+from ._training import TrainingOptions, recorded
 
 # Supervised classifiers, trained at these multiples of the data set's radius and attacked at those.
 MODELS = {"standard": 0.0, "robust": 1.0}
@@ -95,23 +96,17 @@ def draw(found: dict[str, list[dict[str, Any]]], classes: int) -> Figure:
 
 
 @dataclasses.dataclass(frozen=True)
-class Fano(Options, TrainingDataOptions):
+class Fano(TrainingOptions):
     """Train a standard and a robust classifier, and set limits from information beside them."""
+
+    SMOKE_BUDGET: ClassVar[dict[str, int]] = {"steps": 20, "head_steps": 20, "critic_steps": 5}
 
     seed: int = 0
     """Seeds weights, batches and attacks."""
 
     def run(self) -> None:
-        check_seed(self.seed)
-        data, smoke = self.load(), self.preset == "smoke"
-        preset = "cpu" if smoke else self.preset
-        settings = resolve(self.data, data, validate=self.validate, seed=self.seed, preset=preset)
-        if smoke:
-            settings = dataclasses.replace(
-                settings, width=2, steps=20, head_steps=20, critic_steps=5
-            )
-        chosen = {name: getattr(settings, name) for name in ("validate", "data_sha256", "seed")}
-        with self.output(f"fano_{self.data}", **chosen) as output:
+        settings, data = self.prepare(self.seed)
+        with self.output("fano", **recorded(settings, data)) as output:
             self.fill(output, settings, data)
 
     def fill(self, output: Output, settings: Settings, data: Dataset) -> None:

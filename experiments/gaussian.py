@@ -14,7 +14,8 @@ import robust_jax as rj
 from robust_jax._cli.common import check_seed, run_module
 from robust_jax._information.entropy import binary_entropy
 from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.tables import NORM_LABELS, as_text
+from robust_jax._runs.tables import as_text
+from robust_jax._runs.threat import NORM_LABELS
 
 from ._shared import Options, Output
 

@@ -15,7 +15,7 @@ from robust_jax._cli.common import run_module
 from robust_jax._runs.figures import BLUE, GREEN, ORANGE
 from robust_jax._runs.tables import as_text
 
-from ._shared import Options, Output, fit_logistic, log_loss, ones_and_threes
+from ._shared import Classes, Output, PairOptions, fit_logistic, log_loss
 
 KEEP = 0.9
 NORM = 10.0
@@ -25,13 +25,16 @@ TARGETS = (0.5, 0.1, 0.02)
 def trained_loss(gram: np.ndarray) -> float:
     """The log loss of kernel logistic regression with RKHS norm `NORM` and a free bias."""
     values, vectors = np.linalg.eigh(gram)
-    ones, threes = np.split(vectors * np.sqrt(np.maximum(values, 0)), 2)
+    first, second = np.split(vectors * np.sqrt(np.maximum(values, 0)), 2)
 
     def fit(log_c: float) -> tuple[np.ndarray, float]:
-        return fit_logistic((ones, threes), math.exp(log_c))
+        return fit_logistic((first, second), math.exp(log_c))
 
+    # Classes that have all but merged leave a classifier no reason to grow that large.
+    if np.linalg.norm(fit(12)[0]) <= NORM:
+        return log_loss(fit(12), (first, second))
     log_c = brentq(lambda value: np.linalg.norm(fit(value)[0]) - NORM, -5, 12, xtol=1e-7)
-    return log_loss(fit(log_c), (ones, threes))
+    return log_loss(fit(log_c), (first, second))
 
 
 def draw(rows: list[dict[str, float]]) -> Figure:
@@ -56,16 +59,20 @@ def draw(rows: list[dict[str, float]]) -> Figure:
 
 
 @dataclasses.dataclass(frozen=True)
-class MongeBoosting(Options):
-    """Boost a weak mixup of ones and threes, against classifiers with a Gaussian kernel."""
+class MongeBoosting(PairOptions):
+    """Boost a weak mixup of two classes, against classifiers with a Gaussian kernel."""
 
     def run(self) -> None:
-        with self.output("monge_boosting") as output:
-            self.fill(output)
+        data = self.load()
+        labels, classes = self.pair(data)
+        with self.output("monge_boosting", **self.identity(data, labels)) as output:
+            print(f"{data.name}, classes {labels[0]} and {labels[1]}.")
+            self.fill(output, classes)
 
-    def fill(self, output: Output) -> None:
+    def fill(self, output: Output, classes: Classes) -> None:
         count, stride = (10, 20) if self.preset == "smoke" else (100, 5)
-        x = np.concatenate([digit[:count] for digit in ones_and_threes()])
+        count = min(count, *map(len, classes))
+        x = np.concatenate([each[:count] for each in classes])
         sigma = float(np.median(pdist(x)))
         kernel = functools.partial(rbf_kernel, gamma=0.5 / sigma**2)
         weak = functools.partial(rj.mixup, target=x.mean(axis=0), keep=KEEP)
@@ -77,10 +84,10 @@ class MongeBoosting(Options):
         ]
         rows, distances, moved = [], [], x
         for done in range(max(enough) + 1):
-            ones, threes = moved[:count], moved[count:]
-            distances.append(rj.monge_efficiency(ones, threes, kernel=kernel))
+            first, second = moved[:count], moved[count:]
+            distances.append(rj.monge_efficiency(first, second, kernel=kernel))
             if done % stride == 0:
-                bound, mmd = (1 - eta) ** done * start, rj.mmd(ones, threes, kernel=kernel)
+                bound, mmd = (1 - eta) ** done * start, rj.mmd(first, second, kernel=kernel)
                 rows.append(
                     {
                         "round": done,
@@ -103,8 +110,8 @@ class MongeBoosting(Options):
             for share, rounds in zip(TARGETS, enough, strict=True)
         ]
 
-        print(f"{count} ones and threes each, a Gaussian kernel with sigma {sigma:.3f}.")
-        print(f"Mixup that keeps {KEEP} of each image contracts by eta = {eta:.4f}.")
+        print(f"{count} examples of each, a Gaussian kernel with sigma {sigma:.3f}.")
+        print(f"Mixup that keeps {KEEP} of each example contracts by eta = {eta:.4f}.")
         print("The paper has no experiment on this, so its bounds stand beside our measurements.")
         for title, table in (("Rounds to reach delta", needed), ("After each round", rows)):
             body = [
@@ -112,7 +119,7 @@ class MongeBoosting(Options):
                 for row in table
             ]
             print(f"\n{title}\n{as_text([list(table[0]), *body], 0)}")
-        print("  The price is the attacker's budget: the longest move is Euclidean, in pixels.")
+        print("  The price is the attacker's budget: the longest move is Euclidean.")
         output.results = {"eta": eta, "sigma": sigma, "rounds": rows, "needed": needed}
         output.figures = {"boosting.png": draw(rows)}
 

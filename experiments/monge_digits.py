@@ -9,11 +9,12 @@ from matplotlib.figure import Figure
 
 import robust_jax as rj
 from robust_jax._cli.common import run_module
+from robust_jax._data.dataset import Dataset, Label
 from robust_jax._data.datasets import load_dataset
-from robust_jax._runs.figures import image_grid
+from robust_jax._runs.figures import image_grid, shorten, viewable
 from robust_jax._runs.tables import as_text
 
-from ._shared import Classes, Options, fit_logistic, log_loss, ones_and_threes
+from ._shared import Classes, PairOptions, fit_logistic, log_loss
 
 COLUMNS = ("c/c", "c/a", "a/c", "a/a")
 PAPER = {
@@ -34,9 +35,11 @@ def balanced(ones: np.ndarray, threes: np.ndarray) -> Classes:
     return ones[:count], threes[:count]
 
 
-def embedded_digits() -> tuple[Classes, Classes]:
-    ones, threes = ones_and_threes()
-    return (ones[:COUNT], threes[:COUNT]), balanced(ones[COUNT:], threes[COUNT:])
+def divided(classes: Classes) -> tuple[Classes, Classes]:
+    """The first examples of each class to train on, and the next ones to hold out."""
+    count = min(COUNT, 2 * min(map(len, classes)) // 3)
+    first, second = classes
+    return (first[:count], second[:count]), balanced(first[count:], second[count:])
 
 
 def small_usps(x: np.ndarray, y: np.ndarray) -> Classes:
@@ -59,12 +62,15 @@ def tuned_loss(train: Classes, held_out: Classes, choices: np.ndarray) -> float:
     return log_loss(min(models, key=lambda model: log_loss(model, validation)), test)
 
 
-def study(train: Classes, held_out: Classes, choices: np.ndarray) -> tuple[dict[str, Any], Figure]:
+def study(
+    train: Classes, held_out: Classes, choices: np.ndarray
+) -> tuple[dict[str, Any], np.ndarray]:
+    """The figures, and three examples of each class at each strength."""
     d = float(np.abs(train[0].mean(axis=0) - train[1].mean(axis=0)).sum())
     on_clean, tuned_clean = fit_logistic(train, 1), tuned_loss(train, held_out, choices)
     rows, drawn = [], [np.concatenate([train[0][:3], train[1][:3]])]
     for strength in PAPER:
-        ball = rj.Ball("l1", strength * d, bounds=(0, 1))
+        ball = rj.Ball("l1", strength * d, bounds=None)  # Points move only towards each other.
         adversary, moved = attack(train, ball)
         on_moved = fit_logistic(moved, 1)
         row: dict[str, Any] = {"alpha/d": strength, "w2_squared": adversary.cost}
@@ -80,10 +86,16 @@ def study(train: Classes, held_out: Classes, choices: np.ndarray) -> tuple[dict[
         rows.append(row)
         threes = moved[1][np.argsort(adversary.pairs[:, 1])]
         drawn.append(np.concatenate([moved[0][:3], threes[:3]]))
-    images = np.stack(drawn, axis=1).reshape(6, -1, 8, 8, 1)
-    labels, columns = ["a one"] * 3 + ["a three"] * 3, [f"{value:g}" for value in (0, *PAPER)]
-    figure = image_grid(list(images), labels, columns, "Transported digits, by alpha/d")
-    return {"d": d, "train": len(train[0]), "held_out": len(held_out[0]), "rows": rows}, figure
+    found = {"d": d, "train": len(train[0]), "held_out": len(held_out[0]), "rows": rows}
+    return found, np.stack(drawn, axis=1)
+
+
+def draw(moved: np.ndarray, labels: list[Label], data: Dataset) -> Figure:
+    images = moved.reshape(*moved.shape[:2], *data.shape)
+    images = viewable(images, *((0, 1) if data.pixels else data.extent()))
+    rows = [f"class {shorten(label)}" for label in labels for _ in range(3)]
+    columns = [f"{value:g}" for value in (0, *PAPER)]
+    return image_grid(list(images), rows, columns, "Transported images, by alpha/d")
 
 
 def show(name: str, found: dict[str, Any]) -> None:
@@ -101,23 +113,29 @@ def show(name: str, found: dict[str, Any]) -> None:
         held_out.append([strength, *(f"{value:.3f}" for value in values)])
     equal = sum(gap < 0.005 for gap in gaps.values())
     far = ", ".join(cell for cell, gap in gaps.items() if gap > FAR) or "none"
-    print(f"\n{name}: {found['train']} ones and threes each, d = {found['d']:.5f}")
-    print(f"On the training images, with the paper's figure in brackets\n{as_text(training, 0)}")
+    print(f"\n{name}: {found['train']} examples of each class, d = {found['d']:.5f}")
+    print(f"On the training examples, with the paper's figure in brackets\n{as_text(training, 0)}")
     print(f"  {equal} of {len(gaps)} cells reproduce to the printed digits (=); the rest do not.")
     print(f"  Those marked ~ are within {FAR}. Further off (x): {far}.")
-    print(f"On {found['held_out']} held-out images of each digit\n{as_text(held_out, 0)}")
+    print(f"On {found['held_out']} held-out examples of each class\n{as_text(held_out, 0)}")
 
 
 @dataclasses.dataclass(frozen=True)
-class MongeDigits(Options):
-    """Attack ones and threes with the L1 Monge adversary, and fit logistic regression."""
+class MongeDigits(PairOptions):
+    """Attack two classes with the L1 Monge adversary, and fit logistic regression."""
 
     data_dir: Path | None = None
-    """The folder of the USPS files zip.train and zip.test. Without it USPS is left out."""
+    """The folder of a named data set's files. With the digits it is USPS's, which is then added."""
 
     def run(self) -> None:
-        sets, checksum = {"digits": embedded_digits()}, None
-        if self.data_dir is not None:
+        with_usps = self.data == "usps" or (self.data == "digits" and self.data_dir is not None)
+        if with_usps and self.classes:
+            raise ValueError("USPS is run on the paper's ones and threes. Leave out --classes.")
+        data = load_dataset("digits") if with_usps else self.load()
+        labels, classes = self.pair(data)
+        name, checksum = "digits" if data.name == "digits" else "data", None
+        sets = {name: divided(classes)}
+        if with_usps:
             usps = load_dataset("usps", self.data_dir)
             ones, threes = small_usps(usps.x_train, usps.y_train)
             sets["usps"] = (ones[:COUNT], threes[:COUNT]), small_usps(usps.x_test, usps.y_test)
@@ -125,15 +143,16 @@ class MongeDigits(Options):
         choices = np.ones(1) if self.preset == "smoke" else np.logspace(-1, 6, 15)
         # With USPS it is another run, and so has another default folder.
         run = "monge_digits_usps" if checksum else "monge_digits"
-        with self.output(run, usps_sha256=checksum) as output:
+        with self.output(run, usps_sha256=checksum, **self.identity(data, labels)) as output:
             print(LEGEND)
             for name, (train, held_out) in sets.items():
-                output.results[name], output.figures[f"{name}.png"] = study(
-                    train, held_out, choices
-                )
-                show(name, output.results[name])
+                output.results[name], moved = study(train, held_out, choices)
+                if not data.is_table:
+                    output.figures[f"{name}.png"] = draw(moved, labels, data)
+                title = "usps" if name == "usps" else data.name
+                show(f"{title}, classes {labels[0]} and {labels[1]}", output.results[name])
             if not checksum:
-                print("\nUSPS was left out. Pass the folder of its two files as --data-dir.")
+                print("\nThe paper's figures are for USPS's ones and threes: add --data usps.")
 
 
 if __name__ == "__main__":

@@ -2,36 +2,37 @@
 
 import dataclasses
 import time
-from typing import Literal
 
 from robust_jax._callables import Encode
-from robust_jax._cli.common import TrainingDataOptions, check_seed, run_module
+from robust_jax._cli.common import run_module
+from robust_jax._data.dataset import Dataset
 from robust_jax._runs import stages, tables
-from robust_jax._runs.settings import resolve
+from robust_jax._runs.settings import Settings
 from robust_jax._training.encoder import OBJECTIVES
+
+from ._shared import Output
+from ._training import TrainingOptions, heading, recorded
 
 
 @dataclasses.dataclass(frozen=True)
-class Objectives(TrainingDataOptions):
+class Objectives(TrainingOptions):
     """Train an encoder by each objective, and print its adversarial MLP head's accuracy."""
 
-    preset: Literal["smoke", "cpu", "paper"] = "cpu"
-    """Network sizes and budgets. smoke only checks that the code runs."""
     seed: int = 0
     """Seeds weights, batches and attacks."""
 
     def run(self) -> None:
-        check_seed(self.seed)
-        data = self.load()
-        preset = "cpu" if self.preset == "smoke" else self.preset
-        settings = resolve(self.data, data, validate=self.validate, seed=self.seed, preset=preset)
-        if self.preset == "smoke":
-            settings = dataclasses.replace(settings, width=2, steps=5, head_steps=5)
-        table = [["objective", "clean", "PGD-10", "robust", "encoder's seconds"]]
+        settings, data = self.prepare(self.seed)
+        with self.output("objectives", **recorded(settings, data)) as output:
+            self.fill(output, settings, data)
+
+    def fill(self, output: Output, settings: Settings, data: Dataset) -> None:
+        table = [["objective", "clean", "PGD", "robust", "encoder's seconds"]]
 
         def add_row(label: str, encode: Encode, seconds: str) -> None:
             head = stages.fit_heads(label, encode, ["mlp"], settings, data)["mlp"]
             accuracy = stages.measure_accuracy(label, head.logits, settings, data)
+            output.results[label] = accuracy
             table.append([label, *tables.percentages(accuracy), seconds])
 
         rows = [(objective, objective, settings) for objective in OBJECTIVES]
@@ -41,11 +42,10 @@ class Objectives(TrainingDataOptions):
         )
         for label, objective, training in rows:
             started = time.perf_counter()
-            encoder = stages.fit_encoder(label, objective, training, data)
-            add_row(label, encoder.encode, f"{time.perf_counter() - started:.0f}")
+            encode = stages.make_encoder(label, objective, training, data)
+            add_row(label, encode, f"{time.perf_counter() - started:.0f}")
         add_row("raw pixels", lambda x: x, "0")
-        split = "validation" if self.validate else "test"
-        print(f"\n{self.data}, {split} accuracy in per cent, {self.preset}, seed {self.seed}")
+        print(f"{heading(settings, data, self.preset)}, seed {self.seed}. Accuracy in per cent")
         print(tables.as_text(table, 1))
 
 

@@ -14,7 +14,7 @@ from scipy.stats import spearmanr
 
 from robust_jax._callables import Encode
 from robust_jax._cli.common import run_module
-from robust_jax._data.datasets import Dataset
+from robust_jax._data.dataset import Dataset
 from robust_jax._runs import stages
 from robust_jax._runs.figures import BLUE
 from robust_jax._runs.settings import Settings
@@ -57,7 +57,7 @@ def first_features(encode: Encode, keep: Array, x: Array) -> Array:
 def measure(label: str, settings: Settings, data: Dataset) -> dict[str, Any]:
     kind, share = ENCODERS[label]
     if kind in ("collapsed", "pca-4", "pca"):
-        keep = {"collapsed": 0, "pca-4": 4}.get(kind, settings.encoder.features)
+        keep = {"collapsed": 0, "pca-4": 4}.get(kind, stages.CODE_SIZE)
         pca = stages.make_encoder(label, "pca", settings, data)
         encode: Encode = Partial(first_features, pca, np.int32(keep))
     else:

@@ -11,10 +11,10 @@ from matplotlib.figure import Figure
 
 from robust_jax._callables import Encode
 from robust_jax._cli.common import check_seed, run_module
-from robust_jax._data.datasets import Dataset
+from robust_jax._data.dataset import Dataset
 from robust_jax._runs import stages
 from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.model import head_module
+from robust_jax._runs.networks import head_module
 from robust_jax._runs.settings import Settings
 from robust_jax._runs.tables import as_text
 
@@ -109,7 +109,8 @@ def plot(rows: list[dict[str, Any]], title: str) -> Figure:
         axes.plot(clean, at, "x", color=GREEN, label="the paper, clean")
         axes.plot(pgd, at, "x", color=ORANGE, label="the paper, PGD")
     axes.set_yticks(places, ["{encoder}, {training} {head}".format(**row) for row in rows])
-    axes.set(xlim=(-2, 102), ylim=(len(rows) - 0.5, -0.5), xlabel="per cent", title=title)
+    axes.set(xlim=(-2, 102), ylim=(len(rows) - 0.5, -0.5), xlabel="per cent")
+    axes.set_title(title, parse_math=False)
     axes.grid(axis="y", color="#eeeeee")
     figure.legend(loc="outside lower center", ncols=5, frameon=False)
     return figure
@@ -158,9 +159,9 @@ class Representations(TrainingOptions):
                 get = functools.partial(encoder, row["encoder"], row["seed"])
                 work = functools.partial(measure, get, row, settings, data)
                 trials.append(output.once("-".join(map(str, row.values())), work))
-            rows = summarise(trials, self.data)
+            rows = summarise(trials, data.name)
             output.results.update(rows=rows, trials=trials)
-            output.figures["accuracy.png"] = plot(rows, f"Accuracy on {self.data}")
+            output.figures["accuracy.png"] = plot(rows, f"Accuracy on {data.name}")
             seeds = ", ".join(map(str, dict.fromkeys(self.seeds)))
             print(f"{heading(settings, data, self.preset)}, seeds {seeds}")
             print(f"{table(rows)}\n\n{LEGEND}")

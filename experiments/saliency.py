@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from robust_jax._cli.common import run_module
-from robust_jax._data.datasets import Dataset
+from robust_jax._data.dataset import Dataset
 from robust_jax._estimators.saliency import (
     information_saliency,
     kernel_saliency,
@@ -17,12 +17,12 @@ from robust_jax._estimators.saliency import (
     roughness,
 )
 from robust_jax._runs import stages
-from robust_jax._runs.figures import image_grid
-from robust_jax._runs.model import head_module
+from robust_jax._runs.figures import image_grid, saliency_image, viewable
+from robust_jax._runs.networks import head_module
 from robust_jax._runs.settings import Settings
 from robust_jax._runs.tables import as_text
 
-from ._training import TrainingOptions, heading, recorded, second_layer
+from ._training import TrainingOptions, has_kernels, heading, recorded, second_layer
 
 Maps = dict[str, np.ndarray]
 
@@ -57,12 +57,9 @@ def find_maps(objectives: list[str], settings: Settings, data: Dataset) -> tuple
 
 
 def plot(x: np.ndarray, maps: Maps, title: str) -> Figure:
-    def shown(gradient: np.ndarray) -> np.ndarray:
-        return np.clip(0.5 + gradient / (6 * gradient.std() or 1), 0, 1)
-
     images = [
-        list(x[:SHOWN]),
-        *([shown(each) for each in found[:SHOWN]] for found in maps.values()),
+        viewable(x[:SHOWN], 0, 1),
+        *([saliency_image(each) for each in found[:SHOWN]] for found in maps.values()),
     ]
     rows = ["image", *(name.replace(", ", ",\n") for name in maps)]
     return image_grid(images, rows, [""] * SHOWN, f"{title}, clipped at 3 deviations")
@@ -79,6 +76,11 @@ class Saliency(TrainingOptions):
 
     def run(self) -> None:
         settings, data = self.prepare(self.seed)
+        if not has_kernels(data):
+            raise ValueError(
+                "This experiment needs images of at least 8×8 with pixels in [0, 1] or of 8 bits. "
+                "robust-jax audit gives the saliency of other data."
+            )
         objectives = (
             ["infomax"] if self.preset == "smoke" else ["infomax", "worst_case", "neighbour"]
         )

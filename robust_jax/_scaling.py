@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
 
 @jax.tree_util.register_dataclass
@@ -33,3 +34,22 @@ def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def fit_scaler(x: np.ndarray) -> Scaler:
     return Scaler(*(jnp.asarray(value, float) for value in moments(x)))
+
+
+def useful_spread(x: np.ndarray, norm: str, radius: ArrayLike) -> np.ndarray:
+    """What to divide each column of a table by, so that its units stop mattering.
+
+    The radius is a floor: a column that varies less than an attacker can move it is not magnified.
+    """
+    columns = x.shape[1]
+    share = {"linf": 1, "l2": columns**-0.5, "l1": 1 / columns}[norm]
+    spread = np.hypot(x.std(axis=0, dtype=np.float64), share * np.reshape(radius, -1))
+    return np.where(spread > 0, spread, 1)
+
+
+def comparable(x: np.ndarray, norm: str, radius: ArrayLike) -> np.ndarray:
+    """A table's columns brought to one scale, for measuring distances. Other shapes pass."""
+    if x.ndim != 2:
+        return x
+    spread = useful_spread(x[:: -(-len(x) // 10_000)], norm, radius)
+    return (x - x.mean(axis=0, keepdims=True)) / spread.astype(x.dtype)

@@ -1,5 +1,6 @@
 import gzip
 import os
+import socket
 import struct
 
 import chex
@@ -12,6 +13,24 @@ from sklearn.datasets import load_digits
 chex.set_n_cpu_devices(2)  # So that pmap has more than one device to map over.
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS") or "cpu")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _offline(tmp_path_factory):
+    """No test reads the user's cache, or reaches any address but this machine's loopback."""
+    connect, look_up = socket.socket.connect, socket.getaddrinfo
+
+    def checked(host):
+        assert host == "127.0.0.1", f"A test tried to reach {host}."
+        return host
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("ROBUST_JAX_MIRROR", "off")
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("no_proxy", "*")
+        patch.setattr(socket.socket, "connect", lambda s, to: connect(s, (checked(to[0]), to[1])))
+        patch.setattr(socket, "getaddrinfo", lambda host, *a, **k: look_up(checked(host), *a, **k))
+        yield
 
 
 @pytest.fixture

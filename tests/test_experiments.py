@@ -16,9 +16,9 @@ def results_of(experiment, folder, figures, **options):
     return json.loads((folder / "results.json").read_text())
 
 
-def test_objectives_prints_a_row_for_each(capsys):
-    Objectives(preset="smoke", validate=True).run()
-    rows = [line.strip().rsplit(maxsplit=4) for line in capsys.readouterr().out.splitlines()[-6:]]
+def test_objectives_prints_a_row_for_each(tmp_path, capsys):
+    Objectives(preset="smoke", validate=True, out=tmp_path).run()
+    rows = [line.strip().rsplit(maxsplit=4) for line in capsys.readouterr().out.splitlines()[-8:-2]]
     assert [row[0] for row in rows] == [
         "neighbour",
         "worst_case",

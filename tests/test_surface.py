@@ -17,7 +17,7 @@ ARGUMENTS = {
     "AttackedMI": "nats x_adv",
     "Ball": "norm radius * bounds",
     "Mine": "nats log_average",
-    "Model": "encode logits ball",
+    "Model": "encode logits ball labels",
     "MutualInformation": "nats stderr cap saturated",
     "TrainedEncoder": "encode variables history",
     "TrainedHead": "logits variables history",
@@ -33,7 +33,7 @@ ARGUMENTS = {
     "pgd": "key objective x ball * steps step_size restarts start",
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
-    "labels batch_size attack_steps step_fraction mirror progress",
+    "labels batch_size attack_steps step_fraction mirror shift progress",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
     "stop_early progress",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
@@ -75,10 +75,13 @@ NETS = {
     "MLPEncoder": "hidden features",
     "MLPHead": "classes hidden",
 }
+DATA = "data data-dir label ignore test-data size"
 FLAGS = {
-    "train": "data data-dir validate out norm radius bounds seed preset objective beta width steps "
+    "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
+    "head-steps",
+    "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
     "head-steps critic-steps",
-    "hardness": "data data-dir classes split per-class seed out norm radius bounds lipschitz loss",
+    "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 
 

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import tyro
 
+from .audit import Audit
 from .common import exit_code
 from .hardness import Hardness
 from .train import Train
@@ -11,7 +12,7 @@ from .train import Train
 
 def main(argv: Sequence[str] | None = None) -> int:
     command = tyro.extras.subcommand_cli_from_dict(
-        {"train": Train, "hardness": Hardness},
+        {"train": Train, "audit": Audit, "hardness": Hardness},
         prog="robust-jax",
         description="Measure, train and bound adversarial robustness.",
         args=argv,

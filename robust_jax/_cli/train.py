@@ -3,10 +3,17 @@
 import dataclasses
 import math
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from .._checks import check_count
-from .common import TrainingDataOptions, check_seed, parse_bounds, parse_number
+from .common import (
+    TrainingDataOptions,
+    check_seed,
+    given_counts,
+    named,
+    parse_bounds,
+    parse_radii,
+    slug,
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -17,10 +24,11 @@ class Train(TrainingDataOptions):
     """The run folder, by default runs/DATA. The same command resumes it; others are refused."""
     norm: Literal["linf", "l2", "l1"] = "linf"
     """The norm of the attacker's ball."""
-    radius: str | None = None
-    """Its radius on pixels in [0, 1], such as 8/255. For linf, each data set has a default."""
-    bounds: tuple[str, ...] = ("0", "1")
-    """The range that attacked pixels stay in: LOW HIGH, or none."""
+    radius: Annotated[str | None, named("R")] = None
+    """Its radius, such as 8/255: on pixels in [0, 1], and otherwise in the data's own units. For a
+    table, 0.1sd counts each column's standard deviations. Under linf there is a default."""
+    bounds: Annotated[tuple[str, ...] | None, named("LOW HIGH|none")] = None
+    """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
     seed: int = 0
     """Seeds weights, batches and attacks."""
     preset: Literal["cpu", "paper"] = "cpu"
@@ -45,28 +53,24 @@ class Train(TrainingDataOptions):
         from .._runs.tables import summary
 
         check_seed(self.seed)
-        sizes = {n: getattr(self, n) for n in ("width", "steps", "head_steps", "critic_steps")}
-        for name, value in sizes.items():
-            if value is not None:
-                check_count(f"--{name.replace('_', '-')}", value)
+        sizes = given_counts(self, "width", "steps", "head_steps", "critic_steps")
         if self.beta is not None and not 0 <= self.beta < math.inf:
             raise ValueError(f"--beta must be finite and at least 0, not {self.beta}.")
-        radius = None if self.radius is None else parse_number("--radius", self.radius)
-        bounds = parse_bounds(self.bounds)
-        data = self.load()
+        radius, data = parse_radii(self.radius), self.load()
+        if self.objective == "supervised":
+            data.need_labels("--objective supervised")
         settings = resolve(
-            self.data,
             data,
             validate=self.validate,
             seed=self.seed,
             preset=self.preset,
             norm=self.norm,
             radius=radius,
-            bounds=bounds,
+            bounds=parse_bounds(self.bounds, data),
             objective=self.objective,
             beta=self.beta,
             **sizes,
         )
-        folder = (self.out or Path("runs", self.data)).expanduser()
-        results = run_job(folder, settings, data)
+        folder = (self.out or Path("runs", slug(data.name))).expanduser()
+        results = run_job(folder, settings, data, self.source())
         print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")

@@ -1,10 +1,16 @@
 """Reading a downloaded file, however it was compressed."""
 
 import gzip
+import sys
 import zlib
 from pathlib import Path
 
 REFETCH = "Download it again."
+
+
+def note(text: str) -> None:
+    """Tells the user of a choice made for them."""
+    print(text, file=sys.stderr)
 
 
 def find(folder: Path, name: str) -> Path | None:

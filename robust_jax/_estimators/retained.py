@@ -14,6 +14,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._attacks.pgd import pgd
 from .._callables import Traced
 from .._information.entropy import entropy
+from .._scaling import comparable
 from .._threat import Ball
 from .._training.heads import Classifier, train_head
 from .._training.loop import Progress
@@ -42,10 +43,9 @@ def retained_information(
     The attacker cannot change C, and must fool a probe that trained against it.
     """
     fit_key, attack_key = jax.random.split(key)
-    flat, count = (
-        x.reshape(len(x), -1),
-        min(max(split.train // _EXAMPLES_PER_CLUSTER, 2), _CLUSTERS),
-    )
+    # A radius for each column says that their units differ. Its size must not move the clusters.
+    flat = (comparable(x, "linf", 0.0) if np.size(ball.radius) > 1 else x).reshape(len(x), -1)
+    count = min(max(split.train // _EXAMPLES_PER_CLUSTER, 2), _CLUSTERS)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         means = KMeans(count, n_init=3, random_state=0).fit(flat[: min(split.train, 10_000)])
     clusters = means.predict(flat).astype(np.int32)

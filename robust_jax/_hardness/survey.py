@@ -1,6 +1,7 @@
 """Where to look, for a user who has named no radius or pair of classes."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +21,11 @@ def default_radii(x: np.ndarray, y: np.ndarray, norm: str) -> tuple[float, ...]:
     return tuple(float(f"{k * step:.6g}") for k in range(math.ceil(top / step - 0.01) + 1))
 
 
-def closest_classes(x: np.ndarray, y: np.ndarray) -> tuple[int, int]:
+def closest_classes(x: np.ndarray, y: np.ndarray) -> tuple[Any, Any]:
     """The two labels whose mean points are nearest."""
     labels = np.unique(y)
     means = pairwise.flat(np.stack([x[y == label].mean(axis=0) for label in labels]))
     distances = pairwise.distance_matrix("l2", means, means)
     np.fill_diagonal(distances, np.inf)
     first, second = np.unravel_index(distances.argmin(), distances.shape)
-    return int(labels[first]), int(labels[second])
+    return labels[first].item(), labels[second].item()

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,13 +13,17 @@ from jax.typing import ArrayLike
 
 from .._callables import STATIC, Encode
 from .._checks import check_choice, is_concrete
+from .._data.dataset import Dataset
 from .._scaling import Scaler
 from .._threat import Ball
 from .._training.encoder import TrainedEncoder
 from .._training.heads import Classifier, TrainedHead
 from .._training.modules import Bound
-from ..nets import Encoder, LinearHead, MLPHead
+from ..nets import MLPHead
 from .folder import RUN, command, read_arrays, read_json, write_arrays
+from .networks import build_encoder, head_module
+from .settings import Settings
+from .threat import make_ball
 
 ENCODERS = ("robust", "infomax")
 HEADS = ("mlp", "linear", "mlp_standard", "linear_standard")
@@ -29,30 +32,36 @@ HEADS = ("mlp", "linear", "mlp_standard", "linear_standard")
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class Model:
-    """A trained model. Its functions take images (n, height, width, channels) in [0, 1].
+    """A trained model. Its functions take a batch of floats in the scale that the run reported.
+
+    Images are (n, height, width, channels), usually in [0, 1]. Rows are in their own units.
 
     Attributes:
-        encode: Images to codes.
-        logits: Images to logits.
+        encode: Inputs to codes.
+        logits: Inputs to logits. If the run had no labels, calling it raises a `ValueError`.
         ball: The attacker that the run trained against.
+        labels: The label that each logit stands for.
     """
 
     encode: Encode
     logits: Encode
     ball: Ball
+    labels: tuple[int | str, ...] = dataclasses.field(default=(), metadata=STATIC)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
-class _OnImages:
+class _Checked:
     """Rejects inputs that the network would silently misread."""
 
     function: Encode
     shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
-    slack: float = dataclasses.field(metadata=STATIC)  # How far outside [0, 1] is plausible.
+    # How far outside [0, 1] is plausible, for a model of pixels.
+    slack: float | None = dataclasses.field(metadata=STATIC)
 
     def __call__(self, x: ArrayLike) -> Array:
-        if is_concrete(x) and np.any(np.abs(np.asarray(x) - 0.5) > 0.5 + self.slack):
+        pixels = self.slack is not None and is_concrete(x)
+        if pixels and np.any(np.abs(np.asarray(x) - 0.5) > 0.5 + (self.slack or 0)):
             raise ValueError(
                 f"This model takes pixels in [0, 1], but these run from {np.min(x)} to "
                 f"{np.max(x)}. Rescale them: divide 8-bit images by 255, or the digits by 16."
@@ -60,24 +69,26 @@ class _OnImages:
         x = jnp.asarray(x)
         if x.shape[1:] != self.shape or not jnp.issubdtype(x.dtype, jnp.floating):
             raise ValueError(
-                f"This model takes floats in [0, 1] of shape (n, {str(self.shape)[1:]}, "
-                f"not {x.dtype} of shape {x.shape}. Reshape or rescale the images."
+                f"This model takes floats of shape (n, {', '.join(map(str, self.shape))}), "
+                f"not {x.dtype} of shape {x.shape}. Reshape or convert them."
             )
         return self.function(x)
 
 
-def head_module(name: str, classes: int, hidden: int = MLPHead.hidden) -> nn.Module:
-    return MLPHead(classes, hidden) if name.startswith("mlp") else LinearHead(classes)
+def _no_logits(x: Array) -> Array:
+    raise ValueError("This run had no labels, so it has no heads. Use encode, or train_head.")
 
 
-def describe(encoder: Encoder, input_shape: tuple[int, ...], classes: int) -> dict[str, Any]:
-    """What `load` needs to rebuild the networks, whatever the defaults later become."""
-    names = "width", "hidden", "features", "batch_norm", "centred"
-    sizes = {name: getattr(encoder, name) for name in names}
+def describe(settings: Settings, data: Dataset) -> dict[str, Any]:
+    """What `load` needs to rebuild the model."""
     return {
-        "encoder": sizes,
-        "input_shape": input_shape,
-        "classes": classes,
+        **settings.network,
+        "input_shape": data.shape,
+        "columns": data.columns,
+        "units": settings.units,
+        "pixels": data.pixels,
+        "classes": data.classes,
+        "labels": data.labels,
         "head_hidden": MLPHead.hidden,
     }
 
@@ -95,6 +106,19 @@ def save(folder: Path, name: str, encoder: TrainedEncoder, heads: dict[str, Trai
     write_arrays(weights_path(folder, name), tree)
 
 
+def read_run(folder: Path) -> dict[str, Any]:
+    """The run.json of a training run."""
+    if not (folder / RUN).is_file():
+        raise ValueError(f"{folder} has no {RUN}. Give the --out folder of robust-jax train.")
+    writer = command(read_json(folder / RUN, "settings")["settings"])
+    if writer != "train":
+        raise ValueError(
+            f"{folder} holds the results of {writer}, and no model. Give the --out folder of "
+            "robust-jax train."
+        )
+    return read_json(folder / RUN, "settings", "model")
+
+
 def load(
     run_folder: str | os.PathLike[str], *, head: str | None = None, encoder: str = "robust"
 ) -> Model:
@@ -110,29 +134,27 @@ def load(
     check_choice("head", head, HEADS)
     check_choice("encoder", encoder, ENCODERS)
     folder = Path(run_folder).expanduser()
-    if not (folder / RUN).is_file():
-        raise ValueError(f"{folder} has no {RUN}. Give the --out folder of robust-jax train.")
-    writer = command(read_json(folder / RUN, "settings")["settings"])
-    if writer != "train":
-        raise ValueError(
-            f"{folder} holds the results of {writer}, and no model. Give the --out folder of "
-            "robust-jax train."
-        )
-    run = read_json(folder / RUN, "settings", "model")
-    path = weights_path(folder, encoder)
+    run, path = read_run(folder), weights_path(folder, encoder)
     if not path.is_file():
         raise ValueError(f"{path} is missing. Repeat the run's train command to finish it.")
     arrays = jax.tree.map(jnp.asarray, read_arrays(path))
     try:
-        settings, sizes, stored = run["settings"], run["model"], arrays["heads"][head]
-        encode = Bound(Encoder(**sizes["encoder"]), arrays["encoder"])
-        top = Bound(head_module(head, sizes["classes"], sizes["head_hidden"]), stored["variables"])
-        logits = Classifier(encode, Scaler(**stored["scaler"]), top)
-        ball = Ball(settings["norm"], settings["radius"], bounds=settings["bounds"])
-        shape = tuple(sizes["input_shape"])
-    except (KeyError, TypeError) as error:
+        settings, model = run["settings"], run["model"]
+        ball = make_ball(
+            settings["norm"], settings["radius"], settings["bounds"], model.get("units")
+        )
+        slack = None
+        if model.get("pixels", True):
+            slack = 0.9 + (0 if ball.bounds == (0, 1) else ball.radius)
+        encode, shape = Bound(build_encoder(model), arrays["encoder"]), tuple(model["input_shape"])
+        logits: Encode = jax.tree_util.Partial(_no_logits)
+        if classes := model["classes"]:
+            stored = arrays["heads"][head]
+            top = Bound(head_module(head, classes, model["head_hidden"]), stored["variables"])
+            logits = _Checked(Classifier(encode, Scaler(**stored["scaler"]), top), shape, slack)
+        labels = tuple(model.get("labels", range(classes)))
+    except (KeyError, TypeError, AttributeError) as error:
         raise ValueError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
         ) from None
-    slack = 0.9 + (0 if ball.bounds == (0, 1) else ball.radius)
-    return Model(_OnImages(encode, shape, slack), _OnImages(logits, shape, slack), ball)
+    return Model(_Checked(encode, shape, slack), logits, ball, labels)

@@ -13,19 +13,21 @@ body { font: 16px/1.5 system-ui, sans-serif; max-width: 52rem; margin: 2rem auto
 img { max-width: 100% }
 div { overflow-x: auto }
 table { border-collapse: collapse; font-variant-numeric: tabular-nums }
-th, td { padding: .2rem .8rem; border-bottom: 1px solid #ddd; text-align: left; white-space: pre }
+th, td { padding: .2rem .7rem; border-bottom: 1px solid #ddd; text-align: left; white-space: pre }
+table.settings td + td { white-space: normal; overflow-wrap: anywhere }
 .number { text-align: right }
 """
 
 
-def table(rows: Table, text_columns: int) -> str:
+def table(rows: Table, text_columns: int, style: str = "results") -> str:
     lines = []
     for number, row in enumerate(rows):
         tag = "td" if number else "th"
         kinds = ["text" if i < text_columns else "number" for i in range(len(row))]
         cells = zip(kinds, map(html.escape, row), strict=True)
         lines.append("".join(f'<{tag} class="{kind}">{cell}</{tag}>' for kind, cell in cells))
-    return f"<div><table><tr>{'</tr><tr>'.join(lines)}</tr></table></div>"
+    body = "</tr><tr>".join(lines)
+    return f'<div><table class="{style}"><tr>{body}</tr></table></div>'
 
 
 def image(png: bytes, description: str) -> str:
@@ -45,7 +47,7 @@ def write_page(folder: Path, body: str, results: dict[str, Any]) -> None:
 <style>{_STYLE}</style>
 {body}
 <h2>Settings</h2>
-{table(settings, 2)}
+{table(settings, 2, "settings")}
 </html>
 """
-    write_bytes(folder / "report.html", page.encode())
+    write_bytes(folder / "report.html", page.encode(errors="replace"))

@@ -4,15 +4,17 @@ import dataclasses
 import importlib.metadata
 import os
 import platform
-from typing import Any
+from typing import Any, Literal
 
+import flax.linen as nn
 import jax
 
 from .. import __version__
-from .._data.datasets import SOURCES, Dataset
+from .._data.dataset import Dataset
+from .._data.sources import SOURCES, Source
 from .._threat import Ball
 from .._training.presets import get_preset
-from ..nets import Encoder
+from . import networks, threat
 
 _LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-learn", "pot")
 
@@ -41,30 +43,48 @@ class Settings:
     pgd_step_size: float
     overshoot: float
     mirror: bool
+    shift: float
+    scale: str | None
+    # These follow from the data and the rest, and are not recorded.
+    shape: tuple[int, ...]
+    units: tuple[float, ...] | None
+    scaling: dict[str, list[float]] | None
+
+    def record(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("shape", "units", "scaling")}
+
+    def at(self, radius: float) -> "Settings":
+        """The same, with PGD's step in proportion."""
+        step = self.pgd_step_size * radius / self.radius
+        return dataclasses.replace(self, radius=radius, pgd_step_size=step)
 
     @property
     def ball(self) -> Ball:
-        return Ball(self.norm, self.radius, bounds=self.bounds)
+        return threat.make_ball(self.norm, self.radius, self.bounds, self.units)
 
     @property
     def training_ball(self) -> Ball:
-        return Ball(self.norm, self.radius * self.overshoot, bounds=self.bounds)
+        return threat.make_ball(self.norm, self.radius * self.overshoot, self.bounds, self.units)
 
     @property
-    def encoder(self) -> Encoder:
-        return get_preset(self.preset, 1).encoder.clone(width=self.width)
+    def network(self) -> dict[str, Any]:
+        sized = get_preset(self.preset, 1).encoder.clone(width=self.width)
+        return networks.describe_encoder(sized, self.shape, self.scaling)
+
+    @property
+    def encoder(self) -> nn.Module:
+        return networks.build_encoder(self.network)
 
 
 def resolve(
-    name: str,
     data: Dataset,
     *,
     validate: bool,
     seed: int,
     preset: str,
     norm: str = "linf",
-    radius: float | None = None,
-    bounds: tuple[float, float] | None = (0.0, 1.0),
+    radius: threat.Radii | None = None,
+    bounds: threat.Bounds | Literal["usual"] = "usual",
     objective: str | None = None,
     beta: float | None = None,
     width: int | None = None,
@@ -72,12 +92,18 @@ def resolve(
     head_steps: int | None = None,
     critic_steps: int | None = None,
 ) -> Settings:
-    source = SOURCES[name]
-    if radius is None and norm != "linf":
-        raise ValueError(f"--norm {norm} has no default radius. Give one with --radius.")
-    ball = Ball(norm, source.radius if radius is None else radius, bounds=bounds)
+    radius = radius or threat.default_radius(data, norm)
+    (size,), scale = radius.values, threat.scale_of(radius, data, norm)
+    bounds = threat.usual_bounds(data) if bounds == "usual" else bounds
+    units = data.deviations if radius.sd else None
+    ball, source = threat.make_ball(norm, size, bounds, units), SOURCES.get(data.name, Source(size))
+    if width is not None and not networks.is_convolutional(data.shape):
+        raise ValueError("--width is for images of at least 8×8. These data get an MLP.")
     paper, usual = preset == "paper", ("linf", source.radius)
-    chosen = get_preset(preset, len(data.x_train)).overridden(**({} if paper else source.budget))
+    budget = {} if paper else dict(source.budget)
+    width = width or budget.get("width")
+    budget.pop("width", None)
+    chosen = get_preset(preset, len(data.x_train)).overridden(**budget)
     chosen = chosen.overridden(
         objective=objective, steps=steps, head_steps=head_steps, critic_steps=critic_steps
     )
@@ -86,12 +112,12 @@ def resolve(
     if beta is not None and chosen.objective != "worst_case":
         raise ValueError("--beta belongs to the paper's objective. Add --objective worst_case.")
     return Settings(
-        data=name,
+        data=data.name,
         validate=validate,
         data_sha256=data.checksum(),
         seed=seed,
         norm=norm,
-        radius=ball.radius,
+        radius=size,
         bounds=bounds,
         preset=preset,
         objective=chosen.objective,
@@ -104,10 +130,15 @@ def resolve(
         attack_steps=source.pgd_steps if paper else chosen.attack_steps,
         step_fraction=source.step_fraction if paper else chosen.step_fraction,
         pgd_steps=source.pgd_steps,
-        pgd_step_size=round(ball.radius * source.step_fraction, 12),
+        pgd_step_size=round(size * source.step_fraction, 12),
         # It was chosen for the data set's usual ball, and could collapse the encoder in another.
-        overshoot=source.overshoot if not paper and (norm, ball.radius) == usual else 1.0,
+        overshoot=source.overshoot if not paper and (norm, size) == usual else 1.0,
         mirror=source.mirror and not paper,
+        shift=0.0 if paper else source.shift,
+        scale=scale,
+        shape=data.shape,
+        units=units,
+        scaling=networks.input_scaling(data, ball),
     )
 
 

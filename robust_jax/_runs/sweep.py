@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from .._data.datasets import Sample
+from .._data.dataset import Label, Sample
 from .._hardness.ceiling import AccuracyCeiling, ceilings
 from .._hardness.floors import loss_floor
 from .._hardness.losses import ProperLoss
 from .._threat import Ball
 from .._transport.monge import monge_adversary
-from .folder import RESULTS, claim, read_arrays, read_json, release, write_arrays, write_json
+from .folder import RESULTS, occupy, read_arrays, read_json, write_arrays, write_json
 from .progress import progress_bar
 from .settings import environment
 
@@ -31,7 +31,7 @@ class SweepSettings:
     data: str
     split: str
     data_sha256: str
-    classes: tuple[int, ...]
+    classes: tuple[Label, ...]
     per_class: int
     seed: int | None
     norm: str
@@ -39,6 +39,7 @@ class SweepSettings:
     bounds: tuple[float, float] | None
     lipschitz: float
     loss: str
+    scale: str | None
     command: str = "hardness"
 
     @property
@@ -47,29 +48,36 @@ class SweepSettings:
 
 
 def run_sweep(
-    folder: Path, settings: SweepSettings, sample: Sample, pair: tuple[int, int]
+    folder: Path, settings: SweepSettings, sample: Sample, pair: tuple[Label, Label]
 ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     """Does the radii that the folder still lacks. Returns results.json and each radius's arrays."""
     record = {"settings": dataclasses.asdict(settings), **environment()}
-    claim(folder, record)
+    with occupy(folder, record):
+        return _sweep(folder, record, settings, sample, pair)
+
+
+def _sweep(
+    folder: Path,
+    record: dict[str, Any],
+    settings: SweepSettings,
+    sample: Sample,
+    pair: tuple[Label, Label],
+) -> tuple[dict[str, Any], list[dict[str, Any]]]:
     started, path = time.perf_counter(), folder / EVIDENCE
     steps = read_arrays(path) if path.is_file() else {}
     stored, balls = len(steps), settings.balls
     if stored:
         print(f"Reusing {stored} of {len(balls)} radii from {folder}.", file=sys.stderr)
-    try:
-        if stored < len(balls):
-            with progress_bar("Distances, then each radius") as report:
-                ceiling_at = ceilings(sample.x, sample.y, balls)
-                for index in range(stored, len(balls)):
-                    steps[str(index)] = {
-                        **_ceiling_step(ceiling_at(index), sample),
-                        **_monge_step(balls[index], settings, sample, pair),
-                    }
-                    write_arrays(path, steps)
-                    report(index + 1, len(balls))
-    finally:
-        release(folder)
+    if stored < len(balls):
+        with progress_bar("Distances, then each radius") as report:
+            ceiling_at = ceilings(sample.x, np.unique(sample.y, return_inverse=True)[1], balls)
+            for index in range(stored, len(balls)):
+                steps[str(index)] = {
+                    **_ceiling_step(ceiling_at(index), sample),
+                    **_monge_step(balls[index], settings, sample, pair),
+                }
+                write_arrays(path, steps)
+                report(index + 1, len(balls))
 
     ordered = [steps[str(index)] for index in range(len(balls))]
     if stored < len(balls) or not (folder / RESULTS).is_file():
@@ -90,7 +98,7 @@ def _ceiling_step(found: AccuracyCeiling, sample: Sample) -> dict[str, Any]:
 
 
 def _monge_step(
-    ball: Ball, settings: SweepSettings, sample: Sample, pair: tuple[int, int]
+    ball: Ball, settings: SweepSettings, sample: Sample, pair: tuple[Label, Label]
 ) -> dict[str, Any]:
     first, second = (np.flatnonzero(sample.y == label) for label in pair)
     both = np.concatenate([first, second])
@@ -110,7 +118,7 @@ def _monge_step(
 
 
 def _measured(
-    steps: list[dict[str, Any]], settings: SweepSettings, sample: Sample, pair: tuple[int, int]
+    steps: list[dict[str, Any]], settings: SweepSettings, sample: Sample, pair: tuple[Label, Label]
 ) -> dict[str, Any]:
     def columns(keys: tuple[str, ...]) -> dict[str, list[float]]:
         return {key: [float(step[key]) for step in steps] for key in keys}

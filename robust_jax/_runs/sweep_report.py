@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from .._data.datasets import Sample
+from .._data.dataset import Sample
 from .._threat import Ball
 from .._transport.monge import monge_adversary
 from . import page
 from . import sweep_tables as tables
-from .figures import BLUE, ORANGE, image_grid, save_figure
-from .tables import NORM_LABELS
+from .figures import BLUE, ORANGE, image_grid, save_figure, shorten, viewable
+from .threat import NORM_LABELS
 
 _COLLISIONS_DRAWN = 8
 _RADII_DRAWN = 8
@@ -37,8 +37,8 @@ def _curves(results: dict[str, Any]) -> Figure:
     loss.plot(radius, monge["floor"], "o-", color=BLUE, label="loss floor")
     loss.plot(radius, monge["tangent"], ".--", color=ORANGE, label="paper's floor")
     loss.axhline(monge["blunt"], color="grey", linestyle=":", label="answering 1/2")
-    pair = " and ".join(map(str, monge["classes"]))
-    loss.set(title=f"{settings['lipschitz']:g}-Lipschitz scores, classes {pair}")
+    pair = " and ".join(shorten(label, 7) for label in monge["classes"])
+    loss.set_title(f"{settings['lipschitz']:g}-Lipschitz scores, classes {pair}", parse_math=False)
     loss.set(ylabel=f"{settings['loss']} loss", ylim=np.array([-0.03, 1.05]) * monge["blunt"])
     loss.legend(frameon=False)
     for axes in (accuracy, entropy, loss):
@@ -52,21 +52,38 @@ def _spread(count: int, most: int) -> np.ndarray:
     return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
 
 
-def _collisions(radii: list[float], steps: list[dict[str, Any]], sample: Sample) -> Figure | None:
-    """Draws the smallest radius that fills the figure, or else the one with most collisions."""
+def _drawable(images: Any, results: dict[str, Any], sample: Sample) -> np.ndarray:
+    pixels = results["settings"].get("scale") is None
+    return viewable(np.asarray(images), *((0, 1) if pixels else (sample.x.min(), sample.x.max())))
+
+
+def _collisions(
+    folder: Path, results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample
+) -> str:
+    """Shows the smallest radius that fills the figure, or else the one with most collisions."""
     counts = [min(len(step["collisions"]), _COLLISIONS_DRAWN) for step in steps]
     if not max(counts):
-        return None
+        return "<p>No two examples collide at these radii, so there is nothing to draw.</p>"
     index = int(np.argmax(counts))
     pairs = sample.find(steps[index]["collisions"])
     first, second = pairs[_spread(len(pairs), _COLLISIONS_DRAWN)].T
-    x, y = sample.x, sample.y
-    return image_grid(
-        [x[first], (x[first] + x[second]) / 2, x[second]],
+    x, y, title = sample.x, sample.y, f"Pairs that collide at radius {results['radius'][index]:.4g}"
+    if x.ndim == 2:
+        cells = [sample.rows[first] + 1, y[first], sample.rows[second] + 1, y[second]]
+        rows = [["row", "its label", "other row", "its label"], *np.array(cells, str).T.tolist()]
+        return f"""<p>{title}, with examples counted from 1. The attacker can move both
+rows to their midpoint, so every classifier is wrong on one of them.</p>
+{page.table(rows, 4)}"""
+    figure = image_grid(
+        list(_drawable([x[first], (x[first] + x[second]) / 2, x[second]], results, sample)),
         ["one image", "both, attacked", "the other"],
-        [f"{y[i]} and {y[j]}" for i, j in zip(first, second, strict=True)],
-        f"Pairs that collide at radius {radii[index]:.4g}, by class",
+        [f"{shorten(y[i])}\nand {shorten(y[j], 8)}" for i, j in zip(first, second, strict=True)],
+        f"{title}, by class",
     )
+    picture = save_figure(figure, folder / "collisions.png")
+    return f"""<p>The attacker can turn the top and the bottom image into the middle one, so
+every classifier is wrong on one of them.</p>
+{page.image(picture, "Colliding images and their midpoints")}"""
 
 
 def _moves(results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample) -> Figure:
@@ -85,8 +102,8 @@ def _moves(results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample)
                 ball = Ball(settings["norm"], results["radius"][index], bounds=None)
                 moved = monge_adversary(sample.x[[i]], sample.x[[j]], ball)
                 row.append((moved.positives, moved.negatives)[side][0])
-            images.append(row)
-            labels.append(f"class {label}")
+            images.append(_drawable(row, results, sample))
+            labels.append(f"class {shorten(label)}")
     columns = ["0"] * clean_column + [f"{results['radius'][index]:.4g}" for index in shown]
     return image_grid(
         images, labels, columns, "Images as the Monge adversary moves them, by radius"
@@ -99,31 +116,29 @@ def write_report(
     def drawn(figure: Figure, name: str, description: str) -> str:
         return page.image(save_figure(figure, folder / name), description)
 
-    evidence = "<p>No two images collide at these radii, so there is nothing to draw.</p>"
-    if collisions := _collisions(results["radius"], steps, sample):
-        evidence = f"""<p>The attacker can turn the top and the bottom image into the middle one, so
-every classifier is wrong on one of them.</p>
-{drawn(collisions, "collisions.png", "Colliding images and their midpoints")}"""
-    attained = "<b>Attained</b> is what a classifier that memorises these images does reach."
+    moves = ""
+    if sample.x.ndim == 4:
+        moves = drawn(_moves(results, steps, sample), "moves.png", "Four images at each radius")
+    attained = "<b>Attained</b> is what a classifier that memorises these examples does reach."
     margin = 100 * math.sqrt(math.log(20) / (2 * results["examples"]["used"]))
     body = f"""<h1>Can any model survive the attack?</h1>
 <p>{html.escape(tables.headline(results))}</p>
 {drawn(_curves(results), "summary.png", "Curves of the tables below")}
 <h2>What no classifier can beat</h2>
 {page.table(tables.ceiling_table(results), 0)}
-<p>Two images of different classes collide if they are at most twice the radius apart. The
+<p>Two examples of different classes collide if they are at most twice the radius apart. The
 <b>ceiling</b> is the robust accuracy that collisions leave possible, and the <b>cross-entropy
 floor</b> is a mean loss under attack, in nats, that none gets under.
 {"" if results["exact"] else attained}
-{html.escape(tables.ceiling_note(results))} If these images are a random sample, no classifier's
+{html.escape(tables.ceiling_note(results))} If these examples are a random sample, no classifier's
 robust accuracy on their source, at these class shares, passes the ceiling by more than {margin:.1f}
 points (95% confidence, for each radius).</p>
-{evidence}
+{_collisions(folder, results, steps, sample)}
 <h2>{html.escape(tables.monge_title(results))}</h2>
 {page.table(tables.monge_table(results), 0)}
 <p><b>W1</b> and <b>W2²</b> are the least transport costs between the two classes that an attacker
-can leave. Classes that are close cannot be told apart by a smooth score, even where no images
+can leave. Classes that are close cannot be told apart by a smooth score, even where no examples
 collide. The <b>paper's floor</b> is Theorem 9 of Cranko et al. (2019), corrected, and the <b>loss
 floor</b> is a tighter one. {html.escape(tables.monge_note(results))}</p>
-{drawn(_moves(results, steps, sample), "moves.png", "Four images at each radius")}"""
+{moves}"""
     page.write_page(folder, body, results)

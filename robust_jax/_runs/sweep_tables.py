@@ -3,23 +3,25 @@
 import textwrap
 from typing import Any
 
-from .tables import NORM_LABELS, Table, as_text
+from . import threat
+from .tables import Table, as_text
 
 
 def headline(results: dict[str, Any]) -> str:
     settings, examples = results["settings"], results["examples"]
-    classes, split = settings["classes"], {"train": "training", "test": "test"}[settings["split"]]
+    classes = settings["classes"]
+    split = {"train": "training ", "test": "test ", "all": ""}[settings["split"]]
     named = f"classes {' and '.join(map(str, classes))}" if results["exact"] else None
-    images = f"all {examples['used']:,} {split} images"
+    images = f"all {examples['used']:,} {split}examples"
     if examples["used"] < examples["available"]:
         chosen = "the first" if settings["seed"] is None else "a random"
         images = (
-            f"{examples['used']:,} of {examples['available']:,} {split} images "
+            f"{examples['used']:,} of {examples['available']:,} {split}examples "
             f"({chosen} {settings['per_class']:,} of each class)"
         )
     return (
         f"{settings['data']}, {named or f'{len(classes)} classes'}, {images}, "
-        f"{NORM_LABELS[settings['norm']]} radius on pixels in [0, 1]."
+        f"{threat.describe(settings)}."
     )
 
 
@@ -33,9 +35,9 @@ def ceiling_table(results: dict[str, Any]) -> Table:
 
 
 def ceiling_note(results: dict[str, Any]) -> str:
-    exact = "Both figures are exact for these images."
+    exact = "Both figures are exact for these examples."
     bounds = (
-        "The best accuracy of a deterministic classifier on these images lies between attained "
+        "The best accuracy of a deterministic classifier on these examples lies between attained "
         "and the ceiling."
     )
     return (

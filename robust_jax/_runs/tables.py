@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from . import threat
+
 Table = list[list[str]]
 
 HEAD_LABELS = {
@@ -12,7 +14,7 @@ HEAD_LABELS = {
 }
 ESTIMATES = {"clean": "clean", "attacked": "attacked", "attacked_frozen": "frozen critic"}
 RETAINED = "Information retained under attack, without labels"
-NORM_LABELS = {"linf": "L-infinity", "l2": "L2", "l1": "L1"}
+INFORMATION_COLUMNS = (*(f"{label} " for label in ESTIMATES.values()), "drop")
 
 
 def headline(results: dict[str, Any]) -> str:
@@ -20,9 +22,8 @@ def headline(results: dict[str, Any]) -> str:
     split = "validation" if settings["validate"] else "test"
     labels = "with" if settings["objective"] == "supervised" else "without"
     return (
-        f"{settings['data']}, {results['examples']['test']:,} {split} images, "
-        f"{NORM_LABELS[settings['norm']]} radius {settings['radius']:.4g} on pixels in [0, 1], "
-        f"seed {settings['seed']}.\n"
+        f"{settings['data']}, {results['examples']['test']:,} {split} examples, "
+        f"{threat.describe(settings, settings['radius'])}, seed {settings['seed']}.\n"
         f"The robust encoder was trained {labels} labels, by the {settings['objective']} objective."
     )
 
@@ -32,8 +33,11 @@ def percentages(accuracy: dict[str, Any]) -> list[str]:
     return [clean, pgd, f"?{robust}" if accuracy.get("masked") else robust]
 
 
-def accuracy_notes(results: dict[str, Any]) -> list[str]:
-    every = [found for heads in results["accuracy"].values() for found in heads.values()]
+def every_head(results: dict[str, Any]) -> list[dict[str, Any]]:
+    return [found for heads in results["accuracy"].values() for found in heads.values()]
+
+
+def accuracy_notes(every: list[dict[str, Any]]) -> list[str]:
     if any("interval" not in found for found in every):
         return ["These come from weaker attacks. To rescore, pass rj.load to rj.robust_accuracy."]
     if any(found["masked"] for found in every):
@@ -53,10 +57,19 @@ def _cell(estimate: dict[str, Any]) -> str:
     return f"{estimate['nats']:z.2f} ± {estimate['stderr']:.2f}{mark}"
 
 
+def retained_cells(found: dict[str, Any]) -> list[str]:
+    return [_cell(found["retained"]), f"{found['retained']['cap']:.2f}"]
+
+
+def information_cells(found: dict[str, Any]) -> list[str]:
+    drop = "n/a" if found["attacked"]["saturated"] else f"{found['drop']:.2f}"
+    return [*(_cell(found[name]) for name in ESTIMATES), drop]
+
+
 def retained_table(results: dict[str, Any]) -> Table:
     """Empty for results that lack the figure."""
     rows = [
-        [encoder, _cell(found["retained"]), f"{found['retained']['cap']:.2f}"]
+        [encoder, *retained_cells(found)]
         for encoder, found in results["information"].items()
         if "retained" in found
     ]
@@ -64,20 +77,17 @@ def retained_table(results: dict[str, Any]) -> Table:
 
 
 def information_table(results: dict[str, Any]) -> Table:
-    table = [["encoder", *(f"{label} " for label in ESTIMATES.values()), "drop"]]
-    for encoder, found in results["information"].items():
-        drop = "n/a" if found["attacked"]["saturated"] else f"{found['drop']:.2f}"
-        table.append([encoder, *(_cell(found[name]) for name in ESTIMATES), drop])
-    return table
+    rows = [[name, *information_cells(found)] for name, found in results["information"].items()]
+    return [["encoder", *INFORMATION_COLUMNS], *rows]
 
 
-def cap_note(results: dict[str, Any]) -> str:
-    estimates = [found[name] for found in results["information"].values() for name in ESTIMATES]
+def cap_note(information: list[dict[str, Any]]) -> str:
+    estimates = [found[name] for found in information for name in ESTIMATES]
     cap = f"{estimates[0]['cap']:.2f} nats"
     if not any(estimate["saturated"] for estimate in estimates):
         return f"The estimator can report at most {cap}."
     note = f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".'
-    if any(found["attacked"]["saturated"] for found in results["information"].values()):
+    if any(found["attacked"]["saturated"] for found in information):
         note += "\n  n/a: clean and attacked are both saturated. Compare what is retained."
     return note
 
@@ -90,15 +100,18 @@ def as_text(table: Table, text_columns: int) -> str:
 
 
 def summary(results: dict[str, Any]) -> str:
-    notes = "".join(f"  {note}\n" for note in accuracy_notes(results))
-    retained = ""
+    parts = [headline(results)]
+    if results["accuracy"]:
+        notes = "".join(f"\n  {note}" for note in accuracy_notes(every_head(results)))
+        parts.append(
+            "Accuracy, per cent (robust: survives every attack tried)\n"
+            f"{as_text(accuracy_table(results), 2)}{notes}"
+        )
     if table := retained_table(results):
-        retained = f"{RETAINED}, nats (compare encoders by this)\n{as_text(table, 1)}\n\n"
-    return (
-        f"{headline(results)}\n\n"
-        f"Accuracy, per cent (robust: survives every attack tried)\n"
-        f"{as_text(accuracy_table(results), 2)}\n{notes}\n"
-        f"{retained}"
-        f"Mutual information between image and code, nats\n"
-        f"{as_text(information_table(results), 1)}\n  {cap_note(results)}"
+        parts.append(f"{RETAINED}, nats (compare encoders by this)\n{as_text(table, 1)}")
+    note = cap_note([*results["information"].values()])
+    parts.append(
+        "Mutual information between input and code, nats\n"
+        f"{as_text(information_table(results), 1)}\n  {note}"
     )
+    return "\n\n".join(parts)

@@ -13,8 +13,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._callables import Encode, as_traced, in_batches
-from .._checks import check_choice, check_count, check_labels
+from .._checks import check_choice, check_count, check_labels, check_number
 from .._information.entropy import entropy
+from .._scaling import comparable
 from .._threat import Ball, check_dataset
 from ..nets import MLPCritic, MLPEncoder, MLPHead
 from .descriptors import describe_inputs
@@ -23,6 +24,7 @@ from .modules import Variables, check_module
 from .neighbours import nearest_neighbours
 from .objectives import Neighbour, Supervised, WorstCase
 from .presets import get_preset
+from .views import Views
 
 OBJECTIVES = ("neighbour", "worst_case", "infomax", "supervised")
 
@@ -67,6 +69,7 @@ def train_encoder(
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     mirror: bool = False,
+    shift: float = 0.0,
     progress: Progress | None = None,
 ) -> TrainedEncoder:
     """Trains an encoder whose information survives attacks inside `ball`.
@@ -92,6 +95,7 @@ def train_encoder(
         attack_steps: Steps of the training attack.
         step_fraction: Its step size, as a fraction of the radius.
         mirror: Whether to flip half the images left to right, which suits photographs.
+        shift: Moves each image by up to this many pixels, rounded, along each axis.
         progress: Called now and then with the steps done and the total.
 
     Raises:
@@ -112,10 +116,11 @@ def train_encoder(
     if encoder is None:
         encoder = settings.encoder if images else MLPEncoder()
     check_module("encoder", encoder)
-    if mirror and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
+    views = Views(mirror, check_number("shift", shift))
+    if (mirror or shift) and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
         raise ValueError(
-            "mirror needs images of shape (n, height, width, channels), and a ball whose radius "
-            "and bounds are the same for every pixel. Leave it out."
+            "mirror and shift need images of shape (n, height, width, channels), and a ball whose "
+            "radius and bounds are the same for every pixel. Leave them out."
         )
     shared = x, settings.adversary(ball), encoder
 
@@ -123,19 +128,19 @@ def train_encoder(
     if settings.objective == "neighbour":
         # In a small data set the tenth neighbour is no longer near.
         count = min(_NEIGHBOURS, max(len(x) // 20, 1))
-        points = describe_inputs(np.asarray(x))
+        points = describe_inputs(comparable(np.asarray(x), ball.norm, ball.radius))
         near = jnp.asarray(points), jnp.asarray(nearest_neighbours(points, count))
-        task = Neighbour(*shared, MLPHead(64, 256), mirror, *near, _TEMPERATURE)
+        task = Neighbour(*shared, MLPHead(64, 256), views, *near, _TEMPERATURE)
     elif settings.objective == "supervised":
         y = check_labels(labels, len(x))
         head, label_entropy = MLPHead(int(y.max()) + 1), entropy(np.unique_counts(y).counts)
-        task = Supervised(*shared, head, mirror, jnp.asarray(y), label_entropy)
+        task = Supervised(*shared, head, views, jnp.asarray(y), label_entropy)
     else:
         if critic is None:
             critic = settings.critic if images else MLPCritic()
         check_module("critic", critic)
         weight = 0.0 if settings.objective == "infomax" else 1.0 if beta is None else float(beta)
-        task = WorstCase(*shared, critic, mirror, weight, negatives)
+        task = WorstCase(*shared, critic, views, weight, negatives)
 
     init_key, fit_key = jax.random.split(key)
     last, history = fit(

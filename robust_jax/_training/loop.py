@@ -2,8 +2,9 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, Protocol, runtime_checkable
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +14,7 @@ from jax import Array, lax
 
 Progress = Callable[[int, int], None]
 Metrics = dict[str, Array]
+History = dict[str, np.ndarray]
 
 STEPS_PER_DISPATCH = 50
 
@@ -49,6 +51,15 @@ class Snapshot:
     params: Any
     state: Any
     optimizer_state: Any
+
+
+@runtime_checkable
+class Journal(Protocol):
+    """A `Progress` that also keeps the training's state, so that `fit` can resume."""
+
+    def restore(self, start: Snapshot) -> tuple[Snapshot, History] | None: ...
+    def due(self) -> bool: ...
+    def save(self, snapshot: Snapshot, history: History) -> None: ...
 
 
 @functools.lru_cache(maxsize=32)  # Equal settings give the same object, and so compile once.
@@ -101,8 +112,11 @@ def _dispatch(
     first: int,
     total: int,
     optimizer: optax.GradientTransformation,
-) -> tuple[Snapshot, Metrics]:
-    """Runs the steps from `first`, one for each row of `indices`, but none past `total`."""
+) -> tuple[Snapshot, Metrics, Array]:
+    """Runs the steps from `first`, one for each row of `indices`, but none past `total`.
+
+    Also says whether the weights are still finite.
+    """
 
     def step(now: Snapshot, number: Array, index: Array) -> tuple[Snapshot, Metrics]:
         (loss, (state, metrics)), gradient = jax.value_and_grad(task.loss, has_aux=True)(
@@ -119,7 +133,9 @@ def _dispatch(
     # A traced count lets a short last dispatch reuse the program.
     count = jnp.minimum(len(indices), total - first)
     logs = {name: jnp.zeros(len(indices)) for name in ("loss", *task.METRICS)}
-    return lax.fori_loop(0, count, body, (snapshot, logs))
+    last, logs = lax.fori_loop(0, count, body, (snapshot, logs))
+    finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(last.params)]
+    return last, logs, jnp.array(finite).all()
 
 
 def fit(
@@ -134,24 +150,41 @@ def fit(
     steps: int,
     progress: Progress | None = None,
     after_dispatch: Callable[[Snapshot], None] | None = None,
-) -> tuple[Snapshot, dict[str, np.ndarray]]:
+) -> tuple[Snapshot, History]:
     """Minimises `task.loss`. Returns the last snapshot, and each metric at every step."""
     snapshot = Snapshot(params, state, jax.jit(optimizer.init)(params))
-    batches = _batches(key, examples, min(batch_size, examples))
-    history = []
-    for first in range(0, steps, STEPS_PER_DISPATCH):
+    journal = progress if isinstance(progress, Journal) else None
+    logs: list[History] = []
+
+    def history() -> History:
+        return {name: np.concatenate([part[name] for part in logs]) for name in logs[0]}
+
+    if journal and (restored := journal.restore(snapshot)):
+        snapshot, logs = restored[0], [restored[1]]
+    done = sum(len(part["loss"]) for part in logs)
+    batches = itertools.islice(_batches(key, examples, min(batch_size, examples)), done, None)
+    for first in range(done, steps, STEPS_PER_DISPATCH):
         count = min(STEPS_PER_DISPATCH, steps - first)
         indices = np.stack([next(batches) for _ in range(STEPS_PER_DISPATCH)])
-        snapshot, metrics = _dispatch(task, snapshot, key, indices, first, steps, optimizer)
-        history.append({name: np.asarray(log)[:count] for name, log in metrics.items()})
-        finite = np.isfinite(history[-1]["loss"])
+        after, metrics, sound = _dispatch(task, snapshot, key, indices, first, steps, optimizer)
+        log = {name: np.asarray(values)[:count] for name, values in metrics.items()}
+        finite = np.append(np.isfinite(log["loss"]), sound)
         if not finite.all():
+            if journal and logs:
+                journal.save(snapshot, history())
+            step = first + min(int(finite.argmin()) + 1, count)
             raise TrainingError(
-                f"Training diverged at step {first + finite.argmin() + 1}: the loss is not finite. "
-                "Lower the learning rate, or scale the inputs down."
+                f"Training diverged at step {step}: the loss or the weights are not finite. Lower "
+                "the learning rate or the radius, or scale the inputs down."
             )
+        snapshot = after
+        logs.append(log)
+        if journal and (first + count == steps or journal.due()):
+            journal.save(snapshot, history())
         if after_dispatch:
             after_dispatch(snapshot)
         if progress:
             progress(first + count, steps)
-    return snapshot, {name: np.concatenate([part[name] for part in history]) for name in history[0]}
+    if progress and done == steps:
+        progress(steps, steps)
+    return snapshot, history()

@@ -1,0 +1,130 @@
+"""NumPy's .npy and .npz files. Nothing is unpickled."""
+
+import contextlib
+import re
+import tokenize
+import zipfile
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+
+from .examples import Examples
+from .files import note
+from .limits import MOST_VALUES, check_size
+
+MAGIC = b"\x93NUMPY"
+
+_INPUTS = ("x", "images", "image", "imgs", "inputs", "features", "data", "arr_0")
+_LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
+_TESTS = ("test", "val", "valid", "validation")
+
+
+class _Refused(ValueError):
+    """The file is whole, but of no use."""
+
+
+@contextlib.contextmanager
+def _reading(place: object) -> Iterator[None]:
+    try:
+        yield
+    except _Refused:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+        raise _Refused(
+            f"{place} is cut short, damaged or not a NumPy file ({error}). Save it again with "
+            "numpy.save or numpy.savez."
+        ) from None
+
+
+def _shape(file: IO[bytes], place: object) -> tuple[int, ...]:
+    """Reads the header alone, so that an unusable array is refused before it is loaded."""
+    formats = np.lib.format
+    old = formats.read_magic(file) == (1, 0)
+    shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
+        file
+    )
+    if dtype.hasobject:
+        raise _Refused(
+            f"{place} holds Python objects, which could run code when read. Save it with "
+            ".astype(float), or .astype(str) for labels."
+        )
+    if np.prod(shape, dtype=float) > MOST_VALUES:
+        try:
+            check_size(place, shape)
+        except ValueError as error:
+            raise _Refused(error) from None
+    return shape
+
+
+def _read_npy(path: Path) -> np.ndarray:
+    with _reading(path):
+        with path.open("rb") as file:
+            _shape(file, path)
+        return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def read(path: Path, label: str | None) -> list[Examples]:
+    """`label` is a key of an .npz file, or an .npy file."""
+    with path.open("rb") as file:
+        single = file.read(len(MAGIC)) == MAGIC
+    apart = None
+    if label is not None and (single or label.endswith(".npy")):
+        if not Path(label).expanduser().is_file():
+            raise ValueError(f"For {path}, --label is an .npy file of labels. There is no {label}.")
+        apart = _read_npy(Path(label).expanduser())
+    if single:
+        return [Examples(str(path), _read_npy(path), apart)]
+
+    with _reading(path), zipfile.ZipFile(path) as archive:
+        keys = [name.removesuffix(".npy") for name in archive.namelist() if name.endswith(".npy")]
+
+        def load(key: str) -> np.ndarray:
+            place = f"{key} in {path}"
+            with _reading(place):
+                with archive.open(f"{key}.npy") as file:
+                    _shape(file, place)
+                with archive.open(f"{key}.npy") as file:
+                    return np.lib.format.read_array(file, allow_pickle=False)
+
+        pairs = _choose(path, keys, label if apart is None else None)
+        if unused := [key for key in keys if not any(key in pair for pair in pairs)]:
+            note(f"{path}: not using {', '.join(unused)}.")
+        return [
+            Examples(f"{x} in {path}", load(x), load(y) if y and apart is None else apart)
+            for x, y in pairs
+        ]
+
+
+def _choose(path: Path, keys: list[str], label: str | None) -> list[tuple[str, str | None]]:
+    """The keys of the inputs and the labels, for one split or for two."""
+
+    def find(names: tuple[str, ...], split: str) -> str | None:
+        spellings = [(n + split, split + n) for n in (_plain(name) for name in names)]
+        return next((key for pair in spellings for key in keys if _plain(key) in pair), None)
+
+    wanted = _LABELS if label is None else (label,)
+    test = next((split for split in _TESTS if find(_INPUTS, split)), None)
+    splits = (
+        ["train", test]
+        if test and find(_INPUTS, "train")
+        else ["" if find(_INPUTS, "") else "train"]
+    )
+    pairs = [(find(_INPUTS, split), find(wanted, split)) for split in splits]
+    if pairs[0][0] is None:
+        y = find(wanted, "")
+        rest = [key for key in keys if key != y]
+        pairs = [(rest[0] if len(rest) == 1 else None, y)]
+    if any(x is None or (label is not None and y is None) for x, y in pairs):
+        raise _Refused(
+            f"{path} has the arrays {', '.join(keys) or '(none)'}"
+            f"{'' if label is None else f', and --label is {label}'}. Name them x and y, or "
+            "x_train, y_train, x_test and y_test, or give the labels' name as --label."
+        )
+    return [(x, y) for x, y in pairs if x]
+
+
+def _plain(key: str) -> str:
+    return re.sub(r"[\W_]", "", key.lower())

@@ -1,0 +1,120 @@
+"""How a table was saved: its encoding, its separator and the way it writes numbers."""
+
+import bz2
+import collections
+import csv
+import gzip
+import io
+import json
+import lzma
+import re
+import zlib
+from collections.abc import Generator, Iterable, Iterator
+from pathlib import Path
+from typing import IO, Any
+
+# A line number, and the cells without the space around them.
+Row = tuple[int, list[str]]
+
+_SEPARATORS = ("\t", ";", ",", "|", " ")
+_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_LONGEST_LINE = 2**24
+_SPACES = str.maketrans(
+    {"\u2212": "-", "\u2013": "-", **dict.fromkeys("\xa0\u202f\u2009'\u2019", " ")}
+)
+_TRUTHS = {"true": 1.0, "false": 0.0}
+_NUMBERS = {
+    mark: re.compile(
+        rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group} ]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?", re.ASCII
+    )
+    for mark, group in (".,", ",.")
+}
+
+
+def lines(path: Path) -> Generator[str, None, None]:
+    with path.open("rb") as file:
+        start = file.read(6)
+    opener = next((each for magic, each in _UNPACKERS.items() if start.startswith(magic)), open)
+    try:
+        with opener(path, "rb") as raw:
+            # JSON's detection suits any text that starts in ASCII: UTF-8, 16 or 32.
+            encoding = json.detect_encoding(raw.read(4))
+            raw.seek(0)
+            yield from _decoded(raw, encoding, path)
+    except (EOFError, UnicodeError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path} is damaged or cut short ({error}). Save it again.") from None
+
+
+def _decoded(raw: IO[bytes], encoding: str, path: Path) -> Iterator[str]:
+    text = io.TextIOWrapper(raw, encoding, "surrogateescape" if "8" in encoding else "strict")
+    while line := text.readline(_LONGEST_LINE):
+        if "\0" in line or len(line) == _LONGEST_LINE:
+            raise ValueError(f"{path} is not a table of text. Save it as CSV or .npz.")
+        if not line.isascii() and re.search("[\udc80-\udcff]", line):
+            # What is not UTF-8 comes from Excel on Windows.
+            line = line.encode(errors="surrogateescape").decode("cp1252", "replace")
+        yield line.lstrip("\ufeff").rstrip("\x1a")
+
+
+def rows(text: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
+    """Skips blank rows."""
+    if separator == " ":
+        text = (line.strip() for line in text)
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=separator != "\t")
+    try:
+        for cells in reader:
+            if any(cells := [cell.strip() for cell in cells]):
+                yield reader.line_num, cells
+    except csv.Error as error:
+        raise ValueError(
+            f"{path}, line {reader.line_num}, cannot be read ({error}). Look for an unclosed quote."
+        ) from None
+
+
+def find_separator(sample: list[str], path: Path) -> str:
+    """The one that most often gives rows of one width in which the cells are numbers."""
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0]):
+        return declared[1]
+
+    def merit(separator: str) -> tuple[float, float]:
+        try:
+            found = [cells for _, cells in rows(sample[:50], separator, path)]
+        except ValueError:
+            return -1, 0
+        widths = collections.Counter(map(len, found))
+        width, count = widths.most_common(1)[0] if found else (1, 0)
+        cells = [cell for row in found for cell in row[:50] if cell]
+        numbers = sum(map(is_number, cells)) / max(len(cells), 1)
+        # Splitting at decimal commas leaves cells that hold the true separator.
+        if width == 1 or any(other in "".join(found[-1]) for other in "\t;|" if separator == ","):
+            return 0, numbers * (separator == ",")
+        return count / len(found) * (numbers > 0), numbers
+
+    return max(_SEPARATORS, key=merit)
+
+
+def number(cell: str, mark: str) -> float | None:
+    """The value with this decimal mark, and the other mark or a space between thousands."""
+    cell = cell.translate(_SPACES).strip()
+    if not _NUMBERS[mark].fullmatch(cell):
+        return _TRUTHS.get(cell.lower())
+    try:
+        return float(re.sub(r"[ .]" if mark == "," else "[ ,]", "", cell).replace(",", "."))
+    except ValueError:
+        return None
+
+
+def is_number(cell: str) -> bool:
+    return any(number(cell, mark) is not None for mark in ".,")
+
+
+def find_mark(cells: Iterable[str]) -> str | None:
+    """The decimal mark, if some number can be read with only one of them."""
+    votes: collections.Counter[str] = collections.Counter()
+    for cell in cells:
+        if "." in cell or "," in cell:
+            fits = [mark for mark in ".," if number(cell, mark) is not None]
+            votes.update(fits if len(fits) == 1 else ())
+            if votes.total() > 100:
+                break
+    return votes.most_common(1)[0][0] if votes else None

@@ -1,0 +1,46 @@
+"""Fetching official files, and checking them before they are used."""
+
+import hashlib
+import http.client
+import os
+import urllib.request
+from pathlib import Path
+
+from tqdm import tqdm
+
+MIRROR = "ROBUST_JAX_MIRROR"
+
+_SECONDS = 5
+_MOST_BYTES = 2**28  # The largest official file has 182 MB.
+
+
+def cache_folder(name: str) -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "robust-jax", name).expanduser()
+
+
+def fetch(name: str, site: str, checksums: dict[str, str | None], folder: Path) -> None:
+    """Raises an OSError that says why, if any file cannot be had."""
+    mirror = os.environ.get(MIRROR)
+    if mirror == "off":
+        raise OSError(f"{MIRROR} is off")
+    site = f"{mirror.rstrip('/')}/{name}" if mirror else site
+    for file, checksum in checksums.items():
+        try:
+            found = _save(f"{site}/{file}", folder / file)
+        except (OSError, ValueError, http.client.HTTPException) as error:
+            raise OSError(f"{site}/{file}: {getattr(error, 'reason', error)}") from None
+        if checksum not in (None, found):
+            raise OSError(f"{site}/{file} has the SHA-256 {found}, not {checksum}")
+
+
+def _save(url: str, path: Path) -> str:
+    digest = hashlib.sha256()
+    with urllib.request.urlopen(url, timeout=_SECONDS) as reply, path.open("xb") as file:
+        total = int(reply.headers.get("Content-Length") or 0) or None
+        with tqdm(desc=path.name, total=total, unit="B", unit_scale=True, delay=2) as bar:
+            while block := reply.read(2**16):
+                digest.update(block)
+                bar.update(file.write(block))
+                if file.tell() > _MOST_BYTES:
+                    raise OSError("the file is far too large")
+    return digest.hexdigest()

@@ -1,0 +1,110 @@
+"""Finding and reading the data sets that have a name."""
+
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from . import cifar, download, files, idx, svhn, usps
+from .dataset import Dataset
+from .sources import SOURCES
+
+_DIGITS_TEST = 360
+_LEAST_EXAMPLES = 32
+
+Split = tuple[np.ndarray, np.ndarray]
+
+
+def load(name: str, folder: Path | None) -> Dataset:
+    if name == "digits":
+        return _digits(folder)
+    source, cache = SOURCES[name], download.cache_folder(name)
+    # A folder that holds some of the files is the one meant, and must hold the rest.
+    places = (place for place in (folder, cache, source.system_folder) if place)
+    place = next((place for place in places if any(_paths(name, place).values())), None)
+    if place is None:
+        return _download(name, folder or cache)
+    if folder and place != folder:
+        files.note(f"{folder} has no {name} files, so those in {place} are used.")
+    data = _read(name, place)
+    if source.sha256 not in (None, data.checksum()):
+        files.note(f"The files in {place} differ from the official {name} data.")
+    return data
+
+
+def _dataset(name: str, train: Split, test: Split) -> Dataset:
+    classes = int(max(train[1].max(initial=0), test[1].max(initial=0))) + 1
+    return Dataset(*train, *test, name, tuple(range(classes)))
+
+
+def _digits(folder: Path | None) -> Dataset:
+    if folder is not None:
+        raise ValueError(
+            "The digits are built in, so --data-dir would be ignored. Leave it out, or say which "
+            "files it holds with --data, such as --data mnist."
+        )
+    from sklearn.datasets import load_digits
+
+    digits, cut = load_digits(), -_DIGITS_TEST
+    x, y = (digits.images[..., None] / 16).astype(np.float32), digits.target.astype(np.int32)
+    return _dataset("digits", (x[:cut], y[:cut]), (x[cut:], y[cut:]))
+
+
+def _paths(name: str, folder: Path) -> dict[str, Path | None]:
+    if name == "cifar10" and (folder / cifar.FOLDER).is_dir():
+        folder /= cifar.FOLDER
+    found = {file: files.find(folder, file) for file in SOURCES[name].files}
+    if name == "cifar10" and not any(found.values()) and (folder / cifar.ARCHIVE).is_file():
+        return {cifar.ARCHIVE: folder / cifar.ARCHIVE}
+    return found
+
+
+def _download(name: str, folder: Path) -> Dataset:
+    """Nothing reaches `folder` until all of it has been checked and read."""
+    source, made = SOURCES[name], not folder.exists()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".download-", dir=folder) as scratch:
+            download.fetch(name, source.site, source.downloads, Path(scratch))
+            data = _read(name, Path(scratch))
+            if source.sha256 not in (None, data.checksum()):
+                raise OSError("the files differ from the official data")
+            for file in source.downloads:
+                Path(scratch, file).replace(folder / file)
+    except (OSError, ValueError) as error:
+        if made and folder.is_dir() and not any(folder.iterdir()):
+            folder.rmdir()
+        package = f" Debian's dataset-{name} has them too." if source.system_folder else ""
+        raise ValueError(
+            f"Cannot find or download {name} ({str(error).rstrip('.')}). Put "
+            f"{', '.join(source.downloads)} from {source.site} in {folder}, or pass their folder "
+            f"as --data-dir.{package}"
+        ) from None
+    files.note(f"Downloaded {name} to {folder}.")
+    return data
+
+
+def _read(name: str, folder: Path) -> Dataset:
+    found = _paths(name, folder)
+    paths = [path for path in found.values() if path]
+    if len(paths) < len(found):
+        missing = ", ".join(file for file, path in found.items() if not path)
+        raise ValueError(
+            f"{folder} lacks the {name} files {missing}. Add them from {SOURCES[name].site}, "
+            "gzipped or not, or pass another --data-dir."
+        )
+    if name == "usps":
+        train, test = map(usps.read_split, paths)
+    elif name == "svhn":
+        train, test = map(svhn.read_split, paths)
+    elif name == "cifar10":
+        train, test = cifar.read_archive(*paths) if len(paths) == 1 else cifar.read_files(*paths)
+    else:
+        train, test = idx.read_split(*paths[:2]), idx.read_split(*paths[2:])
+    first, second = train[0].shape, test[0].shape
+    if first[1:] != second[1:] or min(first[1:3]) < 8 or min(first[0], second[0]) < _LEAST_EXAMPLES:
+        raise ValueError(
+            f"The training and test images in {folder} have shapes {first} and {second}. Each "
+            f"needs {_LEAST_EXAMPLES} or more images, of one size and at least 8×8."
+        )
+    return _dataset(name, train, test)

@@ -1,0 +1,121 @@
+"""Folders of image files, with a folder for each class or with none."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from PIL import ExifTags, Image, ImageOps
+
+from .examples import Examples, fit_image
+from .files import note
+from .limits import check_size
+
+_FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
+SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+_TESTS = ("test", "testing", "val", "valid", "validation")
+_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
+_GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
+MIXED_SIDE = 64
+
+
+def read(folders: list[Path], size: int | None) -> list[Examples]:
+    folders = [part for folder in folders for part in _splits(folder)]
+    listed = [_list(folder) for folder in folders]
+    paths = [path for each, _ in listed for path in each]
+    sizes, colour = set(), False
+    for path in paths:
+        with _opened(path) as image:
+            # For PNG, looking for a rotation would decode the whole image.
+            turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+            sizes.add(image.size if turned else image.size[::-1])
+            colour |= image.mode not in _GREY
+    if size is None and len(sizes) > 1:
+        size = mixed_size(list(sizes))
+    height, width = (size, size) if size else sizes.pop()
+    shape = height, width, 3 if colour else 1
+    check_size(folders[0], (len(paths), *shape), resizable=True)
+    parts = []
+    for folder, (each, labels) in zip(folders, listed, strict=True):
+        x = np.empty((len(each), *shape), np.uint8)
+        for i, path in enumerate(each):
+            with _opened(path) as image:
+                x[i] = np.asarray(fit_image(_plain(image, colour), height, width)).reshape(shape)
+        parts.append(Examples(str(folder), x, np.array(labels) if labels else None))
+    return parts
+
+
+def mixed_size(sizes: list[tuple[int, ...]]) -> int:
+    side = min(int(np.median([min(size[:2]) for size in sizes])), MIXED_SIDE)
+    note(
+        f"The images differ in size, so they are cropped and resized to {side}×{side}: see --size."
+    )
+    return side
+
+
+def _shown(name: str) -> bool:
+    return not name.startswith(".") and name.lower() not in _CLUTTER
+
+
+def _splits(folder: Path) -> list[Path]:
+    inside = {p.name.lower(): p for p in folder.iterdir() if p.is_dir() and _shown(p.name)}
+    train = inside.get("train") or inside.get("training")
+    test = next((inside[name] for name in _TESTS if name in inside), None)
+    # Beside other folders, "train" is a class of vehicle.
+    if train and (test or len(inside) == 1):
+        return [train, test] if test else [train]
+    only = [*inside.values()] if len(inside) == 1 else []
+    if only and not any(path.suffix.lower() in SUFFIXES for path in folder.iterdir()):
+        return _splits(only[0])  # Unpacking an archive often leaves such a wrapper.
+    return [folder]
+
+
+def _list(folder: Path) -> tuple[list[Path], list[str]]:
+    """The image files in order, and the name of the class folder that each is under."""
+    paths: list[Path] = []
+    others: list[Path] = []
+    seen = set()
+    for root, inside, names in os.walk(folder, followlinks=True):
+        repeated = (real := os.path.realpath(root)) in seen
+        seen.add(real)
+        inside[:] = [] if repeated else sorted(filter(_shown, inside))
+        for name in [] if repeated else sorted(filter(_shown, names)):
+            (paths if Path(name).suffix.lower() in SUFFIXES else others).append(Path(root, name))
+    if not paths:
+        example = f", only files such as {others[0].name}" if others else ""
+        raise ValueError(
+            f"{folder} has no images{example}. Pass one CSV or NumPy file as --data, or for "
+            "official files name the set, as in --data mnist --data-dir FOLDER."
+        )
+    if others:
+        note(f"{folder}: skipping {len(others):,} files that are not images, such as {others[0]}.")
+    loose = [path for path in paths if path.parent == folder]
+    if loose and len(loose) < len(paths):
+        raise ValueError(f"{loose[0]} is in no class's folder. Move it into one, or away.")
+    return paths, [] if loose else [path.relative_to(folder).parts[0] for path in paths]
+
+
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[Image.Image]:
+    try:
+        with (
+            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+            Image.open(path, formats=_FORMATS) as image,
+        ):
+            yield image
+    except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
+        raise ValueError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
+
+
+def _plain(image: Image.Image, colour: bool) -> Image.Image:
+    """Upright, with 8 bits a channel, and on white where it was transparent."""
+    image = ImageOps.exif_transpose(image)
+    if image.mode == "F":
+        raise ValueError("its pixels are floats, which belong in an .npy file")
+    if image.mode.startswith("I"):
+        image = Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+    if image.has_transparency_data:
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+    return image.convert("RGB" if colour else "L")

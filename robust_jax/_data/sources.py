@@ -1,0 +1,101 @@
+"""The data sets that have a name: their files, their usual attack, and how to train on them."""
+
+import dataclasses
+from pathlib import Path
+
+from . import cifar, idx, svhn, usps
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """The attack is that of Zhu et al. (2020, D.1), where they give one.
+
+    Attributes:
+        step_fraction: PGD's step, as a fraction of the radius.
+        overshoot: The radius that the cpu preset trains at, over the radius tested.
+        budget: Replaces the cpu preset's.
+        downloads: The SHA-256 of each file at `site`. Where none is published, `sha256` guards it.
+        sha256: `Dataset.checksum` of the official data.
+    """
+
+    radius: float
+    step_fraction: float = 0.25
+    pgd_steps: int = 10
+    overshoot: float = 1.0
+    mirror: bool = False
+    shift: float = 0.0
+    budget: dict[str, int] = dataclasses.field(default_factory=dict)
+    files: tuple[str, ...] = ()
+    site: str = ""
+    downloads: dict[str, str | None] = dataclasses.field(default_factory=dict)
+    sha256: str | None = None
+    system_folder: Path | None = None
+
+
+def _gzipped(files: tuple[str, ...], *checksums: str | None) -> dict[str, str | None]:
+    return {f"{file}.gz": checksum for file, checksum in zip(files, checksums, strict=True)}
+
+
+SOURCES = {
+    "cifar10": Source(
+        8 / 255,
+        0.01 * 255 / 8,
+        pgd_steps=7,
+        mirror=True,
+        files=cifar.FILES,
+        site="https://www.cs.toronto.edu/~kriz",
+        downloads={
+            cifar.ARCHIVE: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
+        },
+    ),
+    "digits": Source(0.1),
+    "fashion-mnist": Source(
+        0.1,
+        0.2,
+        overshoot=1.3,
+        budget={"steps": 12_000, "head_steps": 1500},
+        files=idx.FILES,
+        site="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
+        downloads=_gzipped(
+            idx.FILES,
+            "3aede38d61863908ad78613f6a32ed271626dd12800ba2636569512369268a84",
+            "a04f17134ac03560a47e3764e11b92fc97de4d1bfaf8ba1a3aa29af54cc90845",
+            "346e55b948d973a97e58d2351dde16a484bd415d4595297633bb08f03db6a073",
+            "67da17c76eaffca5446c3361aaab5c3cd6d1c2608764d35dfb1850b086bf8dd5",
+        ),
+        sha256="ff053b7549318f80ca0688ea4d4763926c2de132532e451c063dacbe22946fbe",
+        system_folder=Path("/usr/share/datasets/fashion-mnist"),
+    ),
+    "mnist": Source(
+        0.3,
+        1 / 3,
+        overshoot=1.15,
+        files=idx.FILES,
+        site="https://storage.googleapis.com/cvdf-datasets/mnist",
+        downloads=_gzipped(
+            idx.FILES,
+            "440fcabf73cc546fa21475e81ea370265605f56be210a4024d2ca8f203523609",
+            "3552534a0a558bbed6aed32b30c495cca23d567ec52cac8be1a0730e8010255c",
+            "8d422c7b0a1c1c79245a5bcf07fe86e33eeafee792b84584aec276f5a2dbc4e6",
+            "f7ae60f92e00ec6debd23a6088c31dbd2371eca3ffa0defaefb259924204aec6",
+        ),
+        sha256="9cb59c161f9465f71d90887a76645c3203a11caa68fbd50a8976a4fd3c777294",
+    ),
+    "svhn": Source(
+        4 / 255,
+        0.005 * 255 / 4,
+        files=svhn.FILES,
+        site="http://ufldl.stanford.edu/housenumbers",
+        downloads={
+            svhn.FILES[0]: "435e94d69a87fde4fd4d7f3dd208dfc32cb6ae8af2240d066de1df7508d083b8",
+            svhn.FILES[1]: "cdce80dfb2a2c4c6160906d0bd7c68ec5a99d7ca4831afa54f09182025b6a75b",
+        },
+    ),
+    "usps": Source(
+        0.1,
+        files=usps.FILES,
+        site="https://hastie.su.domains/ElemStatLearn/datasets",
+        downloads=_gzipped(usps.FILES, None, None),
+        sha256="3c03ada41220ec0b0a1f84863ffdd4c3a8c8bd7bbc677cc7d0eda225a5355787",
+    ),
+}
