@@ -54,6 +54,10 @@ def as_traced(model: Callable[..., Any]) -> Traced:
     if not callable(model):
         hint = " Pass its .encode or .logits." if hasattr(model, "encode") else ""
         raise ValueError(f"Expected a function of a batch, not {type(model).__name__}.{hint}")
+    if hasattr(model, "apply") and getattr(model, "scope", True) is None:
+        raise ValueError(
+            "A Linen module holds no weights. Pass jax.tree_util.Partial(module.apply, variables)."
+        )
     leaves, structure = jax.tree.flatten(model)
     arrays = [
         leaf if isinstance(leaf, Array | np.ndarray | np.generic) else None for leaf in leaves
@@ -102,11 +106,27 @@ def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     return np.concatenate([_apply(model, batch) for batch in batches])[: len(host)]
 
 
+def _accepts(model: Traced, x: np.ndarray) -> bool:
+    try:
+        jax.eval_shape(model, x)
+    except Exception:
+        return False
+    return True
+
+
 def check_model(name: str, model: Callable[..., Any], x: Array) -> Traced:
     """Returns the model, having checked that it is finite and treats each example alone."""
     traced = as_traced(model)
     batch = np.asarray(x)[:_BATCH]
-    output = _apply(traced, batch)
+    try:
+        output = _apply(traced, batch)
+    except (TypeError, ValueError) as error:
+        if not _accepts(traced, batch[0]):
+            raise
+        raise ValueError(
+            f"{name} takes one example, not a batch. Wrap it in jax.vmap, or an Equinox model in "
+            "equinox.filter_vmap."
+        ) from error
     if not isinstance(output, Array) or output.shape[:1] != batch.shape[:1]:
         raise ValueError(
             f"{name} must return one array with a row for each example. For {len(batch)} "

@@ -2,6 +2,7 @@
 
 import dataclasses
 import fractions
+import io
 import re
 import sys
 from collections.abc import Callable
@@ -157,6 +158,8 @@ def exit_code(work: Callable[[], None]) -> int:
     """0 for success, 2 for bad input, 1 for a run that failed and 130 for an interrupted one."""
     from .._training.loop import TrainingError
 
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # A terminal may lack ± or a label's letters.
     try:
         work()
     except (ValueError, OSError, TrainingError) as error:

@@ -1,6 +1,7 @@
 """Users' labels, as class indices."""
 
 import re
+import unicodedata
 
 import numpy as np
 
@@ -17,7 +18,7 @@ def is_missing(text: str) -> bool:
 
 def as_label(text: str) -> Label:
     """ "3", "03" and "3.0" are one label, however a program chose to write it."""
-    text = text.strip().replace("\u2212", "-")
+    text = unicodedata.normalize("NFKC", text).strip().replace("\u2212", "-")
     if _WHOLE.fullmatch(text):
         return int(re.split("[.,]", text)[0])
     if re.fullmatch(r"[+-]?\d\.\d+[eE]\+?\d{1,2}", text) and float(text).is_integer():
@@ -80,6 +81,15 @@ def _check(labels: list[Label], count: int, place: str) -> None:
             f"so they are not classes (at most {MOST_CLASSES:,}). Choose another --label, or "
             "group the values."
         )
+    spellings: dict[str, Label] = {}
+    for label in labels:
+        # Single letters may well differ by case alone.
+        plain = " ".join(str(label).casefold().rstrip(".").split())
+        if len(plain) > 2 and (other := spellings.setdefault(plain, label)) != label:
+            raise ValueError(
+                f"{place} has the labels {other!r} and {label!r}. Spell them alike if they are "
+                "one class, or rename one."
+            )
     if labels[0] == -1 and labels != [-1, 1]:
         raise ValueError(
             f"{place} has the label -1, which often marks an unlabelled example. Drop those, or "

@@ -67,7 +67,7 @@ def _splits(folder: Path) -> list[Path]:
     if train and (test or len(inside) == 1):
         return [train, test] if test else [train]
     only = [*inside.values()] if len(inside) == 1 else []
-    if only and not any(path.suffix.lower() in SUFFIXES for path in folder.iterdir()):
+    if only and not any(_shown(p.name) and p.suffix.lower() in SUFFIXES for p in folder.iterdir()):
         return _splits(only[0])  # Unpacking an archive often leaves such a wrapper.
     return [folder]
 

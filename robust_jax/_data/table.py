@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import itertools
 import re
+import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -41,6 +42,8 @@ def read(path: Path, label: str | None, ignore: tuple[str, ...]) -> Examples:
         separator = dialect.find_separator(sample, path)
         seen = list(dialect.rows(sample, separator, path))
         layout = _find_layout(seen, label, path)
+        if skipped := sum(line < layout.first for line, _ in seen) - bool(layout.header):
+            note(f"{path}: skipping {skipped} line{'s' * (skipped > 1)} of titles above the table.")
         seen = [row for row in seen if row[0] >= layout.first]
         target, kept = _choose_columns(layout, seen, label, ignore, path)
         # A guess from the first lines refuses a huge file at once. Reading enforces the limit.
@@ -73,7 +76,7 @@ def _used(cells: list[str]) -> int:
 
 
 def _key(name: str) -> str:
-    return " ".join(name.split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
 
 
 def _find_layout(rows: list[Row], label: str | None, path: Path) -> _Layout:
@@ -95,6 +98,7 @@ def _find_layout(rows: list[Row], label: str | None, path: Path) -> _Layout:
         given = [cell for cell in cells if cell]
         counted = len(given) > 2 and given == [*map(str, range(len(given)))]
         some = any(map(dialect.is_number, values)) and 2 * fit > len(numeric)
+        some = some and len(given) > (len(filled) > 1)  # A lone number is a title, such as a year.
         return some and not (named or counted) and not cells[0].startswith("#")
 
     start = next((k for k, (_, cells) in enumerate(rows) if is_example(cells)), None)
@@ -211,7 +215,7 @@ def _value(cell: str, mark: str | None, separator: str, place: str) -> float:
             "with decimal points and no thousands marks."
         )
     value = dialect.number(cell, ".") if len(readings) > 1 else next(iter(readings), None)
-    if value is not None and abs(value) <= np.finfo(np.float32).max:
+    if value is not None and abs(value) <= float(np.finfo(np.float32).max):
         return value
     if value is not None or is_missing(cell) or cell.lower().lstrip("+-") in ("inf", "infinity"):
         raise ValueError(

@@ -59,7 +59,7 @@ def test_all_classes_sweep_from_no_attack_to_chance(tmp_path, capsys):
     assert found["radius"] == pytest.approx(np.linspace(0, 0.5, 11)) and not found["exact"]
     assert (found["ceiling"][0], found["ceiling"][-1]) == (1, 0.1)
     assert (np.diff(found["ceiling"]) <= 0).all() and found["monge"]["floor"][-1] == 0.25
-    assert "120 of 360 test images (a random 12 of each class)" in capsys.readouterr().out
+    assert "120 of 360 test examples (a random 12 of each class)" in capsys.readouterr().out
 
 
 def test_no_collisions_leave_nothing_to_draw(tmp_path, usps_folder):
@@ -98,13 +98,13 @@ def test_other_runs_leave_the_folder_alone(pair_run, capsys):
     [
         ("--classes 3", "two or more different labels"),
         ("--classes 3 3", "two or more different labels"),
-        ("--classes shirt coat", "such as 3 7"),
+        ("--classes shirt coat", "have the labels 0, 1, 2"),
         ("--classes 3 12", "have the labels 0, 1, 2"),
         ("--radius big", "such as 0.1 or 8/255"),
         ("--radius -1", "--radius must be a finite number of at least 0"),
         ("--per-class 0", "--per-class must be"),
         ("--lipschitz nan", "--lipschitz must be"),
-        ("--data usps", "zip.train, zip.test"),
+        ("--data usps", "zip.train.gz, zip.test.gz"),
     ],
 )
 def test_bad_input_exits_2_and_writes_nothing(flags, message, tmp_path, capsys):

@@ -36,7 +36,7 @@ def test_the_official_layout_and_the_papers_attack(name, train, attack, folder, 
     np.testing.assert_allclose(data.x_test, images[0] / 255, rtol=1e-6)
     np.testing.assert_array_equal(data.y_train, np.resize(images[1], train))
     assert ("2 of CIFAR-10's 5" in capsys.readouterr().err) == (name == "cifar10")
-    paper = resolve(name, data, validate=False, seed=0, preset="paper")
+    paper = resolve(data, validate=False, seed=0, preset="paper")
     assert (paper.radius, paper.pgd_steps, paper.pgd_step_size) == pytest.approx(attack)
     assert (paper.attack_steps, paper.overshoot, paper.mirror) == (attack[1], 1, False)
 

@@ -1,0 +1,154 @@
+"""CSV files. Each way of saving one must give the clean file's data, or name the fault."""
+
+import gzip
+import tracemalloc
+
+import numpy as np
+import pytest
+
+from robust_jax._data import table
+from robust_jax._data.datasets import load_dataset
+
+NAMES = ["größe", "weight", "kind"]
+VALUES = np.random.default_rng(0).normal([0, 2000], [1, 1500], (30, 2)).round(2)
+KINDS = ["cat", "dog, small", "émeu"] * 10
+
+
+def saved(separator=",", number=str, before=None, header=NAMES):
+    rows = [[*map(number, row), f'"{kind}"'] for row, kind in zip(VALUES, KINDS, strict=True)]
+    rows = [header, *rows] if header else rows
+    if before is not None:
+        rows = [[str(i - 1) if i else before, *row] for i, row in enumerate(rows)]
+    return "".join(separator.join(row) + "\n" for row in rows)
+
+
+def comma(value):
+    return str(value).replace(".", ",")
+
+
+CLEAN = saved()
+SAME = {
+    "clean": CLEAN.encode(),
+    "semicolons": saved(";").encode(),
+    "tabs": saved("\t").encode(),
+    "bars": saved("|").encode(),
+    "spaces": saved("  ").encode(),
+    "padded": saved(", ").encode(),
+    "decimal commas": saved(";", comma).encode(),
+    "quoted decimal commas": saved(",", lambda v: f'"{comma(v)}"').encode(),
+    "thousands": saved(",", lambda v: f'"{v:,}"').encode(),
+    "German thousands": saved(";", lambda v: f"{v:,}".translate({44: ".", 46: ","})).encode(),
+    "typeset minus": CLEAN.replace("-", "\u2212").encode(),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": saved("\t").replace("\n", "\r\n").encode("utf-16"),
+    "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
+    "old Mac": CLEAN.replace("\n", "\r").encode(),
+    "blank rows": ("\n" + CLEAN.replace("\n", "\n,,\n", 5) + "\n\n").encode(),
+    "title": ("Survey of 2024, spring\n\n" + CLEAN).encode(),
+    "padded title": ("Survey;;\n2024;;\n" + saved(";", comma)).encode(),
+    "declared separator": ("sep=;\n" + saved(";")).encode(),
+    "Pandas index": saved(before="").encode(),
+    "named index": saved(before="id").encode(),
+    "counting column": saved(before="specimen").encode(),
+    "R row names": saved(before="")[1:].encode(),
+    "NumPy header": ("# " + CLEAN).encode(),
+    "trailing separators": CLEAN.replace("\n", ",\n").encode(),
+    "decomposed accents": CLEAN.replace("é", "e\u0301", 3).encode(),
+    "gzip": gzip.compress(CLEAN.encode()),
+}
+
+
+def load(tmp_path, content, **options):
+    (tmp_path / "t.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    return load_dataset(str(tmp_path / "t.csv"), **options)
+
+
+@pytest.mark.parametrize("way", SAME)
+def test_every_way_of_saving_gives_the_same_data(way, tmp_path):
+    data = load(tmp_path, SAME[way], label="kind")
+    whole = data.sample("all", None, 100, None)
+    np.testing.assert_array_equal(whole.x, VALUES.astype(np.float32))
+    assert (whole.y.tolist(), data.columns) == (KINDS, tuple(NAMES[:2]))
+    assert (len(data.x_test), data.pixels) == (6, False)
+
+
+def test_columns_without_a_header_are_counted_from_one(tmp_path):
+    data = load(tmp_path, saved(header=None), label="3", ignore=("1",))
+    assert sorted(data.x_train[:, 0].tolist() + data.x_test[:, 0].tolist()) == pytest.approx(
+        sorted(VALUES[:, 1])
+    )
+
+
+def test_a_column_named_label_is_never_a_feature(tmp_path):
+    rows = "".join(f"{i / 7},{[10, 2, 7.0][i % 3]}\n" for i in range(30))
+    data = load(tmp_path, "a,Label\n" + rows)
+    assert (data.columns, data.labels) == (("a",), (2, 7, 10))
+    assert load(tmp_path, "a,Label\n" + rows, ignore=("label",)).labels == ()
+
+
+def test_a_test_file_shares_the_classes_and_must_share_the_columns(tmp_path):
+    (tmp_path / "test.csv").write_text("größe;weight;kind\n1,5;2;émeu\n3;4;ox\n", "utf-8")
+    data = load(tmp_path, CLEAN, label="kind", test=tmp_path / "test.csv")
+    assert len(data.x_train) == 30 and {data.labels[i] for i in data.y_test} == {"émeu", "ox"}
+    with pytest.raises(ValueError, match=r"columns of .* differ: mass, weight"):
+        load(tmp_path, CLEAN.replace("weight", "mass"), label="kind", test=tmp_path / "test.csv")
+
+
+@pytest.mark.parametrize(
+    ("line", "row", "message"),
+    [
+        (2, "nan,1,cat", "line 2, column 'größe', has 'nan'"),
+        (2, "oops,1,cat", "line 2, column 'größe', has 'oops'"),
+        (9, "1,,cat", "line 9, column 'weight', is empty"),
+        (9, "1,1e99,cat", "line 9, column 'weight', has '1e99'"),
+        (9, "1,1_0,cat", "line 9, column 'weight', has '1_0'"),
+        (9, '1,"2,5",cat', "line 9, column 'weight', has '2,5'"),
+        (9, "1,2,", "line 9, has no label"),
+        (9, "1,2,cat,4", "line 9, has 4 values"),
+        (31, "1.2", "line 31, has 1 values.*cut short"),
+    ],
+)
+def test_a_bad_row_is_named(line, row, message, tmp_path):
+    lines = CLEAN.splitlines()
+    lines[line - 1] = row
+    with pytest.raises(ValueError, match=f"t.csv, {message}"):
+        load(tmp_path, "\n".join(lines), label="kind")
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "message"),
+    [
+        (CLEAN.replace("cat", "Cat", 1), "kind", "'Cat' and 'cat'"),
+        ("", None, "is empty"),
+        ("a,b\n", None, "no rows"),
+        (CLEAN, None, "column 'kind'.*--label or --ignore"),
+        (CLEAN, "type", "no column named 'type'.*größe, weight, kind"),
+        (saved(header=["a", "b", "c"]).replace('"', "").replace(", small", ""), "1", "no column"),
+        ('a,b\n"1,234",2\n"5,678",3\n', None, "decimals or thousands"),
+        ("a,b\n" + "".join(f"{i % 2},{i / 7}\n" for i in range(30)), "b", "not classes"),
+        (gzip.compress(CLEAN.encode())[:-30], "kind", "cut short"),
+        (b"PAR1" + bytes(100), None, "not a table"),
+    ],
+    ids=range(10),
+)
+def test_an_unusable_file_says_why(content, label, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, content, label=label)
+
+
+def test_a_huge_file_is_refused_from_its_first_lines(tmp_path):
+    with (tmp_path / "t.csv").open("w") as file:
+        file.write("1,2,3,4\n" * 1000)
+        file.truncate(2**33)  # The rest is a hole, which would be an error if it were reached.
+    with pytest.raises(ValueError, match="limit is 1,073,741,824"):
+        load_dataset(str(tmp_path / "t.csv"))
+
+
+def test_reading_holds_little_more_than_the_numbers(tmp_path, rng):
+    x = rng.normal(size=(20_000, 20))
+    np.savetxt(tmp_path / "t.csv", x, "%.3f", ",")
+    tracemalloc.start()
+    table.read(tmp_path / "t.csv", None, ())
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.5 * 4 * x.size
