@@ -1,16 +1,61 @@
+"""The docs' examples run, and their links lead somewhere."""
+
 import re
+import shlex
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 
+from robust_jax._cli import main
+from robust_jax._data.sources import SOURCES
+
 ROOT = Path(__file__).parents[1]
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text("utf-8")
+    for path in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))
+}
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/api.md", "docs/hardness.md"])
-def test_python_examples_run(page, tmp_path, monkeypatch):
+class Reached(BaseException):
+    """A command has its data, model and settings. The jobs themselves have tests of their own."""
+
+
+def stop(*arguments):
+    raise Reached
+
+
+@pytest.mark.parametrize(
+    "page", [page for page, text in PAGES.items() if "```python" in text or "\nrobust-jax " in text]
+)
+def test_examples_run(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "tests/runs/format_1", tmp_path / "runs/digits")
     monkeypatch.chdir(tmp_path)
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    assert blocks
-    exec("\n".join(blocks), {})
+    monkeypatch.setattr(sys, "path", [*sys.path])
+    for job in ("job.run_job", "audit.run_audit", "sweep.run_sweep"):
+        monkeypatch.setattr(f"robust_jax._runs.{job}", stop)
+    names = {}
+    for language, block in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.DOTALL):
+        if file := re.match(r"# (\w+\.py)\n", block):
+            Path(file[1]).write_text(block)
+        elif language == "python":
+            exec(block, names)
+        for command in re.findall(r"^robust-jax (.*)", block, re.MULTILINE):
+            words = shlex.split(command, comments=True)
+            try:
+                main(words)
+            except Reached:
+                continue
+            error = capsys.readouterr().err
+            assert {*words} & {*SOURCES} and "Cannot find or download" in error, error
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_resolve(page):
+    for file, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", PAGES[page]):
+        path = ((ROOT / page).parent / file) if file else ROOT / page
+        assert path.is_file(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]

@@ -60,7 +60,7 @@ def _features(features: dict[str, Any]) -> Figure:
     axes, places = figure.subplots(), np.arange(len(index))
     axes.bar(places, clean, 0.8, color=ORANGE, label="clean")
     axes.bar(places, left, 0.5, color=BLUE, label="under attack (frozen critic)")
-    axes.set_xticks(places, index, fontsize=7 if len(index) > 30 else 10)
+    axes.set_xticks(places, index, fontsize=8, rotation=90 * (len(index) > 30))
     axes.set(xlabel="feature, by information lost", ylabel="nats", xlim=(-1, max(len(index), 8)))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
