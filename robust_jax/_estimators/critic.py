@@ -11,11 +11,12 @@ import optax
 from jax import Array, lax
 from jax.tree_util import DictKey
 
+from .._attacks.pgd import pgd
 from .._callables import STATIC, Traced
 from .._information.attacked import attacked_mi
 from .._information.bounds import donsker_varadhan
 from .._scaling import Scaler
-from .._threat import Ball
+from .._threat import Ball, rows
 from .._training.loop import Progress, Snapshot, cosine_adamw, fit
 from .._training.modules import Variables, bind, initialise
 from .._training.objectives import Adversary, Outcome
@@ -126,6 +127,18 @@ def score_batch(
     x, z = pairs.batch(key, critic, index)
     scores = critic(x, z)
     return donsker_varadhan(scores), scores, x
+
+
+@jax.jit
+def merge_codes(key: Array, pairs: AttackedPairs, centre: Array, index: Array) -> Array:
+    """Inputs whose standardised codes are pulled towards `centre`."""
+
+    def closeness(x: Array) -> Array:
+        codes = rows(pairs.scalers[1](columns(pairs.encode(x))))
+        return -jnp.sum((codes - centre[None]) ** 2, axis=1)
+
+    x, steps = pairs.x[index], pairs.attack_steps
+    return pgd(key, closeness, x, pairs.ball, steps=steps, restarts=2, start="clean")
 
 
 @jax.jit

@@ -13,12 +13,23 @@ from jax.typing import ArrayLike
 
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_count, check_data
+from .._information.bounds import donsker_varadhan
 from .._scaling import Scaler
 from .._threat import Ball, check_dataset, per_example, rows
 from .._training.loop import Progress, Snapshot, fit
 from .._training.modules import Variables, initialise
 from .._training.objectives import Outcome
-from .critic import CRITIC, GAINS, AttackedPairs, Pairs, at_each_gain, critic_optimizer, score_batch
+from .critic import (
+    CRITIC,
+    GAINS,
+    AttackedPairs,
+    Pairs,
+    ScaledCritic,
+    at_each_gain,
+    critic_optimizer,
+    merge_codes,
+    score_batch,
+)
 from .estimate import LEAST_EXAMPLES, Split, make_pairs, split_examples
 
 
@@ -33,7 +44,8 @@ class FeatureVulnerability:
 
     Attributes:
         clean: I(X; g_i(X)).
-        attacked_frozen: The same by Algorithm 2, as in `Vulnerability`.
+        attacked_frozen: The same under attack, by Algorithm 2's frozen critic. It is the lower of
+            two attacks: Algorithm 1, and pulling the feature to one value.
         drop: `clean - attacked_frozen`.
         cap: ln(batch size), the most that can be reported.
     """
@@ -91,6 +103,21 @@ def _score(key: Array, task: _Features, params: Variables, index: Array) -> Arra
         return at_each_gain(score_batch(key, task.single(feature), params, index)[1])
 
     return jax.vmap(one)(task.features, params)
+
+
+@jax.jit
+def _score_merged(
+    key: Array, task: _Features, params: Variables, centres: Array, index: Array
+) -> Array:
+    """Shape (features,): the bound on one batch, with each feature pulled to one value."""
+
+    def one(feature: Array, params: Variables, centre: Array) -> Array:
+        pairs = task.single(feature)
+        assert isinstance(pairs, AttackedPairs)
+        x = merge_codes(key, pairs, centre[None], index)
+        return donsker_varadhan(ScaledCritic(params, pairs.scalers)(x, pairs.encode(x)))
+
+    return jax.vmap(one)(task.features, params, centres)
 
 
 def _mean_score(key: Array, task: _Features, params: Variables, batches: np.ndarray) -> np.ndarray:
@@ -170,5 +197,9 @@ def feature_vulnerability(
         stage = lambda done, _, before=before: report(before + done, steps + short)  # noqa: E731
         params = _fit_critics(fit_key, task, params, split, count, stage)
         nats.append(_mean_score(test_key, task, params, split.test)[:, -1])  # The last gain is 1.
-    clean, attacked = nats
+    # Algorithm 1 can stall where a feature saturates, which would make it look robust.
+    standard = np.asarray(pairs.scalers[1](pairs.z[: split.train]))
+    centres = standard[np.abs(standard).argmin(axis=0), np.arange(standard.shape[1])]
+    merged = [_score_merged(test_key, task, params, centres, index) for index in split.test]
+    clean, attacked = nats[0], np.minimum(nats[1], np.mean(merged, axis=0))
     return FeatureVulnerability(clean, attacked, clean - attacked, math.log(split.test.shape[1]))

@@ -5,6 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from .._attacks.margins import log_odds
 from .._callables import Encode, as_traced, in_batches
 from .._information.bounds import donsker_varadhan
 from .critic import ScaledCritic, fit_critic
@@ -23,14 +24,11 @@ def kernel_saliency(activations: Encode, x: np.ndarray, kernels: np.ndarray) -> 
 def loss_saliency(logits_fn: Encode, x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The gradient of the cross-entropy, up to a positive factor for each example."""
 
-    def log_odds(point: Array) -> Array:
+    def loss(point: Array) -> Array:
         # The cross-entropy's own gradient rounds to zero once the model is confident.
-        logits = logits_fn(point)
-        right = jax.nn.one_hot(y, logits.shape[1], dtype=bool)
-        wrong = jax.nn.logsumexp(logits, axis=1, where=~right)
-        return jnp.sum(wrong) - jnp.sum(logits, where=right)
+        return log_odds(logits_fn(point), jnp.asarray(y), jnp.full(len(y), -1)).sum()
 
-    return np.asarray(jax.jit(jax.grad(log_odds))(x))
+    return np.asarray(jax.jit(jax.grad(loss))(x))
 
 
 def information_saliency(

@@ -52,8 +52,9 @@ def run_audit(
 ) -> dict[str, Any]:
     """Does whatever the folder still lacks, and returns the content of results.json."""
     chosen = {"command": "audit", "model": subject.name, "radius": radii, "features": features}
+    chosen |= {"examples": len(data.x_test), "main_radius": settings.radius}
     chosen |= {name: getattr(settings, name) for name in _RECORDED.split()}
-    record = {"settings": {**chosen, "main_radius": settings.radius}, **environment()}
+    record = {"settings": chosen, **environment()}
     with occupy(folder, record):
         started, resumed = time.perf_counter(), (folder / _OUTPUTS).is_file()
         outputs = _check_same_weights(folder, subject, data)

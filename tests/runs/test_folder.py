@@ -32,6 +32,13 @@ def test_format_1_loads_with_the_accuracy_it_recorded():
     assert model.ball == rj.Ball("linf", 0.1, bounds=(0, 1))
 
 
+def test_repeating_a_format_1_command_keeps_its_files_and_redraws_the_report(folder):
+    flags = "--width 2 --steps 300 --head-steps 100 --critic-steps 50"
+    assert main(["train", *flags.split(), "--out", str(folder)]) == 0
+    assert all(p.read_bytes() == (folder / p.name).read_bytes() for p in FORMAT_1.iterdir())
+    assert (folder / "report.html").read_text("utf-8").count("data:image/png") == 2
+
+
 def test_a_format_1_sweep_opens_as_it_was(tmp_path):
     stored = Path(__file__).parent / "hardness_1"
     folder = shutil.copytree(stored, tmp_path / "run")
