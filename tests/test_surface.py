@@ -33,7 +33,7 @@ ARGUMENTS = {
     "pgd": "key objective x ball * steps step_size restarts start",
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
-    "labels batch_size attack_steps step_fraction mirror shift progress",
+    "labels batch_size attack_steps step_fraction mirror neighbours temperature progress",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
     "stop_early progress",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",

@@ -2,6 +2,7 @@
 
 import dataclasses
 from pathlib import Path
+from typing import Any
 
 from . import cifar, idx, svhn, usps
 
@@ -23,8 +24,7 @@ class Source:
     pgd_steps: int = 10
     overshoot: float = 1.0
     mirror: bool = False
-    shift: float = 0.0
-    budget: dict[str, int] = dataclasses.field(default_factory=dict)
+    budget: dict[str, Any] = dataclasses.field(default_factory=dict)
     files: tuple[str, ...] = ()
     site: str = ""
     downloads: dict[str, str | None] = dataclasses.field(default_factory=dict)
@@ -41,7 +41,9 @@ SOURCES = {
         8 / 255,
         0.01 * 255 / 8,
         pgd_steps=7,
+        overshoot=1.25,
         mirror=True,
+        budget={"width": 24},
         files=cifar.FILES,
         site="https://www.cs.toronto.edu/~kriz",
         downloads={
@@ -53,7 +55,15 @@ SOURCES = {
         0.1,
         0.2,
         overshoot=1.3,
-        budget={"steps": 12_000, "head_steps": 1500},
+        budget={
+            "width": 24,
+            "steps": 11_000,
+            "head_steps": 1500,
+            "attack_steps": 4,
+            "step_fraction": 0.45,
+            "neighbours": 30,
+            "temperature": 0.3,
+        },
         files=idx.FILES,
         site="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
         downloads=_gzipped(

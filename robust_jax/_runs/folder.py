@@ -23,7 +23,7 @@ PARTS = "part-*.json"
 _PARTIAL = ".partial"
 _RESTORE = "Restore it from a copy, or run again in a new folder."
 # What a run did before these settings existed. Any other that is absent counts as None.
-_IMPLIED = {"overshoot": 1.0, "mirror": False, "shift": 0.0}
+_IMPLIED = {"overshoot": 1.0, "mirror": False, "neighbours": 10, "temperature": 0.2}
 
 
 def write_bytes(path: Path, data: bytes) -> None:

@@ -43,7 +43,8 @@ class Settings:
     pgd_step_size: float
     overshoot: float
     mirror: bool
-    shift: float
+    neighbours: int
+    temperature: float
     scale: str | None
     # These follow from the data and the rest, and are not recorded.
     shape: tuple[int, ...]
@@ -134,7 +135,8 @@ def resolve(
         # It was chosen for the data set's usual ball, and could collapse the encoder in another.
         overshoot=source.overshoot if not paper and (norm, size) == usual else 1.0,
         mirror=source.mirror and not paper,
-        shift=0.0 if paper else source.shift,
+        neighbours=chosen.neighbours,
+        temperature=chosen.temperature,
         scale=scale,
         shape=data.shape,
         units=units,

@@ -22,7 +22,6 @@ from .._training.encoder import TrainedEncoder, train_encoder
 from .._training.heads import Classifier, TrainedHead, train_head
 from .._training.loop import Collapse, Progress
 from .._training.presets import get_preset
-from .._training.views import Views
 from ..nets import MLPCritic
 from .checkpoints import Checkpoint
 from .networks import head_module, standardised
@@ -65,7 +64,8 @@ def fit_encoder(
             critic=standardised(MLPCritic(), settings.scaling) if scaled else None,
             labels=data.y_train if objective == "supervised" else None,
             mirror=settings.mirror,
-            shift=settings.shift,
+            neighbours=settings.neighbours if objective == "neighbour" else None,
+            temperature=settings.temperature if objective == "neighbour" else None,
             progress=progress,
             **_training_options(settings),
         )
@@ -105,7 +105,7 @@ def fit_classifier(
             data.y_train,
             settings.training_ball,
             preset,
-            views=Views(settings.mirror, settings.shift),
+            mirror=settings.mirror,
             progress=progress,
         )
 

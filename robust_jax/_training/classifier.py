@@ -15,7 +15,6 @@ from .heads import Classifier
 from .loop import Progress, fit
 from .objectives import Supervised
 from .presets import Preset
-from .views import Views
 
 
 def train_classifier(
@@ -27,11 +26,11 @@ def train_classifier(
     ball: Ball,
     preset: Preset,
     *,
-    views: Views,
+    mirror: bool = False,
     progress: Progress | None = None,
 ) -> Classifier:
     labels = jnp.asarray(y), entropy(np.unique_counts(y).counts)
-    task = Supervised(jnp.asarray(x), preset.adversary(ball), body, head, views, *labels)
+    task = Supervised(jnp.asarray(x), preset.adversary(ball), body, head, mirror, *labels)
     optimizer, steps = preset.encoder_optimizer(), preset.steps
     if preset.constant_rate and not isinstance(body, Encoder | MLPEncoder):
         # Zhu et al. (2020, D.1) give the deep networks 200 epochs to the others' 300.

@@ -13,7 +13,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._callables import Encode, as_traced, in_batches
-from .._checks import check_choice, check_count, check_labels, check_number
+from .._checks import check_choice, check_count, check_labels
 from .._information.entropy import entropy
 from .._scaling import comparable
 from .._threat import Ball, check_dataset
@@ -24,12 +24,9 @@ from .modules import Variables, check_module
 from .neighbours import nearest_neighbours
 from .objectives import Neighbour, Supervised, WorstCase
 from .presets import get_preset
-from .views import Views
 
 OBJECTIVES = ("neighbour", "worst_case", "infomax", "supervised")
 
-_NEIGHBOURS = 10
-_TEMPERATURE = 0.2
 _LEAST_NATS = 0.05
 _STEPS_TO_JUDGE = 100
 
@@ -64,12 +61,13 @@ def train_encoder(
     beta: float | None = None,
     critic: nn.Module | None = None,
     negatives: int | None = None,
+    neighbours: int | None = None,
+    temperature: float | None = None,
     labels: ArrayLike | None = None,
     batch_size: int | None = None,
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     mirror: bool = False,
-    shift: float = 0.0,
     progress: Progress | None = None,
 ) -> TrainedEncoder:
     """Trains an encoder whose information survives attacks inside `ball`.
@@ -90,12 +88,13 @@ def train_encoder(
         beta: For "worst_case", the weight of vulnerability in I - beta RV. The default is 1.
         critic: For "worst_case" and "infomax", a Linen module from (x, z) to all scores.
         negatives: For the same two, random negatives per example. The default is all pairs.
+        neighbours: For "neighbour", how many of an input's nearest it may be paired with.
+        temperature: For the same, what divides the cosines in its loss.
         labels: For "supervised" only, class indices of shape (n,).
         batch_size: Examples in a step.
         attack_steps: Steps of the training attack.
         step_fraction: Its step size, as a fraction of the radius.
         mirror: Whether to flip half the images left to right, which suits photographs.
-        shift: Moves each image by up to this many pixels, rounded, along each axis.
         progress: Called now and then with the steps done and the total.
 
     Raises:
@@ -110,37 +109,38 @@ def train_encoder(
         batch_size=batch_size,
         attack_steps=attack_steps,
         step_fraction=step_fraction,
+        neighbours=neighbours,
+        temperature=temperature,
     )
-    _check_options(settings.objective, beta, critic, negatives, labels)
+    _check_options(settings.objective, beta, critic, negatives, labels, neighbours, temperature)
     images = x.ndim == 4 and min(x.shape[1:3]) >= 8
     if encoder is None:
         encoder = settings.encoder if images else MLPEncoder()
     check_module("encoder", encoder)
-    views = Views(mirror, check_number("shift", shift))
-    if (mirror or shift) and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
+    if mirror and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
         raise ValueError(
-            "mirror and shift need images of shape (n, height, width, channels), and a ball whose "
-            "radius and bounds are the same for every pixel. Leave them out."
+            "mirror needs images of shape (n, height, width, channels), and a ball whose radius "
+            "and bounds are the same for every pixel. Leave it out."
         )
     shared = x, settings.adversary(ball), encoder
 
     task: Neighbour | Supervised | WorstCase
     if settings.objective == "neighbour":
         # In a small data set the tenth neighbour is no longer near.
-        count = min(_NEIGHBOURS, max(len(x) // 20, 1))
+        count = min(settings.neighbours, max(len(x) // 20, 1))
         points = describe_inputs(comparable(np.asarray(x), ball.norm, ball.radius))
         near = jnp.asarray(points), jnp.asarray(nearest_neighbours(points, count))
-        task = Neighbour(*shared, MLPHead(64, 256), views, *near, _TEMPERATURE)
+        task = Neighbour(*shared, MLPHead(64, 256), mirror, *near, settings.temperature)
     elif settings.objective == "supervised":
         y = check_labels(labels, len(x))
         head, label_entropy = MLPHead(int(y.max()) + 1), entropy(np.unique_counts(y).counts)
-        task = Supervised(*shared, head, views, jnp.asarray(y), label_entropy)
+        task = Supervised(*shared, head, mirror, jnp.asarray(y), label_entropy)
     else:
         if critic is None:
             critic = settings.critic if images else MLPCritic()
         check_module("critic", critic)
         weight = 0.0 if settings.objective == "infomax" else 1.0 if beta is None else float(beta)
-        task = WorstCase(*shared, critic, views, weight, negatives)
+        task = WorstCase(*shared, critic, mirror, weight, negatives)
 
     init_key, fit_key = jax.random.split(key)
     last, history = fit(
@@ -158,12 +158,22 @@ def train_encoder(
     return TrainedEncoder(encode, encode.variables, history)
 
 
-def _check_options(objective: str, beta: Any, critic: Any, negatives: Any, labels: Any) -> None:
+def _check_options(
+    objective: str,
+    beta: Any,
+    critic: Any,
+    negatives: Any,
+    labels: Any,
+    neighbours: Any,
+    temperature: Any,
+) -> None:
     check_choice("objective", objective, OBJECTIVES)
     for name, value, users in (
         ("beta", beta, ("worst_case",)),
         ("critic", critic, ("worst_case", "infomax")),
         ("negatives", negatives, ("worst_case", "infomax")),
+        ("neighbours", neighbours, ("neighbour",)),
+        ("temperature", temperature, ("neighbour",)),
         ("labels", labels, ("supervised",)),
     ):
         if value is not None and objective not in users:

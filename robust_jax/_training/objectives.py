@@ -21,7 +21,6 @@ from .._threat import Ball, rows, scaled
 from ..nets._critics import all_dots
 from .loop import Metrics
 from .modules import Bound, Variables, bind, initialise
-from .views import Views
 
 Outcome = tuple[Array, tuple[Variables, Metrics]]
 
@@ -55,10 +54,13 @@ class Objective:
     encoder: nn.Module = dataclasses.field(metadata=STATIC)
     # Trained beside the encoder, then discarded.
     partner: nn.Module = dataclasses.field(metadata=STATIC)
-    views: Views = dataclasses.field(metadata=STATIC)
+    mirror: bool = dataclasses.field(metadata=STATIC)
 
     def batch(self, key: Array, index: Array) -> Array:
-        return self.views(key, self.x[index])
+        x = self.x[index]
+        if not self.mirror:
+            return x
+        return jnp.where(jax.random.bernoulli(key, shape=(len(x), 1, 1, 1)), x[:, :, ::-1], x)
 
     def init(self, key: Array) -> tuple[Variables, Variables]:
         encoder_key, partner_key = jax.random.split(key)

@@ -14,12 +14,12 @@ from .loop import cosine_adamw, cosine_muon
 from .objectives import Adversary
 
 _BATCH_SIZE = 128
-# The Donsker-Varadhan critics have unbounded scores, and need the lower rate.
+# The Donsker-Varadhan critics have unbounded scores, and collapse on photographs at 4e-3.
 _PEAK_RATES = {
     "neighbour": 1.5e-2,
     "supervised": 1e-2,
-    "worst_case": 4e-3,
-    "infomax": 4e-3,
+    "worst_case": 1e-3,
+    "infomax": 1e-3,
     "head": 1e-2,
 }
 
@@ -37,14 +37,18 @@ class Preset:
     warm_up: float  # Of the steps.
     constant_rate: float | None = None
     batch_size: int = _BATCH_SIZE
+    neighbours: int = 10
+    temperature: float = 0.2
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
         check_count("head_steps", self.head_steps)
         check_count("batch_size", self.batch_size, least=2)
         check_count("attack_steps", self.attack_steps)
-        if not 0 < self.step_fraction < math.inf:
-            raise ValueError(f"step_fraction must be above 0, not {self.step_fraction!r}.")
+        check_count("neighbours", self.neighbours)
+        for name in ("step_fraction", "temperature"):
+            if not 0 < getattr(self, name) < math.inf:
+                raise ValueError(f"{name} must be above 0, not {getattr(self, name)!r}.")
 
     def overridden(self, **options: Any) -> Self:
         return dataclasses.replace(self, **{k: v for k, v in options.items() if v is not None})

@@ -141,6 +141,8 @@ def test_mirror_flips_some_images_left_to_right(key, rng):
         ({"objective": "supervised"}, "needs labels"),
         ({"objective": "worst_case", "beta": -1}, "at least 0"),
         ({"mirror": True}, "mirror needs images"),
+        ({"objective": "infomax", "neighbours": 3}, "does not use neighbours"),
+        ({"temperature": 0}, "temperature must be above 0"),
         ({"steps": 0}, "steps"),
         ({"encoder": jnp.tanh}, "Linen"),
     ],
