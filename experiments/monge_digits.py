@@ -98,7 +98,7 @@ def draw(moved: np.ndarray, labels: list[Label], data: Dataset) -> Figure:
     return image_grid(list(images), rows, columns, "Transported images, by alpha/d")
 
 
-def show(name: str, found: dict[str, Any]) -> None:
+def show(name: str, found: dict[str, Any], like_the_paper: bool) -> None:
     training = [["alpha/d", "W2²", *COLUMNS]]
     held_out = [["alpha/d", *COLUMNS, "c/a by move", "tuned c/c", "tuned a/c"]]
     gaps = {}
@@ -114,9 +114,17 @@ def show(name: str, found: dict[str, Any]) -> None:
     equal = sum(gap < 0.005 for gap in gaps.values())
     far = ", ".join(cell for cell, gap in gaps.items() if gap > FAR) or "none"
     print(f"\n{name}: {found['train']} examples of each class, d = {found['d']:.5f}")
-    print(f"On the training examples, with the paper's figure in brackets\n{as_text(training, 0)}")
-    print(f"  {equal} of {len(gaps)} cells reproduce to the printed digits (=); the rest do not.")
-    print(f"  Those marked ~ are within {FAR}. Further off (x): {far}.")
+    if not like_the_paper:
+        plain = [[cell.split()[0] for cell in row] for row in training[1:]]
+        print(f"On the training examples\n{as_text([training[0], *plain], 0)}")
+    else:
+        print(
+            f"On the training examples, with the paper's figure in brackets\n{as_text(training, 0)}"
+        )
+        print(
+            f"  {equal} of {len(gaps)} cells reproduce to the printed digits (=); the rest do not."
+        )
+        print(f"  Those marked ~ are within {FAR}. Further off (x): {far}.")
     print(f"On {found['held_out']} held-out examples of each class\n{as_text(held_out, 0)}")
 
 
@@ -134,6 +142,7 @@ class MongeDigits(PairOptions):
         data = load_dataset("digits") if with_usps else self.load()
         labels, classes = self.pair(data)
         name, checksum = "digits" if data.name == "digits" else "data", None
+        like_the_paper = name == "digits" and labels == [1, 3]
         sets = {name: divided(classes)}
         if with_usps:
             usps = load_dataset("usps", self.data_dir)
@@ -150,8 +159,12 @@ class MongeDigits(PairOptions):
                 if not data.is_table:
                     output.figures[f"{name}.png"] = draw(moved, labels, data)
                 title = "usps" if name == "usps" else data.name
-                show(f"{title}, classes {labels[0]} and {labels[1]}", output.results[name])
-            if not checksum:
+                show(
+                    f"{title}, classes {labels[0]} and {labels[1]}",
+                    output.results[name],
+                    like_the_paper,
+                )
+            if like_the_paper and not checksum:
                 print("\nThe paper's figures are for USPS's ones and threes: add --data usps.")
 
 

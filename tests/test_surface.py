@@ -21,7 +21,7 @@ ARGUMENTS = {
     "MutualInformation": "nats stderr cap saturated",
     "TrainedEncoder": "encode variables history",
     "TrainedHead": "logits variables history",
-    "Vulnerability": "clean attacked attacked_frozen drop retained",
+    "Vulnerability": "clean attacked attacked_frozen drop retained masked",
     "FeatureVulnerability": "clean attacked_frozen drop cap",
     "feature_vulnerability": "key encode x ball * steps attack_steps batch_size progress",
     "attacked_mi": "key encode critic x ball * steps step_size negatives",

@@ -30,8 +30,8 @@ def flatten(labels: np.ndarray, count: int, place: str) -> np.ndarray:
     """One label for each example, from a vector, a column or one-hot rows."""
     if labels.ndim == 0 or len(labels) != count:
         raise ValueError(
-            f"{place} has {count:,} examples but labels of shape {labels.shape}. Give each "
-            "example one label."
+            f"{place} has {count:,} examples along its first axis but labels of shape "
+            f"{labels.shape}. Give each example one label."
         )
     if labels.size == count:
         return labels.reshape(count)

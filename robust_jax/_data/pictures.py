@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -14,7 +15,19 @@ from .files import note
 from .limits import check_size
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-SUFFIXES = (".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".ppm", ".pgm")
+SUFFIXES = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".ppm",
+    ".pgm",
+)
 _TESTS = ("test", "testing", "val", "valid", "validation")
 _CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
@@ -25,13 +38,14 @@ def read(folders: list[Path], size: int | None) -> list[Examples]:
     folders = [part for folder in folders for part in _splits(folder)]
     listed = [_list(folder) for folder in folders]
     paths = [path for each, _ in listed for path in each]
-    sizes, colour = set(), False
+    sizes, colour, deep = set(), False, True
     for path in paths:
         with _opened(path) as image:
             # For PNG, looking for a rotation would decode the whole image.
             turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
             sizes.add(image.size if turned else image.size[::-1])
             colour |= image.mode not in _GREY
+            deep &= image.mode.startswith("I;16")
     if size is None and len(sizes) > 1:
         size = mixed_size(list(sizes))
     height, width = (size, size) if size else sizes.pop()
@@ -39,10 +53,13 @@ def read(folders: list[Path], size: int | None) -> list[Examples]:
     check_size(folders[0], (len(paths), *shape), resizable=True)
     parts = []
     for folder, (each, labels) in zip(folders, listed, strict=True):
-        x = np.empty((len(each), *shape), np.uint8)
+        x = np.empty((len(each), *shape), np.uint16 if deep else np.uint8)
         for i, path in enumerate(each):
             with _opened(path) as image:
-                x[i] = np.asarray(fit_image(_plain(image, colour), height, width)).reshape(shape)
+                plain = (
+                    ImageOps.exif_transpose(image).convert("I") if deep else _plain(image, colour)
+                )
+                x[i] = np.asarray(fit_image(plain, height, width)).reshape(shape)
         parts.append(Examples(str(folder), x, np.array(labels) if labels else None))
     return parts
 
@@ -61,14 +78,27 @@ def _shown(name: str) -> bool:
 
 def _splits(folder: Path) -> list[Path]:
     inside = {p.name.lower(): p for p in folder.iterdir() if p.is_dir() and _shown(p.name)}
-    train = inside.get("train") or inside.get("training")
-    test = next((inside[name] for name in _TESTS if name in inside), None)
+
+    def named(words: tuple[str, ...]) -> Path | None:
+        matches = (p for w in words for name, p in inside.items() if w in re.split(r"[\W_]+", name))
+        return next(matches, None)
+
+    train, test = named(("train", "training")), named(_TESTS)
     # Beside other folders, "train" is a class of vehicle.
-    if train and (test or len(inside) == 1):
+    if train and train != test and (test or len(inside) == 1):
         return [train, test] if test else [train]
     only = [*inside.values()] if len(inside) == 1 else []
     if only and not any(_shown(p.name) and p.suffix.lower() in SUFFIXES for p in folder.iterdir()):
         return _splits(only[0])  # Unpacking an archive often leaves such a wrapper.
+    below = {
+        frozenset(p.name for p in each.iterdir() if p.is_dir() and _shown(p.name))
+        for each in inside.values()
+    }
+    if len(inside) > 1 and len(below) == 1 and len(shared := sorted(below.pop())) > 1:
+        raise ValueError(
+            f"Every folder in {folder} holds {', '.join(shared[:5])}, so it is unclear which level "
+            "has the classes. Pass one folder of classes as --data, and another as --test-data."
+        )
     return [folder]
 
 
@@ -90,7 +120,7 @@ def _list(folder: Path) -> tuple[list[Path], list[str]]:
             "official files name the set, as in --data mnist --data-dir FOLDER."
         )
     if others:
-        note(f"{folder}: skipping {len(others):,} files that are not images, such as {others[0]}.")
+        note(f"{folder}: skipping {len(others):,} files of other formats, such as {others[0]}.")
     loose = [path for path in paths if path.parent == folder]
     if loose and len(loose) < len(paths):
         raise ValueError(f"{loose[0]} is in no class's folder. Move it into one, or away.")

@@ -22,6 +22,7 @@ from .limits import MOST_VALUES, check_size
 _SAMPLE_LINES, _SAMPLE_CHARACTERS = 500, 2**22
 _LABEL_NAMES = ("label", "labels", "class", "target")
 _INDEX_NAMES = re.compile(r"|#|unnamed: ?\d+|\.\.\.1|index|idx|id|row ?(id|names?)?|nr?o?\.")
+_TOTALS = re.compile(r"(grand )?totals?:?|sum|summe|gesamt", re.IGNORECASE)
 _LEAST_TO_COUNT = 20
 
 
@@ -58,6 +59,9 @@ def read(path: Path, label: str | None, ignore: tuple[str, ...]) -> Examples:
     if kept[0] == 0 and len(kept) > 1 and counts:
         note(f"{path}: leaving out the first column, which only counts the rows.")
         x, names = x[:, 1:], names[1:]
+    for i in {0, len(names) - 1} if y is None else ():
+        if (x[:, i] % 1 == 0).all() and 1 < len(np.unique(x[:, i])) <= min(20, len(x) // 5):
+            note(f"{path}: column {names[i]!r} is a feature. If it is labels, pass --label.")
     return Examples(str(path), x, y, tuple(names) if layout.header else ())
 
 
@@ -99,7 +103,7 @@ def _find_layout(rows: list[Row], label: str | None, path: Path) -> _Layout:
         counted = len(given) > 2 and given == [*map(str, range(len(given)))]
         some = any(map(dialect.is_number, values)) and 2 * fit > len(numeric)
         some = some and len(given) > (len(filled) > 1)  # A lone number is a title, such as a year.
-        return some and not (named or counted) and not cells[0].startswith("#")
+        return some and not (named or counted) and not (cells[0][:1] == "#" and 0 in numeric)
 
     start = next((k for k, (_, cells) in enumerate(rows) if is_example(cells)), None)
     if start is None:
@@ -174,7 +178,8 @@ def _read_rows(
     labels: dict[str, int] = {}
     needed = max(kept[-1], target or 0) + 1
     for line, cells in rows:
-        if line < layout.first or cells == layout.header or cells[0].startswith("# "):
+        comment = cells[0].startswith("#") and len(cells) < width
+        if line < layout.first or cells == layout.header or comment:
             continue
         if len(cells) < needed or any(cells[width:]):
             raise ValueError(
@@ -184,7 +189,8 @@ def _read_rows(
             )
         texts = [cells[i] for i in kept]
         row = None
-        if mark != "," and "_" not in "".join(texts):
+        unsure = mark is None and separator == ";"
+        if mark != "," and not unsure and "_" not in "".join(texts):
             with contextlib.suppress(ValueError):
                 row = array.array("f", map(float, texts))
         if row is None or not np.isfinite(row).all():
@@ -201,6 +207,8 @@ def _read_rows(
             classes.append(labels.setdefault(cells[target], len(labels)))
     if not values:
         raise ValueError(f"{path} has a header and no rows.")
+    if any(_TOTALS.fullmatch(cell) for cell in cells):
+        raise ValueError(f"{path}, line {line}, looks like a row of totals. Delete it.")
     x = np.frombuffer(values, np.float32).reshape(-1, len(kept))
     return x, None if target is None else np.array(list(labels), object)[np.asarray(classes)]
 
@@ -209,10 +217,10 @@ def _value(cell: str, mark: str | None, separator: str, place: str) -> float:
     # With nothing else to go by, a semicolon between cells means a comma within numbers.
     marks = mark or ("," if separator == ";" and "." not in cell else ".,")
     readings = {dialect.number(cell, each) for each in marks} - {None}
-    if len(readings) > 1 and "," in cell:
+    if len(readings) > 1 and ("," in cell or separator == ";"):
         raise ValueError(
-            f"{place} has {cell!r}, whose comma may mark decimals or thousands. Save the numbers "
-            "with decimal points and no thousands marks."
+            f"{place} has {cell!r}, whose mark may be for decimals or thousands. Save the table "
+            "with commas between cells, decimal points and no thousands marks."
         )
     value = dialect.number(cell, ".") if len(readings) > 1 else next(iter(readings), None)
     if value is not None and abs(value) <= float(np.finfo(np.float32).max):

@@ -26,6 +26,7 @@ CRITIC = MLPCritic()
 _LEARNING_RATE = 1e-2
 _WEIGHT_DECAY = 0.1
 _LINEAR_SHARE = 0.2
+_WIDEST = 128
 # A critic that has overfitted is overconfident, and scores better when toned down.
 GAINS = np.array([0.01, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0], np.float32)
 
@@ -44,7 +45,10 @@ class ScaledCritic:
     def __call__(self, x: Array, z: Array) -> Array:
         pairs = zip(self.scalers, (x, z), strict=True)
         inputs = (4 * jnp.arcsinh(scaler(columns(values)) / 4) for scaler, values in pairs)
-        scores = bind(CRITIC, self.params["weights"], {})(*inputs)
+        # An Adam step moves a layer's output in proportion to its fan-in. Undamped, the scores
+        # of colour images saturate within a few steps, and the estimate stays at 0.
+        damped = (each * min(1, _WIDEST / math.prod(each.shape[1:])) for each in inputs)
+        scores = bind(CRITIC, self.params["weights"], {})(*damped)
         # With a batch's own pairs among its negatives, the best score is not the log density
         # ratio ln r but ln(r / (r + n - 1)). This lets the network learn the simpler ln r.
         capped = jax.nn.log_sigmoid(scores - math.log(len(x) - 1))

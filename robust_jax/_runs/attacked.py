@@ -68,7 +68,7 @@ def section(
         text += f" The first {_COLUMNS} columns are shown." * (data.shape[0] > _COLUMNS)
         shown = _table(found, data, names)
     else:
-        text += " In the last row, grey is no change and the largest change is black or white."
+        text += " In the last row, grey is no change, and the rest is magnified to full contrast."
         picture = _picture(folder, found, data, names)
         shown = page.image(picture, "Images before and after the attack, and their difference")
     return f"<h2>What the attack looks like at radius {radius}</h2>\n<p>{text}</p>\n{shown}"

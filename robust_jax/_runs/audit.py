@@ -120,11 +120,11 @@ def _probe(subject: Subject, settings: Settings, data: Dataset, label: str) -> E
 def _at_radius(subject: Subject, settings: Settings, data: Dataset) -> dict[str, Any]:
     label = f"radius {settings.radius:.4g}"
     found: dict[str, Any] = {}
-    found["information"] = stages.measure_information(label, subject.encode, settings, data)
-    if not data.labels:
-        return found
     # The tables mark masked gradients themselves.
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        found["information"] = stages.measure_information(label, subject.encode, settings, data)
+        if not data.labels:
+            return found
         probe = _probe(subject, settings, data, label)
         found["probe"] = stages.measure_accuracy(f"{label}: probe", probe, settings, data)
         if subject.logits:

@@ -58,7 +58,10 @@ def _figure(results: dict[str, Any]) -> Figure:
             axes.set(
                 title=title,
                 ylabel="nats",
-                ylim=(min(0, *nats, axes.get_ylim()[0]), 1.13 * found[0]["cap"] or 1),
+                ylim=(
+                    min(0, *nats) - 0.1 * (min(nats) < 0) * found[0]["cap"],
+                    1.13 * found[0]["cap"] or 1,
+                ),
             )
     for axes in grid:
         axes.title.set_fontsize(11)

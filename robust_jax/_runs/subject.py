@@ -156,7 +156,8 @@ def _checked(role: str, function: Encode, name: str, data: Dataset) -> Traced:
     model, x = as_traced(function), data.x_test[:8]
     layout = "(n, columns)" if data.is_table else "(n, height, width, channels)"
     fix = f"It must be differentiable JAX code that takes a float32 batch {layout}."
-    with _blamed(f"{name} failed on a batch of shape {x.shape}", fix):
+    modes = " Call eval() on an NNX model, and wrap an Equinox one in filter_vmap."
+    with _blamed(f"{name} failed on a batch of shape {x.shape}", fix + modes):
         output = jax.eval_shape(model, x)
     if not hasattr(output, "dtype") or not jnp.issubdtype(output.dtype, jnp.floating):
         raise ValueError(f"The {role} function of {name} must return one array of floats.")

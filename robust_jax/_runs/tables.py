@@ -58,11 +58,22 @@ def _cell(estimate: dict[str, Any]) -> str:
 
 
 def retained_cells(found: dict[str, Any]) -> list[str]:
-    return [_cell(found["retained"]), f"{found['retained']['cap']:.2f}"]
+    return [
+        "?" * found.get("masked", False) + _cell(found["retained"]),
+        f"{found['retained']['cap']:.2f}",
+    ]
+
+
+def _critic_failed(found: dict[str, Any]) -> bool:
+    """A code cannot tell more about an input's cluster than about the input."""
+    retained = found.get("retained", {"nats": 0, "stderr": 0})
+    return bool(found["clean"]["nats"] < 0.05 < retained["nats"] - 2 * retained["stderr"])
 
 
 def information_cells(found: dict[str, Any]) -> list[str]:
-    drop = "n/a" if found["attacked"]["saturated"] else f"{found['drop']:.2f}"
+    drop = (
+        "n/a" if found["attacked"]["saturated"] or _critic_failed(found) else f"{found['drop']:.2f}"
+    )
     return [*(_cell(found[name]) for name in ESTIMATES), drop]
 
 
@@ -84,12 +95,18 @@ def information_table(results: dict[str, Any]) -> Table:
 def cap_note(information: list[dict[str, Any]]) -> str:
     estimates = [found[name] for found in information for name in ESTIMATES]
     cap = f"{estimates[0]['cap']:.2f} nats"
-    if not any(estimate["saturated"] for estimate in estimates):
-        return f"The estimator can report at most {cap}."
-    note = f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".'
+    notes = [f"The estimator can report at most {cap}."]
+    if any(estimate["saturated"] for estimate in estimates):
+        notes = [f'* Saturated: near the estimator\'s cap of {cap}, so read it as "at least".']
     if any(found["attacked"]["saturated"] for found in information):
-        note += "\n  n/a: clean and attacked are both saturated. Compare what is retained."
-    return note
+        notes.append("n/a: clean and attacked are both saturated. Compare what is retained.")
+    if any(map(_critic_failed, information)):
+        notes.append("A clean figure near 0 means that the critic failed. Raise --critic-steps.")
+    if any(found.get("masked") for found in information):
+        notes.append(
+            "? The gradients look masked, so every figure under attack may be far too high."
+        )
+    return "\n  ".join(notes)
 
 
 def as_text(table: Table, text_columns: int) -> str:

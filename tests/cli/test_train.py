@@ -65,7 +65,7 @@ def test_results_keep_their_keys_and_appear_in_both_reports(run):
             assert f"{100 * head['robust']:.1f}" in printed
             assert f"{100 * head['robust']:.1f}" in page
         found = results["information"][encoder]
-        assert set(found) == {"clean", "attacked", "attacked_frozen", "drop", "retained"}
+        assert set(found) == {"clean", "attacked", "attacked_frozen", "drop", "retained", "masked"}
         assert f"{found['retained']['nats']:.2f} ±" in printed
         assert set(found["clean"]) == {"nats", "stderr", "cap", "saturated"}
 

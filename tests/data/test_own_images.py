@@ -86,7 +86,10 @@ def test_a_file_sorted_by_class_is_shuffled_before_it_is_split(tmp_path):
             {"x": np.where(np.arange(30)[:, None] == 17, np.nan, 1)},
             r"x in .*nan at index \[17, 0\]",
         ),
-        ({"x": X, "y": Y[:-1]}, r"x in .*a.npz has 30 examples but labels of shape \(29,\)"),
+        (
+            {"x": X, "y": Y[:-1]},
+            r"x in .*a.npz has 30 examples along its first axis but labels of shape \(29,\)",
+        ),
         ({"x": X, "y": np.where(Y == 2, np.nan, Y)}, "label at index 2 of a.npz is missing"),
         ({"x": X, "y": Y - 1}, "label -1"),
         ({"x": X, "y": Y.astype(object)}, "y in .*Python objects"),
@@ -153,6 +156,21 @@ def test_a_folder_may_be_split_unlabelled_or_of_mixed_sizes(tmp_path):
     assert load_dataset(str(tmp_path / "split/train/a")).labels == ()
     vehicles = save_images(tmp_path / "vehicles", images, classes=("car", "ship", "train"))
     assert load_dataset(str(vehicles)).labels == ("car", "ship", "train")
+
+
+def test_other_split_names_are_never_taken_for_classes(tmp_path):
+    images = [Image.fromarray(x) for x in X]
+    for name in ("a/seg_train", "a/seg_test", "b/day1", "b/day2"):
+        save_images(tmp_path / name, images)
+    assert load_dataset(str(tmp_path / "a")).labels == ("a", "b b", "c")
+    with pytest.raises(ValueError, match="unclear which level"):
+        load_dataset(str(tmp_path / "b"))
+
+
+def test_twelve_bit_files_keep_their_values(tmp_path):
+    deep = X[..., :1] * np.uint16(16)
+    save_images(tmp_path, [Image.fromarray(x[..., 0]) for x in deep], "tif")
+    np.testing.assert_array_equal(whole(tmp_path)[0], deep)
 
 
 def test_a_truncated_image_is_named(tmp_path):

@@ -86,6 +86,11 @@ def test_a_column_named_label_is_never_a_feature(tmp_path):
     assert load(tmp_path, "a,Label\n" + rows, ignore=("label",)).labels == ()
 
 
+def test_a_label_may_start_like_a_comment(tmp_path):
+    data = load(tmp_path, "label,a,b\n" + "# 3,1,2\nx,3,4\n" * 10 + "# The end\n")
+    assert (data.labels, len(data.x_train)) == (("# 3", "x"), 16)
+
+
 def test_a_test_file_shares_the_classes_and_must_share_the_columns(tmp_path):
     (tmp_path / "test.csv").write_text("größe;weight;kind\n1,5;2;émeu\n3;4;ox\n", "utf-8")
     data = load(tmp_path, CLEAN, label="kind", test=tmp_path / "test.csv")
@@ -105,6 +110,7 @@ def test_a_test_file_shares_the_classes_and_must_share_the_columns(tmp_path):
         (9, '1,"2,5",cat', "line 9, column 'weight', has '2,5'"),
         (9, "1,2,", "line 9, has no label"),
         (9, "1,2,cat,4", "line 9, has 4 values"),
+        (31, "3,60000,Total", "line 31, looks like a row of totals"),
         (31, "1.2", "line 31, has 1 values.*cut short"),
     ],
 )
@@ -119,6 +125,7 @@ def test_a_bad_row_is_named(line, row, message, tmp_path):
     ("content", "label", "message"),
     [
         (CLEAN.replace("cat", "Cat", 1), "kind", "'Cat' and 'cat'"),
+        ("a;b\n792;1\n2.564;2\n", None, "line 3.*decimals or thousands"),
         ("", None, "is empty"),
         ("a,b\n", None, "no rows"),
         (CLEAN, None, "column 'kind'.*--label or --ignore"),
@@ -129,7 +136,7 @@ def test_a_bad_row_is_named(line, row, message, tmp_path):
         (gzip.compress(CLEAN.encode())[:-30], "kind", "cut short"),
         (b"PAR1" + bytes(100), None, "not a table"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_an_unusable_file_says_why(content, label, message, tmp_path):
     with pytest.raises(ValueError, match=message):

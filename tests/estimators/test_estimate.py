@@ -70,3 +70,9 @@ def test_the_standard_error_matches_the_spread_over_samples(key, rng):
 def test_bad_data(x, z, message, key):
     with pytest.raises(ValueError, match=message):
         rj.estimate_mi(key, x, z)
+
+
+def test_thousands_of_correlated_inputs_do_not_silence_the_critic(key, rng):
+    bits = rng.choice([-1.0, 1.0], (400, 2))
+    x = np.repeat(bits, 1500, axis=1) + rng.normal(size=(400, 3000))
+    assert rj.estimate_mi(key, x, bits, steps=100).nats == pytest.approx(np.log(4), abs=0.15)
