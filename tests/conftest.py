@@ -10,6 +10,10 @@ import pytest
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
+# Compiling takes most of the tests' time, and these cut it by a third. Later JAX drops the second.
+_FLAGS = ["--xla_backend_optimization_level=1"]
+_FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 chex.set_n_cpu_devices(2)  # So that pmap has more than one device to map over.
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS") or "cpu")
 jax.config.update("jax_numpy_rank_promotion", "raise")
