@@ -3,12 +3,11 @@
 import dataclasses
 
 import numpy as np
-import ot
+
+from . import shortlist
 
 # The solver needs about 50 bytes for each entry of the cost matrix.
 MAX_ENTRIES = 10**8
-
-_OPTIMAL = 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,10 +35,10 @@ def check_size(n: int, m: int, remedy: str = "Use a random subset of each class.
 def solve(costs: np.ndarray, a: np.ndarray, b: np.ndarray) -> Plan:
     """An optimal plan between masses `a` and `b`, whose sums are equal up to rounding."""
     rows, columns = np.flatnonzero(a), np.flatnonzero(b)
-    reduced = costs[np.ix_(rows, columns)].astype(np.float64, copy=False)
+    reduced = costs if a.all() and b.all() else costs[np.ix_(rows, columns)]
     # A constant added to a row or column changes no plan, and the solver wants costs in [0, 1].
-    row_least = reduced.min(axis=1)
-    reduced -= row_least[:, None]
+    row_least = reduced.min(axis=1).astype(np.float64)
+    reduced = np.subtract(reduced, row_least[:, None], dtype=np.float64, order="C")
     column_least = reduced.min(axis=0)
     reduced -= column_least
     supply, demand = _solver_masses(a[rows], b[columns])
@@ -48,12 +47,8 @@ def solve(costs: np.ndarray, a: np.ndarray, b: np.ndarray) -> Plan:
         top = reduced.max() or 1.0
         reduced /= top
         unit *= top
-        flow, log = ot.emd(supply, demand, reduced, numItermax=2**62, log=True)
-        if log["result_code"] != _OPTIMAL:
-            raise RuntimeError(f"The network simplex failed: {log['warning']}")
-        i, j = np.nonzero(flow)
-        mass = flow[i, j] * (a.sum() / supply.sum())
-        del flow
+        i, j, flow, *prices = shortlist.solve(reduced, supply, demand)
+        mass = flow * (a.sum() / supply.sum())
         # Huge unused costs drown the others in rounding. Rerouting saves at most min(n, m) used
         # costs, so no optimal plan takes a route above this cap, and capping changes nothing.
         cap = 2 * min(reduced.shape) * reduced[i, j].max()
@@ -62,7 +57,7 @@ def solve(costs: np.ndarray, a: np.ndarray, b: np.ndarray) -> Plan:
         np.minimum(reduced, cap, out=reduced)
 
     u, v = np.empty(len(a)), np.empty(len(b))
-    u[rows], v[columns] = row_least + unit * log["u"], column_least + unit * log["v"]
+    u[rows], v[columns] = row_least + unit * prices[0], column_least + unit * prices[1]
     # A point without mass is priced at its cheapest route, which is what mass there would cost.
     u[a == 0] = (costs[np.ix_(a == 0, columns)] - v[columns]).min(axis=1)
     v[b == 0] = (costs[np.ix_(rows, b == 0)] - u[rows, None]).min(axis=0)

@@ -10,6 +10,7 @@ from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
 import robust_jax as rj
+from robust_jax._transport import shortlist, simplex
 
 entropic = functools.partial(rj.sinkhorn, epsilon=0.1)
 both_solvers = pytest.mark.parametrize("solve", [rj.exact_transport, entropic], ids=["lp", "ent"])
@@ -56,6 +57,21 @@ def test_exact_agrees_with_assignment_when_routes_are_forbidden(forbidden, rng):
     best = costs[linear_sum_assignment(np.where(closed, np.inf, costs))].mean()
     np.testing.assert_allclose(found.cost, best, rtol=1e-6)
     assert np.count_nonzero(found.plan) == 300
+
+
+@pytest.mark.parametrize("rounds", [40, 1])
+@pytest.mark.parametrize("kind", ["line", "ties", "hinge", "zero"])
+def test_a_shortlist_of_routes_finds_the_optimum_of_all(kind, rounds, rng, monkeypatch):
+    monkeypatch.setattr(shortlist, "_MOST_ROUNDS", rounds)
+    gaps = cdist(rng.normal(size=(450, 1)), rng.uniform(size=(320, 1)))
+    costs = {"line": gaps**2, "ties": gaps.round(), "hinge": (gaps - 0.8).clip(0), "zero": 0 * gaps}
+    costs, a, b = costs[kind], rng.dirichlet(np.full(450, 0.3)), rng.dirichlet(np.full(320, 0.3))
+    plan = simplex.solve(costs, a, b)
+    assert plan.total(costs) == pytest.approx(ot.emd2(a, b, costs), abs=1e-10)
+    np.testing.assert_allclose(np.bincount(plan.rows, plan.mass, 450), a, atol=1e-12)
+    np.testing.assert_allclose(np.bincount(plan.columns, plan.mass, 320), b, atol=1e-12)
+    assert (np.diff(plan.rows) >= 0).all()
+    assert (plan.row_prices[:, None] + plan.column_prices[None] <= costs + 1e-9).all()
 
 
 def test_exact_on_integers_and_masses_that_are_not_one():
