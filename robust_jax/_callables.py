@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ._checks import check_data
+from ._devices import across_devices, placed
 
 Encode = Callable[[Array], Array]
 
@@ -92,18 +93,18 @@ def jit_with_models(function: Callable[..., Any], *static: str) -> Callable[...,
     return call
 
 
-@jax.jit
+@across_devices("x")
 def _apply(model: Traced, x: Array) -> Array:
     return model(x)
 
 
 def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
-    host = np.asarray(x)
+    host, model = np.asarray(x), placed(model)
     size = min(_BATCH, len(host))
     starts = range(0, len(host), size)
     batches = (np.take(host, range(i, i + size), axis=0, mode="wrap") for i in starts)
-    return np.concatenate([_apply(model, batch) for batch in batches])[: len(host)]
+    return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(host)]
 
 
 def _accepts(model: Traced, x: np.ndarray) -> bool:
@@ -114,10 +115,10 @@ def _accepts(model: Traced, x: np.ndarray) -> bool:
     return True
 
 
-def check_model(name: str, model: Callable[..., Any], x: Array) -> Traced:
+def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     """Returns the model, having checked that it is finite and treats each example alone."""
     traced = as_traced(model)
-    batch = np.asarray(x)[:_BATCH]
+    batch = x[:_BATCH]
     try:
         output = _apply(traced, batch)
     except (TypeError, ValueError) as error:

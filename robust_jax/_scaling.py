@@ -17,8 +17,9 @@ class Scaler:
     mean: Array
     gain: Array
 
-    def __call__(self, x: Array) -> Array:
-        return (x - jnp.broadcast_to(self.mean, x.shape)) * jnp.broadcast_to(self.gain, x.shape)
+    def __call__(self, x: Array | np.ndarray) -> Array:
+        mean, gain = (jnp.broadcast_to(each, x.shape) for each in (self.mean, self.gain))
+        return (jnp.asarray(x) - mean) * gain
 
 
 def moments(x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

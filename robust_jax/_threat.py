@@ -197,9 +197,15 @@ def check_points(name: str, x: ArrayLike, ball: Ball, least: int = 1) -> np.ndar
     return points
 
 
-def check_dataset(x: ArrayLike, ball: Ball, least: int) -> Array:
-    """`check_inputs` for procedures, which cut `x` into batches that share one ball."""
-    return _at_least_float32(check_points("x", x, ball, least))
+def check_dataset(x: ArrayLike, ball: Ball, least: int) -> np.ndarray:
+    """`check_inputs` for procedures, which leave `x` on the host and send it in batches."""
+    return in_jax_floats(check_points("x", x, ball, least))
+
+
+def in_jax_floats(x: np.ndarray) -> np.ndarray:
+    """In the type that JAX will compute in, and not copied if it has that already."""
+    wide = jnp.promote_types(x.dtype, jnp.float32)
+    return x.astype(jax.dtypes.canonicalize_dtype(wide), copy=False)
 
 
 def flat_radius(ball: Ball, x: np.ndarray) -> np.ndarray:

@@ -1,7 +1,10 @@
+import atexit
 import gzip
 import os
+import shutil
 import socket
 import struct
+import tempfile
 
 import chex
 import jax
@@ -14,8 +17,16 @@ from sklearn.datasets import load_digits
 _FLAGS = ["--xla_backend_optimization_level=1"]
 _FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
 os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    # A fresh cache, which workers and subprocesses share.
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, os.environ["JAX_COMPILATION_CACHE_DIR"], ignore_errors=True)
+jax.config.update("jax_compilation_cache_dir", os.environ["JAX_COMPILATION_CACHE_DIR"])
+os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0.1"
+jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
 chex.set_n_cpu_devices(2)  # So that pmap has more than one device to map over.
 jax.config.update("jax_platforms", os.environ.get("JAX_PLATFORMS") or "cpu")
+jax.config.update("jax_default_device", jax.devices()[0])  # test_devices.py uses them all.
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

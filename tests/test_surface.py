@@ -33,7 +33,7 @@ ARGUMENTS = {
     "pgd": "key objective x ball * steps step_size restarts start",
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
-    "labels batch_size attack_steps step_fraction mirror neighbours temperature progress",
+    "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
     "stop_early progress",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
@@ -80,7 +80,7 @@ FLAGS = {
     "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
     "head-steps",
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
-    "head-steps critic-steps",
+    "head-steps critic-steps bfloat16",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 

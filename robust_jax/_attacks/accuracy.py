@@ -87,7 +87,7 @@ def robust_accuracy(
     model = check_model("logits_fn", logits_fn, inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
     _check_logits(logits, labels)
-    campaign = Campaign(key, model, np.asarray(inputs), labels, ball, logits)
+    campaign = Campaign(key, model, inputs, labels, ball, logits)
     report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
     clean, wide = float(campaign.standing.mean()), _WIDENING[ball.norm]
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from .._callables import Traced
+from .._devices import across_devices
 from .._threat import Ball, box, move, per_example, project_offset, rows, scaled, spread
 from .margins import Best, log_odds, where
 from .steps import ascend, random_offset
@@ -43,7 +44,7 @@ class _State:
     best: Best
 
 
-@functools.partial(jax.jit, static_argnames="differences")
+@across_devices("x", "y", "target", static=("differences",))
 def apgd(
     key: Array,
     logits_fn: Traced,

@@ -1,6 +1,5 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
-import functools
 from collections.abc import Callable
 
 import jax
@@ -10,6 +9,7 @@ import optax
 from jax import Array
 
 from .._callables import Traced
+from .._devices import across_devices, placed
 from .._threat import Ball, move
 from .apgd import apgd
 from .margins import Best, margins
@@ -25,20 +25,28 @@ PGD_STEPS = 10
 _PATIENCE = 0.02
 
 
-@functools.partial(jax.jit, static_argnames="steps")
+@across_devices("x", "y", static=("steps", "restarts"))
 def entropy_pgd(
-    key: Array, logits_fn: Traced, x: Array, y: Array, ball: Ball, step_size: Array, steps: int
+    key: Array,
+    logits_fn: Traced,
+    x: Array,
+    y: Array,
+    ball: Ball,
+    step_size: Array | None,
+    steps: int,
+    restarts: int = 1,
 ) -> Array:
     """The offsets that the attack of Zhu et al. (2020) finds."""
 
     def entropy(point: Array) -> Array:
         return optax.softmax_cross_entropy_with_integer_labels(logits_fn(point), y)
 
-    return pgd(key, entropy, x, ball, steps=steps, step_size=step_size) - x
+    return pgd(key, entropy, x, ball, steps=steps, step_size=step_size, restarts=restarts) - x
 
 
-@jax.jit
-def _visit(logits_fn: Traced, x: Array, y: Array, ball: Ball, offset: Array) -> tuple[Array, ...]:
+@across_devices("x", "y", "offset")
+def visit(logits_fn: Traced, x: Array, y: Array, ball: Ball, offset: Array) -> tuple[Array, ...]:
+    """The points at these offsets, their logits and their margins."""
     point = move(ball, offset, x)
     logits = logits_fn(point).astype(x.dtype)
     return point, logits, margins(logits, y)
@@ -56,7 +64,7 @@ class Campaign:
         ball: Ball,
         logits: np.ndarray,
     ) -> None:
-        self.key, self.model, self.x, self.y, self.ball = key, model, x, y, ball
+        self.key, self.model, self.x, self.y, self.ball = key, placed(model), x, y, ball
         self.x_adv, self.standing = x.copy(), logits.argmax(axis=1) == y
         self.margin = np.array(margins(jnp.asarray(logits, x.dtype), jnp.asarray(y)))
         self.lead = np.abs(self.margin)
@@ -117,7 +125,7 @@ class Campaign:
 
     def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
         """Believes no attack: an example falls only if the model errs at the point that is kept."""
-        found = _visit(self.model, self.x[padded], self.y[padded], self.ball, best.offset)
+        found = visit(self.model, self.x[padded], self.y[padded], self.ball, best.offset)
         points, logits, margin = (np.asarray(array)[: len(index)] for array in found)
         finite = np.asarray(best.finite)[: len(index)] & np.isfinite(logits).all(axis=1)
         if not finite.all():

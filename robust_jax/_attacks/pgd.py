@@ -5,6 +5,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
@@ -21,7 +22,7 @@ from .._threat import (
     project_offset,
     spread,
 )
-from .steps import ascend, random_offset
+from .steps import ascend, random_offset, signs
 
 Objective = Callable[[Array], Array]
 
@@ -77,7 +78,7 @@ def pgd(
     )
 
 
-def check_steps(steps: int, step_size: ArrayLike | None, x: Array, ball: Ball) -> Any:
+def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, ball: Ball) -> Any:
     """Returns the step size in a form that does not recompile."""
     check_count("steps", steps, least=0)
     if step_size is None:
@@ -120,16 +121,29 @@ def _search(
         if first is not None:
             offset = jnp.where(index == 0, jnp.nan_to_num(first - x), noise)
 
+        offset = project_offset(ball, offset, x)
+        if ball.norm == "linf":
+            # Ball ∩ box is a box. With its corners found once, a step only has to clip.
+            radius = spread(ball.radius, x)
+            low, high = (move(ball, project_offset(ball, r, x), x) for r in (-radius, radius))
+            start, locate = move(ball, offset, x), lambda point: point
+        else:
+            start, locate = offset, lambda offset: move(ball, offset, x)
+
         def step(k: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
-            offset, best = state
-            point = move(ball, offset, x)
+            at, best = state
+            point = locate(at)
             gradient, value = jax.grad(evaluate, has_aux=True)(point)
             cosine = ball.radius * (1 + jnp.cos(jnp.pi * k / max(steps, 1)))
             size = spread(cosine if step_size is None else step_size, x)
-            return ascend(ball, x, offset, gradient, size, noise), keep(best, point, value)
+            if ball.norm == "linf":
+                at = jnp.clip(at + size * signs(gradient, noise), low, high)
+            else:
+                at = ascend(ball, x, at, gradient, size, noise)
+            return at, keep(best, point, value)
 
-        offset, best = lax.fori_loop(0, steps, step, (project_offset(ball, offset, x), best))
-        point = move(ball, offset, x)
+        at, best = lax.fori_loop(0, steps, step, (start, best))
+        point = locate(at)
         return keep(best, point, evaluate(point)[1])
 
     best, _ = lax.fori_loop(0, restarts, restart, (x, evaluate(x)[1]))

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._callables import Traced
+from .._devices import across_devices
 from .._threat import Ball, box, move, per_example, rows, spread
 from .margins import Best
 
@@ -15,7 +16,7 @@ _MAX_CHANNELS = 4
 _FIRST_SHARE, _LAST_SHARE = 0.3, 0.002
 
 
-@jax.jit
+@across_devices("x", "y", "start")
 def random_search(
     key: Array, logits_fn: Traced, x: Array, y: Array, ball: Ball, start: Array, queries: int
 ) -> Best:

@@ -38,13 +38,20 @@ def _usable(gradient: Array, fallback: Array) -> Array:
     return jnp.where(top > 0, gradient, fallback) / divisor
 
 
+def signs(gradient: Array, fallback: Array) -> Array:
+    """The steepest L∞ direction. It needs no scaling, and so is far cheaper than `_usable`."""
+    useful = per_example((jnp.abs(rows(gradient)) > 0).any(axis=1), gradient)
+    direction = jnp.where(useful, gradient, fallback)
+    return jnp.where(direction > 0, 1, jnp.where(direction < 0, -1, 0)).astype(gradient.dtype)
+
+
 def ascend(
     ball: Ball, x: Array, offset: Array, gradient: Array, step_size: Array, fallback: Array
 ) -> Array:
     """One step, of at most `step_size` in the ball's norm, that stays in ball ∩ box."""
-    direction = _usable(gradient, fallback)
     if ball.norm == "linf":
-        return project_offset(ball, offset + step_size * jnp.sign(direction), x)
+        return project_offset(ball, offset + step_size * signs(gradient, fallback), x)
+    direction = _usable(gradient, fallback)
     if ball.norm == "l2":
         length = per_example(jnp.sqrt(row_sum(rows(direction) ** 2)), x)
         return project_offset(ball, offset + step_size * direction / jnp.maximum(length, 1), x)

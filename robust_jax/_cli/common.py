@@ -1,22 +1,26 @@
 """Options and error handling that commands and experiments share."""
 
+import contextlib
 import dataclasses
 import fractions
 import io
+import os
 import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, NoReturn
 
+import jax
 import tyro
 
 from .._checks import check_count, check_number
 from .._data.dataset import Dataset, Label
 from .._data.datasets import load_dataset
+from .._data.download import cache_folder
 from .._data.labels import as_label
 from .._data.sources import SOURCES
-from .._runs import threat
+from .._runs import hosts, threat
 
 _LEAST_TRAIN, _LEAST_TEST = 32, 8
 _MAX_RADII = 100
@@ -154,6 +158,18 @@ def slug(name: object) -> str:
     return re.sub(r"[^\w-]+", "-", stem).strip("-")[:60] or "data"
 
 
+def _keep_compiled_programs() -> None:
+    """Turns on JAX's persistent cache, unless the user has set it up or it cannot be written."""
+    if jax.config.jax_compilation_cache_dir or not jax.config.jax_enable_compilation_cache:  # type: ignore[attr-defined]
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # The latter: there is no home folder.
+        folder = cache_folder("compiled")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
 def exit_code(work: Callable[[], None]) -> int:
     """0 for success, 2 for bad input, 1 for a run that failed and 130 for an interrupted one."""
     from .._training.loop import TrainingError
@@ -161,7 +177,10 @@ def exit_code(work: Callable[[], None]) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # A terminal may lack ± or a label's letters.
     try:
-        work()
+        _keep_compiled_programs()
+        hosts.join()
+        with contextlib.redirect_stdout(sys.stdout if hosts.is_first() else io.StringIO()):
+            work()
     except (ValueError, OSError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2

@@ -45,6 +45,8 @@ class Train(TrainingDataOptions):
     """Training steps of each head."""
     critic_steps: int | None = None
     """Training steps of each critic that measures information."""
+    bfloat16: bool = False
+    """Train the encoders in bfloat16, on an accelerator that has it. Scoring stays in float32."""
 
     def run(self) -> None:
         # These load Flax and Matplotlib, which --help should not wait for.
@@ -69,6 +71,7 @@ class Train(TrainingDataOptions):
             bounds=parse_bounds(self.bounds, data),
             objective=self.objective,
             beta=self.beta,
+            bfloat16=self.bfloat16,
             **sizes,
         )
         folder = (self.out or Path("runs", slug(data.name))).expanduser()

@@ -2,25 +2,27 @@
 
 import dataclasses
 import math
+from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array, lax
 from jax.tree_util import DictKey
 
 from .._attacks.pgd import pgd
 from .._callables import STATIC, Traced
+from .._devices import across_devices
 from .._information.attacked import attacked_mi
 from .._information.bounds import donsker_varadhan
 from .._scaling import Scaler
 from .._threat import Ball, rows
-from .._training.loop import Progress, Snapshot, cosine_adamw, fit
+from .._training.loop import Batch, Data, Progress, Snapshot, Task, cosine_adamw, fit, take
 from .._training.modules import Variables, bind, initialise
 from .._training.objectives import Adversary, Outcome
 from ..nets import MLPCritic
+from .split import Split
 
 CRITIC = MLPCritic()
 _LEARNING_RATE = 1e-2
@@ -62,25 +64,21 @@ def columns(values: Any) -> Any:
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class Pairs:
-    """Fixed inputs and codes."""
+class Clean:
+    """A critic's task on batches of inputs and their codes."""
 
     METRICS: ClassVar[tuple[str, ...]] = ()
 
-    x: Array
-    z: Array
     scalers: tuple[Scaler, Scaler]
 
-    def batch(self, key: Array, critic: ScaledCritic, index: Array) -> tuple[Array, Array]:
-        return self.x[index], self.z[index]
+    def scored(self, key: Array, critic: ScaledCritic, batch: Batch) -> Batch:
+        return batch
 
-    def training_batch(
-        self, key: Array, critic: ScaledCritic, index: Array, elapsed: Array
-    ) -> tuple[Array, Array]:
-        return self.batch(key, critic, index)
+    def trained_on(self, key: Array, critic: ScaledCritic, batch: Batch, elapsed: Array) -> Batch:
+        return batch
 
     def loss(
-        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+        self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
     ) -> Outcome:
         # The hidden layers start silent and are held so at first. Validation thus sees a linear
         # critic, which often does best, before a non-linear one has begun to overfit.
@@ -92,104 +90,103 @@ class Pairs:
         critic = ScaledCritic(
             {"weights": jax.tree.map_with_path(held, params), **state}, self.scalers
         )
-        x, z = self.training_batch(key, lax.stop_gradient(critic), index, elapsed)
+        x, z = self.trained_on(key, lax.stop_gradient(critic), batch, elapsed)
         return -donsker_varadhan(critic(x, z)), (state, {})
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
-class AttackedPairs(Pairs):
-    """Inputs that Algorithm 1 moves against the current critic, and their codes."""
+class Contested(Clean):
+    """The same, with inputs that Algorithm 1 moves against the current critic."""
 
     encode: Traced
     ball: Ball
     attack_steps: int = dataclasses.field(metadata=STATIC)
 
-    def batch(self, key: Array, critic: ScaledCritic, index: Array) -> tuple[Array, Array]:
-        x = self.x[index]
-        x = attacked_mi(key, self.encode, critic, x, self.ball, steps=self.attack_steps).x_adv
-        return x, self.encode(x)
+    def scored(self, key: Array, critic: ScaledCritic, batch: Batch) -> Batch:
+        found = attacked_mi(key, self.encode, critic, batch[0], self.ball, steps=self.attack_steps)
+        return found.x_adv, self.encode(found.x_adv)
 
-    def training_batch(
-        self, key: Array, critic: ScaledCritic, index: Array, elapsed: Array
-    ) -> tuple[Array, Array]:
+    def trained_on(self, key: Array, critic: ScaledCritic, batch: Batch, elapsed: Array) -> Batch:
         def loss(x: Array) -> Array:
             return -donsker_varadhan(critic(x, self.encode(x)))
 
         # A critic collapses as an encoder does if it meets a large radius from the start.
         adversary = Adversary(self.ball, step_fraction=0.5, warm_up=0.5, steps=3)
-        x = adversary.attack(key, loss, self.x[index], elapsed)
+        x = adversary.attack(key, loss, batch[0], elapsed)
         return x, self.encode(x)
 
+    def merged(self, key: Array, centre: Array, x: Array) -> Array:
+        """Inputs whose standardised codes are pulled towards `centre`."""
 
-@jax.jit
-def score_batch(
-    key: Array, pairs: Pairs, params: Variables, index: Array
-) -> tuple[Array, Array, Array]:
-    """The bound on one batch, its scores, and the inputs that were scored."""
-    critic = ScaledCritic(params, pairs.scalers)
-    x, z = pairs.batch(key, critic, index)
+        def closeness(x: Array) -> Array:
+            codes = rows(self.scalers[1](columns(self.encode(x))))
+            return -jnp.sum((codes - centre[None]) ** 2, axis=1)
+
+        return pgd(key, closeness, x, self.ball, steps=self.attack_steps, restarts=2, start="clean")
+
+
+def score_pairs(key: Array, task: Clean, params: Variables, batch: Batch) -> tuple[Array, ...]:
+    """The bound at each of `GAINS`, the scores, and the inputs that were scored."""
+    critic = ScaledCritic(params, task.scalers)
+    x, z = task.scored(key, critic, batch)
     scores = critic(x, z)
-    return donsker_varadhan(scores), scores, x
+    return jax.vmap(lambda gain: donsker_varadhan(gain * scores))(GAINS), scores, x
 
 
-@jax.jit
-def merge_codes(key: Array, pairs: AttackedPairs, centre: Array, index: Array) -> Array:
-    """Inputs whose standardised codes are pulled towards `centre`."""
-
-    def closeness(x: Array) -> Array:
-        codes = rows(pairs.scalers[1](columns(pairs.encode(x))))
-        return -jnp.sum((codes - centre[None]) ** 2, axis=1)
-
-    x, steps = pairs.x[index], pairs.attack_steps
-    return pgd(key, closeness, x, pairs.ball, steps=steps, restarts=2, start="clean")
+score_batch = across_devices("batch")(score_pairs)
 
 
-@jax.jit
-def at_each_gain(scores: Array) -> Array:
-    return jax.vmap(lambda gain: donsker_varadhan(gain * scores))(GAINS)
-
-
-def critic_optimizer(steps: int) -> optax.GradientTransformation:
-    return cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY)
+def first_critic(key: Array, x: np.ndarray, z: np.ndarray) -> Variables:
+    return {"weights": initialise(key, CRITIC, x[:2], z[:2])[0], "gain": jnp.ones((), jnp.float32)}
 
 
 def fit_critic(
     key: Array,
-    pairs: Pairs,
-    train: int,
-    validation: np.ndarray,
+    task: Task,
+    pairs: Data,
+    split: Split,
     steps: int,
     *,
     start: Variables | None = None,
+    score: Callable[..., Sequence[Array]] = score_batch,
     progress: Progress | None = None,
 ) -> Variables:
-    """Trains on the first `train` pairs. Each row of `validation` indexes one batch."""
+    """The checkpoint and gain that do best on the validation batches.
+
+    If `start` and the bounds that `score` returns first have an axis of critics, each has its own.
+    """
     init_key, fit_key, validation_key = jax.random.split(key, 3)
-    if start is None:
-        weights, _ = initialise(init_key, CRITIC, pairs.x[:2], pairs.z[:2])
-        start = {"weights": weights, "gain": jnp.ones((), jnp.float32)}
-    best_value, best = -np.inf, start
+    best = start or first_critic(init_key, *pairs)
+    best_value = np.full(best["gain"].shape, -np.inf)
 
     def keep_best(snapshot: Snapshot) -> None:
         nonlocal best_value, best
         params = {"weights": snapshot.params, **snapshot.state}
-        scores = (score_batch(validation_key, pairs, params, index)[1] for index in validation)
-        values = np.mean([at_each_gain(batch) for batch in scores], axis=0)
-        if values.max() > best_value:
-            best_value = values.max()
-            best = {**params, "gain": params["gain"] * GAINS[values.argmax()]}
+        found = [score(validation_key, task, params, take(pairs, i))[0] for i in split.validation]
+        values = np.mean(jax.device_get(found), axis=0)
+        params["gain"] = params["gain"] * GAINS[values.argmax(axis=-1)]
+        best = _choose(values.max(axis=-1) > best_value, params, best)
+        best_value = np.fmax(best_value, values.max(axis=-1))
 
     fit(
         fit_key,
-        pairs,
-        start["weights"],
-        {"gain": start["gain"]},  # As state, weight decay leaves it alone.
-        critic_optimizer(steps),
-        examples=train,
-        batch_size=validation.shape[1],
+        task,
+        take(pairs, slice(split.train)),
+        best["weights"],
+        {"gain": best["gain"]},  # As state, weight decay leaves it alone.
+        cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY),
+        batch_size=split.validation.shape[1],
         steps=steps,
         progress=progress,
-        after_dispatch=keep_best,
+        after_round=keep_best,
     )
     return best
+
+
+@jax.jit
+def _choose(better: Array, new: Variables, old: Variables) -> Variables:
+    def choose(a: Array, b: Array) -> Array:
+        return jnp.where(better.reshape(better.shape + (1,) * (a.ndim - better.ndim)), a, b)
+
+    return jax.tree.map(choose, new, old)

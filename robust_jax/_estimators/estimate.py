@@ -5,19 +5,18 @@ import math
 from collections.abc import Sequence
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from .._checks import check_count, check_data
 from .._scaling import fit_scaler, moments
-from .._training.loop import Progress
+from .._training.loop import Data, Progress, take
 from .._training.modules import Variables
-from .critic import Pairs, columns, fit_critic, score_batch
+from .critic import Clean, columns, fit_critic, score_batch
+from .split import Split, split_examples
 
 LEAST_EXAMPLES = 20
-_VALIDATION_BATCHES = 4
 # Within a nat of the cap, even the best critic understates by half a nat or more.
 _SATURATION_MARGIN = 1.0
 
@@ -40,38 +39,11 @@ class MutualInformation:
     saturated: bool
 
 
-@dataclasses.dataclass(frozen=True)
-class Split:
-    """Examples in the order train, validation, test. The latter two are rows of indices."""
-
-    order: np.ndarray
-    train: int
-    validation: np.ndarray
-    test: np.ndarray
-
-
-def split_examples(key: Array, count: int, batch_size: int, held_out: int = 0) -> Split:
-    """Shuffles `count` examples. The last `held_out`, or else a fifth, become the test set."""
-    check_count("batch_size", batch_size, least=2)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
-    seen = count - held_out
-    order = np.concatenate([rng.permutation(seen), seen + rng.permutation(held_out)])
-    test = held_out or count // 5
-    size = min(batch_size, test, (count - test) // 4)
-    validation = size * min(max((count - test) // 8 // size, 1), _VALIDATION_BATCHES)
-    test -= test % size
-    end = seen if held_out else count - test
-    return Split(
-        order,
-        end - validation,
-        np.arange(end - validation, end).reshape(-1, size),
-        np.arange(end, end + test).reshape(-1, size),
-    )
-
-
-def make_pairs(x: np.ndarray, z: np.ndarray, split: Split) -> Pairs:
+def clean_task(x: np.ndarray, z: np.ndarray, split: Split) -> tuple[Clean, Data]:
+    """The task, with the scale of the training pairs, and the pairs as it reads them."""
     x_scaler, z_scaler = (fit_scaler(columns(values[: split.train])) for values in (x, z))
-    return Pairs(jnp.asarray(x, float), jnp.asarray(z, float), (x_scaler, z_scaler))
+    dtype = jax.dtypes.canonicalize_dtype(float)
+    return Clean((x_scaler, z_scaler)), (x.astype(dtype, copy=False), z.astype(dtype, copy=False))
 
 
 def _jackknife_variance(scores: np.ndarray) -> float:
@@ -95,12 +67,13 @@ def _summarise(values: Sequence[float], variances: Sequence[float], size: int) -
 
 
 def held_out_estimate(
-    key: Array, pairs: Pairs, params: Variables, split: Split
+    key: Array, task: Clean, pairs: Data, params: Variables, split: Split
 ) -> MutualInformation:
     values, variances = [], []
     for number, index in enumerate(split.test):
-        value, scores, _ = score_batch(jax.random.fold_in(key, number), pairs, params, index)
-        values.append(float(value))
+        batch = take(pairs, index)
+        bounds, scores, _ = score_batch(jax.random.fold_in(key, number), task, params, batch)
+        values.append(float(np.asarray(bounds)[-1]))  # The last gain is 1.
         variances.append(_jackknife_variance(np.asarray(scores)))
     return _summarise(values, variances, split.test.shape[1])
 
@@ -133,9 +106,9 @@ def estimate_mi(
     check_count("steps", steps)
     split_key, fit_key, test_key = jax.random.split(key, 3)
     split = split_examples(split_key, len(x), batch_size)
-    pairs = make_pairs(_standardised(x[split.order]), _standardised(z[split.order]), split)
-    params = fit_critic(fit_key, pairs, split.train, split.validation, steps, progress=progress)
-    return held_out_estimate(test_key, pairs, params, split)
+    task, pairs = clean_task(_standardised(x[split.order]), _standardised(z[split.order]), split)
+    params = fit_critic(fit_key, task, pairs, split, steps, progress=progress)
+    return held_out_estimate(test_key, task, pairs, params, split)
 
 
 def _standardised(values: np.ndarray) -> np.ndarray:

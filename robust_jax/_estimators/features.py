@@ -2,7 +2,8 @@
 
 import dataclasses
 import math
-from typing import ClassVar
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -13,24 +14,16 @@ from jax.typing import ArrayLike
 
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_count, check_data
+from .._devices import across_devices
 from .._information.bounds import donsker_varadhan
 from .._scaling import Scaler
-from .._threat import Ball, check_dataset, per_example, rows
-from .._training.loop import Progress, Snapshot, fit
-from .._training.modules import Variables, initialise
+from .._threat import Ball, check_dataset, rows
+from .._training.loop import Batch, Progress, take
+from .._training.modules import Variables
 from .._training.objectives import Outcome
-from .critic import (
-    CRITIC,
-    GAINS,
-    AttackedPairs,
-    Pairs,
-    ScaledCritic,
-    at_each_gain,
-    critic_optimizer,
-    merge_codes,
-    score_batch,
-)
-from .estimate import LEAST_EXAMPLES, Split, make_pairs, split_examples
+from .critic import Clean, Contested, ScaledCritic, first_critic, fit_critic, score_pairs
+from .estimate import LEAST_EXAMPLES, clean_task
+from .split import split_examples
 
 
 @jax.tree_util.register_dataclass
@@ -67,92 +60,55 @@ class _Features:
 
     METRICS: ClassVar[tuple[str, ...]] = ()
 
-    pairs: Pairs
+    scalers: tuple[Scaler, Scaler]
     encode: Traced
     ball: Ball | None
     attack_steps: int = dataclasses.field(metadata=STATIC)
 
-    @property
-    def features(self) -> Array:
-        return jnp.arange(self.pairs.z.shape[1])
+    def each(self, work: Callable[..., Any], batch: Batch, *by_feature: Any) -> Any:
+        """Maps `work(task, batch, ...)` over the features."""
+        (inputs, codes), (x, z) = self.scalers, batch
 
-    def single(self, feature: Array) -> Pairs:
-        inputs, codes = self.pairs.scalers
-        scalers = inputs, Scaler(codes.mean[feature], codes.gain[feature])
-        data = self.pairs.x, self.pairs.z[:, feature], scalers
-        if self.ball is None:
-            return Pairs(*data)
-        encode = as_traced(Partial(_column, self.encode, feature))
-        return AttackedPairs(*data, encode, self.ball, self.attack_steps)
+        def one(feature: Array, scaler: Scaler, column: Array, *rest: Any) -> Any:
+            task = Clean((inputs, scaler))
+            if self.ball is not None:
+                encode = as_traced(Partial(_column, self.encode, feature))
+                task = Contested(task.scalers, encode, self.ball, self.attack_steps)
+            return work(task, (x, column), *rest)
+
+        return jax.vmap(one)(jnp.arange(z.shape[1]), codes, z.T, *by_feature)
 
     def loss(
-        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+        self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
     ) -> Outcome:
-        def one(feature: Array, params: Variables, state: Variables) -> Array:
-            return self.single(feature).loss(params, state, key, index, elapsed)[0]
+        def one(task: Clean, batch: Batch, params: Variables, state: Variables) -> Array:
+            return task.loss(params, state, key, batch, elapsed)[0]
 
         # Adam scales each weight alone, so the sum trains each critic as if it were the only one.
-        return jax.vmap(one)(self.features, params, state).sum(), (state, {})
+        return self.each(one, batch, params, state).sum(), (state, {})
 
 
-@jax.jit
-def _score(key: Array, task: _Features, params: Variables, index: Array) -> Array:
-    """Shape (features, gains): the bound on one batch."""
+@across_devices("batch")
+def _score(key: Array, features: _Features, params: Variables, batch: Batch) -> tuple[Array]:
+    """The bounds on one batch, of shape (features, gains)."""
 
-    def one(feature: Array, params: Variables) -> Array:
-        return at_each_gain(score_batch(key, task.single(feature), params, index)[1])
+    def one(task: Clean, batch: Batch, params: Variables) -> tuple[Array, ...]:
+        return score_pairs(key, task, params, batch)[:1]
 
-    return jax.vmap(one)(task.features, params)
+    return features.each(one, batch, params)
 
 
-@jax.jit
+@across_devices("batch")
 def _score_merged(
-    key: Array, task: _Features, params: Variables, centres: Array, index: Array
+    key: Array, features: _Features, params: Variables, centres: Array, batch: Batch
 ) -> Array:
     """Shape (features,): the bound on one batch, with each feature pulled to one value."""
 
-    def one(feature: Array, params: Variables, centre: Array) -> Array:
-        pairs = task.single(feature)
-        assert isinstance(pairs, AttackedPairs)
-        x = merge_codes(key, pairs, centre[None], index)
-        return donsker_varadhan(ScaledCritic(params, pairs.scalers)(x, pairs.encode(x)))
+    def one(task: Contested, batch: Batch, params: Variables, centre: Array) -> Array:
+        x = task.merged(key, centre[None], batch[0])
+        return donsker_varadhan(ScaledCritic(params, task.scalers)(x, task.encode(x)))
 
-    return jax.vmap(one)(task.features, params, centres)
-
-
-def _mean_score(key: Array, task: _Features, params: Variables, batches: np.ndarray) -> np.ndarray:
-    keys = jax.random.split(key, len(batches))
-    return np.mean([_score(k, task, params, i) for k, i in zip(keys, batches, strict=True)], axis=0)
-
-
-def _fit_critics(
-    key: Array, task: _Features, start: Variables, split: Split, steps: int, progress: Progress
-) -> Variables:
-    """As `fit_critic`, with each feature's own best checkpoint."""
-    best_values, best = np.full(len(task.features), -np.inf), start
-
-    def keep_best(snapshot: Snapshot) -> None:
-        nonlocal best_values, best
-        params = {"weights": snapshot.params, **snapshot.state}
-        values = _mean_score(key, task, params, split.validation)
-        params["gain"] = params["gain"] * GAINS[values.argmax(axis=1)]
-        better = jnp.asarray(values.max(axis=1) > best_values)
-        best = jax.tree.map(lambda a, b: jnp.where(per_example(better, a), a, b), params, best)
-        best_values = np.maximum(best_values, values.max(axis=1))
-
-    fit(
-        key,
-        task,
-        start["weights"],
-        {"gain": start["gain"]},
-        critic_optimizer(steps),
-        examples=split.train,
-        batch_size=split.validation.shape[1],
-        steps=steps,
-        progress=progress,
-        after_dispatch=keep_best,
-    )
-    return best
+    return features.each(one, batch, params, centres)
 
 
 def feature_vulnerability(
@@ -184,22 +140,25 @@ def feature_vulnerability(
 
     split_key, init_key, fit_key, test_key = jax.random.split(key, 4)
     split = split_examples(split_key, len(inputs), batch_size)
-    data = np.asarray(inputs)[split.order]
+    data = inputs[split.order]
     codes = check_data("The output of encode", in_batches(model, data)).reshape(len(data), -1)
-    pairs = make_pairs(data, codes, split)
-    weights, _ = initialise(init_key, CRITIC, pairs.x[:2], pairs.z[:2, 0])
-    start = {"weights": weights, "gain": jnp.ones((), jnp.float32)}
+    whole, pairs = clean_task(data, codes, split)
+    start = first_critic(init_key, pairs[0], pairs[1][:, 0])
     params = jax.tree.map(lambda a: jnp.broadcast_to(a, (codes.shape[1], *a.shape)), start)
+    keys, tests = jax.random.split(test_key, len(split.test)), [take(pairs, i) for i in split.test]
 
     nats = []
     for threat, count, before in ((None, steps, 0), (ball, short, steps)):
-        task = _Features(pairs, model, threat, attack_steps)
+        task = _Features(whole.scalers, model, threat, attack_steps)
         stage = lambda done, _, before=before: report(before + done, steps + short)  # noqa: E731
-        params = _fit_critics(fit_key, task, params, split, count, stage)
-        nats.append(_mean_score(test_key, task, params, split.test)[:, -1])  # The last gain is 1.
+        params = fit_critic(
+            fit_key, task, pairs, split, count, start=params, score=_score, progress=stage
+        )
+        found = [_score(k, task, params, batch)[0] for k, batch in zip(keys, tests, strict=True)]
+        nats.append(np.mean(found, axis=0)[:, -1])  # The last gain is 1.
     # Algorithm 1 can stall where a feature saturates, which would make it look robust.
-    standard = np.asarray(pairs.scalers[1](pairs.z[: split.train]))
+    standard = np.asarray(whole.scalers[1](pairs[1][: split.train]))
     centres = standard[np.abs(standard).argmin(axis=0), np.arange(standard.shape[1])]
-    merged = [_score_merged(test_key, task, params, centres, index) for index in split.test]
+    merged = [_score_merged(test_key, task, params, centres, batch) for batch in tests]
     clean, attacked = nats[0], np.minimum(nats[1], np.mean(merged, axis=0))
     return FeatureVulnerability(clean, attacked, clean - attacked, math.log(split.test.shape[1]))

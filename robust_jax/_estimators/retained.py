@@ -4,22 +4,21 @@ import math
 import warnings
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from .._attacks.pgd import pgd
-from .._callables import Traced
+from .._attacks.campaign import entropy_pgd, visit
+from .._callables import Traced, as_traced
 from .._information.entropy import entropy
 from .._scaling import comparable
 from .._threat import Ball
-from .._training.heads import Classifier, train_head
+from .._training.heads import train_head
 from .._training.loop import Progress
 from ..nets import MLPHead
-from .estimate import MutualInformation, Split
+from .estimate import MutualInformation
+from .split import Split
 
 _CLUSTERS = 16
 _EXAMPLES_PER_CLUSTER = 8
@@ -64,21 +63,15 @@ def retained_information(
     ).logits
     log_prior = np.log((np.bincount(seen, minlength=count) + 1) / (len(seen) + count))
 
+    def attacked(index: np.ndarray) -> np.ndarray:
+        arguments = as_traced(probe), x[index], clusters[index], ball
+        key = jax.random.fold_in(attack_key, index[0])
+        offset = entropy_pgd(key, *arguments, None, attack_steps, restarts=2)
+        return np.asarray(visit(*arguments, offset)[1])
+
     def gains(batches: np.ndarray) -> np.ndarray:
         """Shape (gains, examples): the log-likelihood won over guessing by the clusters' sizes."""
-        logits = np.concatenate(
-            [
-                _attacked_logits(
-                    jax.random.fold_in(attack_key, i[0]),
-                    probe,
-                    x[i],
-                    clusters[i],
-                    ball,
-                    attack_steps,
-                )
-                for i in batches
-            ]
-        )
+        logits = np.concatenate([attacked(index) for index in batches])
         y = clusters[batches.ravel()]
         mixed = log_prior + _GAINS[:, None, None] * (logits - log_prior)
         return np.asarray(jax.nn.log_softmax(mixed))[:, np.arange(len(y)), y] - log_prior[y]
@@ -91,13 +84,3 @@ def retained_information(
     nats = max(cap + float(np.mean(values + log_prior[tested])), 0.0)
     stderr = float(values.std() / math.sqrt(len(values)))
     return MutualInformation(nats, stderr, cap, nats > _SATURATED * cap)
-
-
-@jax.jit(static_argnames="steps")
-def _attacked_logits(
-    key: Array, probe: Classifier, x: Array, y: Array, ball: Ball, steps: int
-) -> Array:
-    def loss(point: Array) -> Array:
-        return optax.softmax_cross_entropy_with_integer_labels(probe(point), y)
-
-    return jnp.asarray(probe(pgd(key, loss, x, ball, steps=steps, restarts=2)))

@@ -9,7 +9,8 @@ from .._attacks.margins import log_odds
 from .._callables import Encode, as_traced, in_batches
 from .._information.bounds import donsker_varadhan
 from .critic import ScaledCritic, fit_critic
-from .estimate import make_pairs, split_examples
+from .estimate import clean_task
+from .split import split_examples
 
 
 def kernel_saliency(activations: Encode, x: np.ndarray, kernels: np.ndarray) -> np.ndarray:
@@ -41,9 +42,9 @@ def information_saliency(
     split_key, fit_key = jax.random.split(key)
     split = split_examples(split_key, len(train), batch_size=256)
     train = train[split.order]
-    pairs = make_pairs(train, in_batches(as_traced(encode), train), split)
-    params = fit_critic(fit_key, pairs, split.train, split.validation, steps)
-    critic = ScaledCritic(params, pairs.scalers)
+    task, pairs = clean_task(train, in_batches(as_traced(encode), train), split)
+    params = fit_critic(fit_key, task, pairs, split, steps)
+    critic = ScaledCritic(params, task.scalers)
     loss = lambda point: -donsker_varadhan(critic(jnp.asarray(x), encode(point)))  # noqa: E731
     return np.asarray(jax.jit(jax.grad(loss))(x))
 

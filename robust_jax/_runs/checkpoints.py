@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from .._training.loop import History, Progress, Snapshot
+from . import hosts
 from .folder import read_arrays, write_arrays
 
 PATTERN = "checkpoint-*.npz"
@@ -40,7 +41,7 @@ class Checkpoint:
         return jax.tree.unflatten(structure, [jnp.asarray(stored[n]) for n in named]), history
 
     def due(self) -> bool:
-        return time.monotonic() - self.written >= _SECONDS
+        return hosts.on_any(time.monotonic() - self.written >= _SECONDS)
 
     def save(self, snapshot: Snapshot, history: History) -> None:
         write_arrays(self.path, {**_named(snapshot), "history": history})

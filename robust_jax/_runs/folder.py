@@ -14,6 +14,7 @@ import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from .._data.files import note
+from . import hosts
 
 FORMAT_VERSION = 1
 RUN = "run.json"
@@ -23,10 +24,20 @@ PARTS = "part-*.json"
 _PARTIAL = ".partial"
 _RESTORE = "Restore it from a copy, or run again in a new folder."
 # What a run did before these settings existed. Any other that is absent counts as None.
-_IMPLIED = {"overshoot": 1.0, "mirror": False, "neighbours": 10, "temperature": 0.2}
+_IMPLIED = {
+    "overshoot": 1.0,
+    "mirror": False,
+    "neighbours": 10,
+    "temperature": 0.2,
+    "bfloat16": False,
+}
 
 
 def write_bytes(path: Path, data: bytes) -> None:
+    hosts.on_first(lambda: _write(path, data))
+
+
+def _write(path: Path, data: bytes) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}{_PARTIAL}")
     try:
         with partial.open("wb") as file:
@@ -40,9 +51,13 @@ def write_bytes(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
-def write_json(path: Path, content: dict[str, Any]) -> None:
+def _as_json(content: dict[str, Any]) -> bytes:
     text = json.dumps({"format_version": FORMAT_VERSION, **content}, indent=2, allow_nan=False)
-    write_bytes(path, f"{text}\n".encode())
+    return f"{text}\n".encode()
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, _as_json(content))
 
 
 def read_json(path: Path, *required: str, fix: str = _RESTORE) -> dict[str, Any]:
@@ -84,6 +99,10 @@ def once(folder: Path, name: str, work: Callable[[], dict[str, Any]]) -> dict[st
 
 
 def remove(folder: Path, *patterns: str) -> None:
+    hosts.on_first(lambda: _remove(folder, *patterns))
+
+
+def _remove(folder: Path, *patterns: str) -> None:
     for pattern in patterns:
         for path in folder.glob(pattern):
             path.unlink()
@@ -100,6 +119,25 @@ def occupy(folder: Path, run: dict[str, Any]) -> Iterator[None]:
 
     If the run then saves nothing, other settings may have the folder.
     """
+    with contextlib.ExitStack() as stack:
+        hosts.on_first(lambda: stack.enter_context(_occupied(folder, run)))
+        if hosts.on_any(not (hosts.is_first() or _holds(folder, run))):
+            raise ValueError(
+                f"The hosts do not all see this run in {folder}. Give each the same command and "
+                "data, with --out on a file system that they share."
+            )
+        yield
+
+
+def _holds(folder: Path, run: dict[str, Any]) -> bool:
+    try:
+        return not _changes(read_json(folder / RUN, "settings"), run)
+    except (OSError, ValueError):
+        return False
+
+
+@contextlib.contextmanager
+def _occupied(folder: Path, run: dict[str, Any]) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -108,7 +146,7 @@ def occupy(folder: Path, run: dict[str, Any]) -> Iterator[None]:
         ) from None
     with _locked(folder):
         _claim(folder, run)
-        remove(folder, f".*{_PARTIAL}")  # Left by a run that was killed while writing.
+        _remove(folder, f".*{_PARTIAL}")  # Left by a run that was killed while writing.
         try:
             yield
         finally:
@@ -139,23 +177,26 @@ def _locked(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
+def _changes(before: dict[str, Any], run: dict[str, Any]) -> list[str]:
+    stored = {**_IMPLIED, **before["settings"]}
+    return [
+        "the data differ" if name == "data_sha256" else f"{name} is {there} there and {here} here"
+        for name, here in json.loads(json.dumps(run["settings"])).items()
+        if (there := stored.get(name)) != here
+    ]
+
+
 def _claim(folder: Path, run: dict[str, Any]) -> None:
     fix = "Choose another --out."
     if not (folder / RUN).is_file():
         if any(not path.match(f".*{_PARTIAL}") for path in folder.iterdir()):
             raise ValueError(f"{folder} is not empty and is not a run folder. {fix}")
-        write_json(folder / RUN, run)
+        _write(folder / RUN, _as_json(run))
         return
     before = read_json(folder / RUN, "settings")
     if command(before["settings"]) != command(run["settings"]):
         raise ValueError(f"{folder} holds the results of {command(before['settings'])}. {fix}")
-    stored = {**_IMPLIED, **before["settings"]}
-    changes = [
-        "the data differ" if name == "data_sha256" else f"{name} is {there} there and {here} here"
-        for name, here in json.loads(json.dumps(run["settings"])).items()
-        if (there := stored.get(name)) != here
-    ]
-    if changes:
+    if changes := _changes(before, run):
         raise ValueError(f"{folder} holds a run with other settings: {'; '.join(changes)}. {fix}")
     unfinished = not (folder / RESULTS).is_file()
     if unfinished and any(before.get(key) != run.get(key) for key in ("versions", "hardware")):

@@ -146,7 +146,8 @@ def load(
         slack = None
         if model.get("pixels", True):
             slack = 0.9 + (0 if ball.bounds == (0, 1) else ball.radius)
-        encode, shape = Bound(build_encoder(model), arrays["encoder"]), tuple(model["input_shape"])
+        encode = Bound(build_encoder(model), arrays["encoder"]).folded()
+        shape = tuple(model["input_shape"])
         logits: Encode = jax.tree_util.Partial(_no_logits)
         if classes := model["classes"]:
             stored = arrays["heads"][head]

@@ -45,6 +45,7 @@ class Settings:
     mirror: bool
     neighbours: int
     temperature: float
+    bfloat16: bool
     scale: str | None
     # These follow from the data and the rest, and are not recorded.
     shape: tuple[int, ...]
@@ -92,6 +93,7 @@ def resolve(
     steps: int | None = None,
     head_steps: int | None = None,
     critic_steps: int | None = None,
+    bfloat16: bool = False,
 ) -> Settings:
     radius = radius or threat.default_radius(data, norm)
     (size,), scale = radius.values, threat.scale_of(radius, data, norm)
@@ -137,6 +139,7 @@ def resolve(
         mirror=source.mirror and not paper,
         neighbours=chosen.neighbours,
         temperature=chosen.temperature,
+        bfloat16=bfloat16,
         scale=scale,
         shape=data.shape,
         units=units,
@@ -146,7 +149,8 @@ def resolve(
 
 def environment() -> dict[str, Any]:
     versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    devices = {"device": jax.devices()[0].device_kind, "devices": jax.device_count()}
     return {
         "versions": {"robust-jax": __version__, "python": platform.python_version(), **versions},
-        "hardware": {"device": jax.devices()[0].device_kind, "cpu_cores": os.cpu_count()},
+        "hardware": {**devices, "cpu_cores": os.cpu_count()},
     }

@@ -64,6 +64,7 @@ def fit_encoder(
             critic=standardised(MLPCritic(), settings.scaling) if scaled else None,
             labels=data.y_train if objective == "supervised" else None,
             mirror=settings.mirror,
+            bfloat16=settings.bfloat16,
             neighbours=settings.neighbours if objective == "neighbour" else None,
             temperature=settings.temperature if objective == "neighbour" else None,
             progress=progress,
@@ -106,6 +107,7 @@ def fit_classifier(
             settings.training_ball,
             preset,
             mirror=settings.mirror,
+            bfloat16=settings.bfloat16,
             progress=progress,
         )
 

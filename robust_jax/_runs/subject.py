@@ -16,6 +16,7 @@ import numpy as np
 
 from .._callables import Encode, Traced, as_traced, check_model
 from .._data.dataset import Dataset, Label
+from .._threat import in_jax_floats
 from .model import load, read_run
 
 _FORMS = "Give a run folder, file.py:function or package.module:function."
@@ -163,4 +164,4 @@ def _checked(role: str, function: Encode, name: str, data: Dataset) -> Traced:
         raise ValueError(f"The {role} function of {name} must return one array of floats.")
     with _blamed(f"{name} has no gradient", fix):
         jax.eval_shape(jax.grad(lambda point: model(point).sum()), x)
-    return check_model(name, model, jnp.asarray(data.x_test[:256]))
+    return check_model(name, model, in_jax_floats(data.x_test[:256]))

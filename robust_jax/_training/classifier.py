@@ -13,6 +13,7 @@ from .._threat import Ball
 from ..nets import Encoder, MLPEncoder
 from .heads import Classifier
 from .loop import Progress, fit
+from .modules import bind
 from .objectives import Supervised
 from .presets import Preset
 
@@ -27,10 +28,11 @@ def train_classifier(
     preset: Preset,
     *,
     mirror: bool = False,
+    bfloat16: bool = False,
     progress: Progress | None = None,
 ) -> Classifier:
-    labels = jnp.asarray(y), entropy(np.unique_counts(y).counts)
-    task = Supervised(jnp.asarray(x), preset.adversary(ball), body, head, mirror, *labels)
+    label_entropy = entropy(np.unique_counts(y).counts)
+    task = Supervised(preset.adversary(ball), body, head, mirror, bfloat16, label_entropy)
     optimizer, steps = preset.encoder_optimizer(), preset.steps
     if preset.constant_rate and not isinstance(body, Encoder | MLPEncoder):
         # Zhu et al. (2020, D.1) give the deep networks 200 epochs to the others' 300.
@@ -41,12 +43,13 @@ def train_classifier(
     last, _ = fit(
         fit_key,
         task,
-        *task.init(init_key),
+        (x, y),
+        *task.init(init_key, x),
         optimizer,
-        examples=len(x),
         batch_size=preset.batch_size,
         steps=steps,
         progress=progress,
     )
-    encode, top = (task.bound(name, last.params, last.state) for name in ("encoder", "partner"))
+    encode = bind(body, last.params["encoder"], last.state["encoder"]).folded()
+    top = bind(head, last.params["partner"], last.state["partner"])
     return Classifier(encode, Scaler(jnp.zeros(()), jnp.ones(())), top)

@@ -19,8 +19,8 @@ from .._scaling import comparable
 from .._threat import Ball, check_dataset
 from ..nets import MLPCritic, MLPEncoder, MLPHead
 from .descriptors import describe_inputs
-from .loop import Collapse, Progress, TrainingError, fit
-from .modules import Variables, check_module
+from .loop import Collapse, Data, Progress, TrainingError, fit
+from .modules import Variables, bind, check_module
 from .neighbours import nearest_neighbours
 from .objectives import Neighbour, Supervised, WorstCase
 from .presets import get_preset
@@ -68,6 +68,7 @@ def train_encoder(
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     mirror: bool = False,
+    bfloat16: bool = False,
     progress: Progress | None = None,
 ) -> TrainedEncoder:
     """Trains an encoder whose information survives attacks inside `ball`.
@@ -95,13 +96,15 @@ def train_encoder(
         attack_steps: Steps of the training attack.
         step_fraction: Its step size, as a fraction of the radius.
         mirror: Whether to flip half the images left to right, which suits photographs.
+        bfloat16: Whether dense and convolutional layers compute in it, for speed on an
+            accelerator. Weights, bounds, attack steps and the returned encoder stay in float32.
         progress: Called now and then with the steps done and the total.
 
     Raises:
         TrainingError: The loss diverged or the encoder collapsed.
     """
     x = check_dataset(x, ball, least=2)
-    if bool(jnp.all(x == x[:1])):
+    if (x.min(axis=0) == x.max(axis=0)).all():
         raise ValueError("All examples in x are equal, so there is nothing to encode.")
     settings = get_preset(preset, len(x)).overridden(
         objective=objective,
@@ -122,40 +125,43 @@ def train_encoder(
             "mirror needs images of shape (n, height, width, channels), and a ball whose radius "
             "and bounds are the same for every pixel. Leave it out."
         )
-    shared = x, settings.adversary(ball), encoder
+    shared, flags = (settings.adversary(ball), encoder), (bool(mirror), bool(bfloat16))
 
     task: Neighbour | Supervised | WorstCase
+    data: Data = (x,)
     if settings.objective == "neighbour":
         # In a small data set the tenth neighbour is no longer near.
         count = min(settings.neighbours, max(len(x) // 20, 1))
-        points = describe_inputs(comparable(np.asarray(x), ball.norm, ball.radius))
-        near = jnp.asarray(points), jnp.asarray(nearest_neighbours(points, count))
-        task = Neighbour(*shared, MLPHead(64, 256), mirror, *near, settings.temperature)
+        points = describe_inputs(comparable(x, ball.norm, ball.radius))
+        data = x, nearest_neighbours(points, count)
+        head = MLPHead(64, 256)
+        task = Neighbour(*shared, head, *flags, jnp.asarray(points), settings.temperature)
     elif settings.objective == "supervised":
         y = check_labels(labels, len(x))
         head, label_entropy = MLPHead(int(y.max()) + 1), entropy(np.unique_counts(y).counts)
-        task = Supervised(*shared, head, mirror, jnp.asarray(y), label_entropy)
+        data, task = (x, y), Supervised(*shared, head, *flags, label_entropy)
     else:
         if critic is None:
             critic = settings.critic if images else MLPCritic()
         check_module("critic", critic)
         weight = 0.0 if settings.objective == "infomax" else 1.0 if beta is None else float(beta)
-        task = WorstCase(*shared, critic, mirror, weight, negatives)
+        task = WorstCase(*shared, critic, *flags, weight, negatives)
 
     init_key, fit_key = jax.random.split(key)
     last, history = fit(
         fit_key,
         task,
-        *task.init(init_key),
+        data,
+        *task.init(init_key, x),
         optimizer or settings.encoder_optimizer(),
-        examples=len(x),
         batch_size=settings.batch_size,
         steps=settings.steps,
         progress=progress,
     )
-    encode = task.bound("encoder", last.params, last.state)
+    trained = bind(encoder, last.params["encoder"], last.state["encoder"])
+    encode = trained.folded()
     _check_not_collapsed(encode, x, history["nats"])
-    return TrainedEncoder(encode, encode.variables, history)
+    return TrainedEncoder(encode, trained.variables, history)
 
 
 def _check_options(
@@ -189,7 +195,7 @@ def _check_options(
         check_count("negatives", negatives)
 
 
-def _check_not_collapsed(encode: Encode, x: Array, nats: np.ndarray) -> None:
+def _check_not_collapsed(encode: Encode, x: np.ndarray, nats: np.ndarray) -> None:
     codes = in_batches(as_traced(encode), x[:: max(len(x) // 256, 1)]).astype(np.float64)
     if not np.isfinite(codes).all():
         raise TrainingError("Training diverged: the codes are not finite. Lower the learning rate.")

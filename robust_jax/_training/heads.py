@@ -5,19 +5,18 @@ from typing import ClassVar
 
 import flax.linen as nn
 import jax
-import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._attacks.campaign import PGD_STEPS, entropy_pgd
+from .._attacks.campaign import PGD_STEPS, entropy_pgd, visit
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_data, check_labels
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
-from .loop import Progress, Snapshot, fit
+from .loop import Batch, Progress, Snapshot, fit
 from .modules import Bound, Variables, bind, check_module, initialise
 from .objectives import Adversary, Outcome
 from .presets import get_preset
@@ -57,25 +56,23 @@ class TrainedHead:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Probe:
-    """With no adversary the codes never change, so `x` holds them and there is no encoder."""
+    """With no adversary the codes never change, so batches hold them and there is no encoder."""
 
     METRICS: ClassVar[tuple[str, ...]] = ()
 
-    x: Array
-    y: Array
     scaler: Scaler
     encode: Traced | None
     adversary: Adversary | None
     head: nn.Module = dataclasses.field(metadata=STATIC)
 
     def loss(
-        self, params: Variables, state: Variables, key: Array, index: Array, elapsed: Array
+        self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
     ) -> Outcome:
         attack_key, train_key = jax.random.split(key)
-        head, z = bind(self.head, params, state), self.x[index]
+        head, (z, y) = bind(self.head, params, state), batch
 
         def entropy(logits: Array) -> Array:
-            return optax.softmax_cross_entropy_with_integer_labels(logits, self.y[index])
+            return optax.softmax_cross_entropy_with_integer_labels(logits, y)
 
         if self.adversary and self.encode:
             model = Classifier(self.encode, self.scaler, head)
@@ -114,18 +111,19 @@ def train_head(
             earliest, and `history` still covers every step.
         optimizer, steps, preset, attack_steps, step_fraction, progress: As in `train_encoder`.
     """
-    x = jnp.asarray(check_data("x", x, least=2)) if ball is None else check_dataset(x, ball, 2)
+    x = check_data("x", x, least=2) if ball is None else check_dataset(x, ball, 2)
     labels = check_labels(y, len(x))
     settings = get_preset(preset, len(x))
+    kept: np.ndarray | slice
     if stop_early is not None:
         if not isinstance(stop_early, Ball):
             raise ValueError(f"stop_early must be the Ball to test in, not {stop_early!r}.")
         x = check_dataset(x, stop_early, least=12)
         order = np.asarray(jax.random.permutation(key, len(x)))
         held, kept = np.split(order, [min(len(x) // 6, _MOST_VALIDATION)])
-        validation = x[held], jnp.asarray(labels[held]), stop_early
+        validation = x[held], labels[held], stop_early
     else:
-        kept = np.arange(len(x))
+        kept = slice(None)
     settings = settings.overridden(
         steps=settings.head_steps if steps is None else steps,
         attack_steps=attack_steps,
@@ -145,24 +143,23 @@ def train_head(
     classes = jax.eval_shape(bind(head, params, state), example).shape[-1]
     if labels.max() >= classes:
         raise ValueError(f"labels include {labels.max()}, but the head has {classes} classes.")
-    y_kept = jnp.asarray(labels[kept])
     if ball is None:
-        task = _Probe(jnp.asarray(codes[kept]), y_kept, scaler, None, None, head)
+        inputs, task = codes, _Probe(scaler, None, None, head)
     else:
         adversary = dataclasses.replace(settings.adversary(ball), warm_up=0.0)
-        task = _Probe(x if stop_early is None else x[kept], y_kept, scaler, model, adversary, head)
+        inputs, task = x, _Probe(scaler, model, adversary, head)
     checkpoints: list[Snapshot] = []
     last, history = fit(
         fit_key,
         task,
+        (inputs[kept], labels[kept]),
         params,
         state,
         optimizer or settings.head_optimizer(),
-        examples=len(kept),
         batch_size=settings.batch_size,
         steps=settings.steps,
         progress=progress,
-        after_dispatch=None if stop_early is None else checkpoints.append,
+        after_round=None if stop_early is None else checkpoints.append,
     )
 
     def classifier(snapshot: Snapshot) -> Classifier:
@@ -176,6 +173,7 @@ def train_head(
     return TrainedHead(logits, logits.head.variables, history)
 
 
-def _survivors(key: Array, logits: Classifier, x: Array, y: Array, ball: Ball) -> int:
-    offset = entropy_pgd(key, as_traced(logits), x, y, ball, ball.radius / 4, PGD_STEPS)
-    return int((logits(x + offset).argmax(axis=1) == y).sum())
+def _survivors(key: Array, logits: Classifier, x: np.ndarray, y: np.ndarray, ball: Ball) -> int:
+    arguments = as_traced(logits), x, y, ball
+    offset = entropy_pgd(key, *arguments, ball.radius / 4, PGD_STEPS)
+    return int((np.asarray(visit(*arguments, offset)[1]).argmax(axis=1) == y).sum())

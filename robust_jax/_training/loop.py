@@ -1,4 +1,4 @@
-"""The one training loop: data stays on the device and many steps run per dispatch."""
+"""The one training loop: batches stream from the host, and many steps run per dispatch."""
 
 import dataclasses
 import functools
@@ -12,11 +12,17 @@ import numpy as np
 import optax
 from jax import Array, lax
 
+from .._devices import across_devices, detached, placed
+
 Progress = Callable[[int, int], None]
+Data = tuple[np.ndarray, ...]  # Each has a row for each example.
+Batch = tuple[Any, ...]
 Metrics = dict[str, Array]
 History = dict[str, np.ndarray]
 
-STEPS_PER_DISPATCH = 50
+STEPS_PER_ROUND = 50
+# A round whose batches are larger than this takes several dispatches.
+_TRANSFER_BYTES = 2**27
 
 
 class TrainingError(RuntimeError):
@@ -32,14 +38,14 @@ class Collapse(TrainingError):
 
 
 class Task(Protocol):
-    """A pytree that holds the data and says what to minimise."""
+    """A pytree that says what to minimise."""
 
     METRICS: ClassVar[tuple[str, ...]]
 
     def loss(
-        self, params: Any, state: Any, key: Array, index: Array, elapsed: Array
+        self, params: Any, state: Any, key: Array, batch: Batch, elapsed: Array
     ) -> tuple[Array, tuple[Any, Metrics]]:
-        """The loss on examples `index`, the new state, and metrics.
+        """The loss on some rows of each of the data's arrays, the new state, and metrics.
 
         `state` is whatever no gradient trains. `elapsed` is the share of the steps already run.
         """
@@ -103,36 +109,47 @@ def _batches(key: Array, examples: int, size: int) -> Iterator[np.ndarray]:
         yield from order[: examples - examples % size].reshape(-1, size)
 
 
-@functools.partial(jax.jit, static_argnames="optimizer")
-def _dispatch(
+def take(data: Data, index: np.ndarray | slice) -> Data:
+    return tuple(array[index] for array in data)
+
+
+def _stream(data: Data, batches: Iterator[np.ndarray], steps: int) -> Iterator[Batch]:
+    """The next `steps` batches at a time, stacked and on their way to the devices."""
+    while True:
+        indices = np.stack([next(batches) for _ in range(steps)])
+        yield placed(take(data, indices), axis=1)
+
+
+@across_devices("batches", axis=1, static=("optimizer",))
+def dispatch(
     task: Task,
     snapshot: Snapshot,
     key: Array,
-    indices: Array,
+    batches: Batch,
     first: int,
     total: int,
     optimizer: optax.GradientTransformation,
 ) -> tuple[Snapshot, Metrics, Array]:
-    """Runs the steps from `first`, one for each row of `indices`, but none past `total`.
+    """Runs the steps from `first`, one for each of `batches`, but none past `total`.
 
     Also says whether the weights are still finite.
     """
 
-    def step(now: Snapshot, number: Array, index: Array) -> tuple[Snapshot, Metrics]:
+    def step(now: Snapshot, number: Array, batch: Batch) -> tuple[Snapshot, Metrics]:
         (loss, (state, metrics)), gradient = jax.value_and_grad(task.loss, has_aux=True)(
-            now.params, now.state, jax.random.fold_in(key, number), index, number / total
+            now.params, now.state, jax.random.fold_in(key, number), batch, number / total
         )
         updates, optimizer_state = optimizer.update(gradient, now.optimizer_state, now.params)
         params = optax.apply_updates(now.params, updates)
         return Snapshot(params, state, optimizer_state), {"loss": loss, **metrics}
 
     def body(i: Array, carry: tuple[Snapshot, Metrics]) -> tuple[Snapshot, Metrics]:
-        now, metrics = step(carry[0], first + i, indices[i])
+        now, metrics = step(carry[0], first + i, tuple(array[i] for array in batches))
         return now, {name: log.at[i].set(metrics[name]) for name, log in carry[1].items()}
 
     # A traced count lets a short last dispatch reuse the program.
-    count = jnp.minimum(len(indices), total - first)
-    logs = {name: jnp.zeros(len(indices)) for name in ("loss", *task.METRICS)}
+    count = jnp.minimum(len(batches[0]), total - first)
+    logs = {name: jnp.zeros(len(batches[0])) for name in ("loss", *task.METRICS)}
     last, logs = lax.fori_loop(0, count, body, (snapshot, logs))
     finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(last.params)]
     return last, logs, jnp.array(finite).all()
@@ -141,17 +158,20 @@ def _dispatch(
 def fit(
     key: Array,
     task: Task,
+    data: Data,
     params: Any,
     state: Any,
     optimizer: optax.GradientTransformation,
     *,
-    examples: int,
     batch_size: int,
     steps: int,
     progress: Progress | None = None,
-    after_dispatch: Callable[[Snapshot], None] | None = None,
+    after_round: Callable[[Snapshot], None] | None = None,
 ) -> tuple[Snapshot, History]:
-    """Minimises `task.loss`. Returns the last snapshot, and each metric at every step."""
+    """Minimises `task.loss`. Returns the last snapshot, and each metric at every step.
+
+    `data` stays on the host. The devices hold only the batches in use and those that come next.
+    """
     snapshot = Snapshot(params, state, jax.jit(optimizer.init)(params))
     journal = progress if isinstance(progress, Journal) else None
     logs: list[History] = []
@@ -162,11 +182,18 @@ def fit(
     if journal and (restored := journal.restore(snapshot)):
         snapshot, logs = restored[0], [restored[1]]
     done = sum(len(part["loss"]) for part in logs)
-    batches = itertools.islice(_batches(key, examples, min(batch_size, examples)), done, None)
-    for first in range(done, steps, STEPS_PER_DISPATCH):
-        count = min(STEPS_PER_DISPATCH, steps - first)
-        indices = np.stack([next(batches) for _ in range(STEPS_PER_DISPATCH)])
-        after, metrics, sound = _dispatch(task, snapshot, key, indices, first, steps, optimizer)
+    size = min(batch_size, len(data[0]))
+    fitting = max(_TRANSFER_BYTES // (size * sum(array[0].nbytes for array in data)), 1)
+    at_once = max(
+        n for n in range(1, STEPS_PER_ROUND + 1) if n <= fitting and not STEPS_PER_ROUND % n
+    )
+    stream = _stream(data, itertools.islice(_batches(key, len(data[0]), size), done, None), at_once)
+    task, batches = placed(task), next(stream)
+    for first in range(done, steps, at_once):
+        count = min(at_once, steps - first)
+        after, metrics, sound = dispatch(task, snapshot, key, batches, first, steps, optimizer)
+        if first + count < steps:
+            batches = next(stream)  # While the devices work.
         log = {name: np.asarray(values)[:count] for name, values in metrics.items()}
         finite = np.append(np.isfinite(log["loss"]), sound)
         if not finite.all():
@@ -181,10 +208,10 @@ def fit(
         logs.append(log)
         if journal and (first + count == steps or journal.due()):
             journal.save(snapshot, history())
-        if after_dispatch:
-            after_dispatch(snapshot)
+        if after_round and ((first + count) % STEPS_PER_ROUND == 0 or first + count == steps):
+            after_round(detached(snapshot))
         if progress:
             progress(first + count, steps)
     if progress and done == steps:
         progress(steps, steps)
-    return snapshot, history()
+    return detached(snapshot), history()

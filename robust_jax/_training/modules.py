@@ -7,11 +7,16 @@ from typing import Any
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 from jax import Array
 
 from .._callables import STATIC
+from ..nets import DotCritic, Encoder
+from ..nets._conv import HalvingConv
 
 Variables = dict[str, Any]
+
+_LAYERS = nn.Dense, nn.DenseGeneral, nn.Conv, HalvingConv, nn.BatchNorm
 
 
 def check_module(name: str, module: Any) -> None:
@@ -32,29 +37,68 @@ def _mode(module: nn.Module, train: bool) -> dict[str, Any]:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class Bound:
-    """A module with its variables. Calls run in evaluation mode and change nothing."""
+    """A module with its variables. Calls run in evaluation mode and change nothing.
+
+    With `bfloat16` its layers compute in that, and its output is float32 again.
+    """
 
     module: nn.Module = dataclasses.field(metadata=STATIC)
     variables: Variables = dataclasses.field(repr=False)
+    bfloat16: bool = dataclasses.field(default=False, metadata=STATIC)
 
     def __call__(self, *inputs: Array) -> Any:
-        return self.module.apply(self.variables, *inputs, **_mode(self.module, False))
+        return self._apply(*inputs, **_mode(self.module, False))
 
     def training(self, key: Array, *inputs: Array) -> tuple[Array, Variables]:
         """The output in training mode, and the updated variables other than parameters."""
         mutable = [name for name in self.variables if name != "params"]
-        output, state = self.module.apply(
-            self.variables,
-            *inputs,
-            **_mode(self.module, True),
-            mutable=mutable,
-            rngs={"dropout": key},
-        )
+        mode = _mode(self.module, True)
+        output, state = self._apply(*inputs, **mode, mutable=mutable, rngs={"dropout": key})
         return output, dict(state)
 
+    def folded(self) -> "Bound":
+        """The same function, with the paper's networks' batch normalisation in their weights."""
+        if type(self.module) not in (Encoder, DotCritic) or "batch_stats" not in self.variables:
+            return self
+        params = _fold(self.variables["params"], self.variables["batch_stats"])
+        return Bound(self.module.clone(batch_norm=False), {"params": params}, self.bfloat16)
 
-def bind(module: nn.Module, params: Variables, state: Variables) -> Bound:
-    return Bound(module, {"params": params, **state})
+    def _apply(self, *inputs: Array, **options: Any) -> Any:
+        if not self.bfloat16:
+            return self.module.apply(self.variables, *inputs, **options)
+        with nn.intercept_methods(_in_bfloat16):
+            found = self.module.apply(self.variables, *inputs, **options)
+        return jax.tree.map(
+            lambda a: a.astype(jnp.float32) if a.dtype == jnp.bfloat16 else a, found
+        )
+
+
+def _in_bfloat16(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+    """Sets each layer's own dtype, so that whatever scales the inputs first keeps its precision."""
+    layer = context.module
+    if isinstance(layer, _LAYERS) and layer.dtype is None:
+        object.__setattr__(layer, "dtype", jnp.bfloat16)  # The layer is this call's own copy.
+    return call(*args, **kwargs)
+
+
+def _fold(params: Variables, statistics: Variables) -> Variables:
+    """Merges each NAME_norm into the layer NAME before it."""
+    params = dict(params)
+    for name, inner in statistics.items():
+        if not name.endswith("_norm"):
+            params[name] = _fold(params[name], inner)
+            continue
+        norm, layer = params.pop(name), params[name.removesuffix("_norm")]
+        gain = norm["scale"] * jax.lax.rsqrt(inner["var"] + nn.BatchNorm.epsilon)
+        params[name.removesuffix("_norm")] = {
+            "kernel": layer["kernel"] * jnp.broadcast_to(gain, layer["kernel"].shape),
+            "bias": (layer["bias"] - inner["mean"]) * gain + norm["bias"],
+        }
+    return params
+
+
+def bind(module: nn.Module, params: Variables, state: Variables, bfloat16: bool = False) -> Bound:
+    return Bound(module, {"params": params, **state}, bfloat16)
 
 
 # This runs once, and optimising its random-number code takes seconds.

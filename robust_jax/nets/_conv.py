@@ -3,6 +3,7 @@
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from .._checks import check_choice
 
@@ -13,20 +14,15 @@ def _native(x: Array, kernel: Array) -> Array:
 
 
 def _matmul(x: Array, kernel: Array) -> Array:
-    """Folding each 2×2 block into channels leaves a 2×2, stride-1 kernel: four products."""
+    """Folding each 2×2 block into channels leaves four windows to join, and one product."""
     n, height, width, channels = x.shape
     h, w, depth = height // 2, width // 2, 4 * channels
     x = jnp.pad(x, ((0, 0), (1, 1 - height % 2), (1, 1 - width % 2), (0, 0)))
     x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
-    kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4, depth, -1)
-    windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]
-    if channels <= 4:
-        # With so few channels, writing four outputs costs more than joining the inputs.
-        y = jnp.concatenate(windows, -1).reshape(-1, 4 * depth) @ kernel.reshape(4 * depth, -1)
-    else:
-        # Two-dimensional operands keep the kernel's gradient on XLA's fast path too.
-        y = jnp.asarray(sum(v.reshape(-1, depth) @ kernel[i] for i, v in enumerate(windows)))
-    return y.reshape(n, h, w, kernel.shape[-1])
+    kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4 * depth, -1)
+    windows = jnp.concatenate([x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)], -1)
+    # Two-dimensional operands keep the kernel's gradient on XLA's fast path too.
+    return (windows.reshape(-1, 4 * depth) @ kernel).reshape(n, h, w, kernel.shape[-1])
 
 
 class HalvingConv(nn.Module):
@@ -34,20 +30,21 @@ class HalvingConv(nn.Module):
 
     features: int
     lowering: str | None = None
+    dtype: DTypeLike | None = None
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (4, 4, x.shape[-1], self.features)
         kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
-        dtype = jnp.result_type(x, kernel)
+        dtype = self.dtype or jnp.result_type(x, kernel)
         operands = x.astype(dtype), kernel.astype(dtype)
         if self.lowering is None:
             y = lax.platform_dependent(*operands, cpu=_matmul, default=_native)
         else:
             check_choice("lowering", self.lowering, ("matmul", "conv"))
             y = (_matmul if self.lowering == "matmul" else _native)(*operands)
-        return y + bias[None, None, None]
+        return y + bias.astype(dtype)[None, None, None]
 
 
 def activate(x: Array, name: str, batch_norm: bool, train: bool) -> Array:

@@ -7,9 +7,13 @@ from jax import Array, lax
 from ._conv import activate, conv_stack
 
 
+def _full(a: Array) -> Array:
+    return a.astype(jnp.promote_types(a.dtype, jnp.float32))
+
+
 def all_dots(a: Array, b: Array) -> Array:
     # Scores are exponentiated, so they keep full precision on accelerators too.
-    return jnp.matmul(a, b.T, precision=lax.Precision.HIGHEST)
+    return jnp.matmul(_full(a), _full(b).T, precision=lax.Precision.HIGHEST)
 
 
 class _Embedding(nn.Module):
@@ -69,7 +73,7 @@ class _Branch(nn.Module):
         hidden = nn.tanh(nn.Dense(self.hidden, name="hidden2")(hidden))
         out = nn.Dense(2 * self.features, kernel_init=nn.initializers.zeros, name="out")(hidden)
         out += nn.Dense(2 * self.features, use_bias=False, name="shortcut")(x)
-        shared, own = jnp.split(out / self.features**0.5, 2, axis=1)
+        shared, own = jnp.split(_full(out) / self.features**0.5, 2, axis=1)
         return shared, 0.5 * jnp.sum(own**2 - shared**2, axis=1)
 
 

@@ -1,6 +1,8 @@
 """The commands and experiments on users' own files."""
 
 import json
+import os
+import socket
 import subprocess
 import sys
 import time
@@ -33,15 +35,81 @@ def wine(tmp_path_factory):
     return path
 
 
-def test_a_killed_run_on_a_table_resumes_to_the_same_result(wine, tmp_path):
-    flags = ["train", "--data", str(wine), "--label", "grape", *SHORT.split(), "--out"]
-    straight, killed = tmp_path / "straight", tmp_path / "killed"
-    with subprocess.Popen([sys.executable, "-m", "robust_jax", *flags, killed]) as process:
+@pytest.fixture(scope="module")
+def flags(wine):
+    return ["train", "--data", str(wine), "--label", "grape", *SHORT.split(), "--out"]
+
+
+@pytest.fixture(scope="module")
+def straight(flags, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("straight")
+    assert main([*flags, str(folder)]) == 0
+    return folder
+
+
+def on_two_hosts(*commands):
+    """The exit code, stdout and stderr of each of two local processes with one device."""
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = f"127.0.0.1:{free.getsockname()[1]}"
+    shared = dict.fromkeys(("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"), address)
+    shared |= {"JAX_NUM_PROCESSES": "2", "JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
+    # The second host fails if it so much as tries to write.
+    second = "from robust_jax._runs import folder; folder._write = folder._remove = None; "
+    start = "from robust_jax._cli import main; raise SystemExit(main())"
+    hosts = [
+        subprocess.Popen(
+            [sys.executable, "-c", second * index + start, *command],
+            env={**os.environ, **shared, "JAX_PROCESS_ID": str(index)},
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for index, command in enumerate(commands)
+    ]
+    try:
+        printed = [host.communicate(timeout=400) for host in hosts]
+    finally:
+        for host in hosts:
+            host.kill()
+    return [(host.returncode, *texts) for host, texts in zip(hosts, printed, strict=True)]
+
+
+def test_two_hosts_match_one_and_only_the_first_writes(flags, straight, tmp_path):
+    first, second = on_two_hosts(*[[*flags, str(tmp_path)]] * 2)  # They share batches of 35, too.
+    assert first[0] == second[0] == 0, first[2] + second[2]
+    assert "The report is" in first[1] and "The report is" not in second[1]
+    assert {p.name for p in tmp_path.iterdir()} == {p.name for p in straight.iterdir()}
+    for name in ("robust", "infomax"):
+        two, one = (np.load(run / f"{name}.npz")["history/nats"] for run in (tmp_path, straight))
+        np.testing.assert_allclose(two[:10], one[:10], atol=1e-4)
+    two, one = results(tmp_path), results(straight)
+    # Sums in another order round differently, and a hundred steps can then turn an example.
+    for head, found in two["accuracy"]["robust"].items():
+        assert found["robust"] == pytest.approx(one["accuracy"]["robust"][head]["robust"], abs=0.06)
+    for figure in ("clean", "attacked", "retained"):
+        nats = [run["information"]["robust"][figure]["nats"] for run in (two, one)]
+        assert nats[0] == pytest.approx(nats[1], abs=0.05)
+
+
+def test_hosts_that_do_not_share_the_folder_both_stop(flags, tmp_path):
+    for code, _, error in on_two_hosts(*([*flags, str(tmp_path / name)] for name in "ab")):
+        assert code == 2 and "file system that they share" in error
+
+
+def test_half_of_the_hosts_settings_is_an_error(monkeypatch, capsys):
+    monkeypatch.setenv("JAX_NUM_PROCESSES", "2")
+    assert main(["train"]) == 2 and "JAX_COORDINATOR_ADDRESS" in capsys.readouterr().err
+
+
+def test_a_killed_run_on_a_table_resumes_to_the_same_result(flags, straight, tmp_path):
+    killed, one_device = tmp_path / "killed", {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
+    command = [sys.executable, "-m", "robust_jax", *flags, killed]
+    with subprocess.Popen(command, env=one_device) as process:
         while not (killed / "checkpoint-robust-encoder.npz").exists():
             assert process.poll() is None
             time.sleep(0.02)
         process.kill()
-    assert main([*flags, str(killed)]) == main([*flags, str(straight)]) == 0
+    assert main([*flags, str(killed)]) == 0
     assert results(killed) == {**results(straight), "seconds": None}
     assert {p.name for p in killed.iterdir()} == {p.name for p in straight.iterdir()}
 

@@ -60,16 +60,13 @@ def test_the_seed_decides_the_result(key, clusters):
 def test_beta_weighs_the_encoders_gradient_and_not_the_critics(key, clusters):
     def task(beta):
         adversary, critic = Adversary(BALL, 0.5, 0.5, 2), rj.nets.MLPCritic(8, 4)
-        return WorstCase(
-            jnp.asarray(clusters[0]), adversary, SMALL["encoder"], critic, False, beta, 8
-        )
+        return WorstCase(adversary, SMALL["encoder"], critic, False, False, beta, 8)
 
-    params, state = task(0.5).init(key)
+    x = clusters[0][:32].astype(np.float32)
+    params, state = task(0.5).init(key, x)
 
     def gradient(beta):
-        return jax.jit(jax.grad(lambda p: task(beta).loss(p, state, key, jnp.arange(32), 1.0)[0]))(
-            params
-        )
+        return jax.jit(jax.grad(lambda p: task(beta).loss(p, state, key, (x,), 1.0)[0]))(params)
 
     clean, attacked, mixed = gradient(0.0), gradient(1.0), gradient(3.0)
     expected = jax.tree.map(lambda a, b: -2 * a + 3 * b, clean["encoder"], attacked["encoder"])
@@ -113,6 +110,28 @@ def test_neighbours_match_brute_force(rng):
     np.testing.assert_array_equal(nearest_neighbours(describe_inputs(x), 3), expected)
 
 
+def test_a_large_search_finds_nearly_all_neighbours_and_never_the_point_itself(rng, monkeypatch):
+    points = rng.normal(size=(3000, 6)).astype(np.float32)
+    points[:20], points[-1] = points[0], 1e3
+    exact = nearest_neighbours(points, 5)
+    monkeypatch.setattr("robust_jax._training.neighbours.MOST_EXACT", 100)
+    found = nearest_neighbours(points, 5)
+    assert (found[:, 0] == np.arange(3000)).all() and (found[:, 1:] != found[:, :1]).all()
+    assert (found[:20] < 20).all() and (found[-1] == exact[-1]).all()
+    assert (found[20:] == exact[20:]).mean() > 0.99
+
+
+def test_bfloat16_trains_alike_and_returns_float32(key, clusters):
+    full, half = (
+        rj.train_encoder(key, clusters[0], BALL, steps=100, bfloat16=flag, **SMALL)
+        for flag in (False, True)
+    )
+    assert 0 < abs(half.history["nats"][0] - full.history["nats"][0]) < 0.02
+    assert half.history["nats"][-20:].mean() > full.history["nats"][-20:].mean() - 0.1 > 0.5
+    leaves = jax.tree.leaves((half.variables, half.encode(clusters[0])))
+    assert {leaf.dtype.name for leaf in leaves} == {"float32"}
+
+
 def test_colour_images_are_neighbours_by_texture_and_not_by_brightness(rng):
     y = np.arange(80) % 2
     stripes = np.sin(np.arange(16)[None] * 1.5 + rng.uniform(0, 7, (80, 1)))
@@ -125,8 +144,7 @@ def test_colour_images_are_neighbours_by_texture_and_not_by_brightness(rng):
 
 def test_mirror_flips_some_images_left_to_right(key, rng):
     x = jnp.asarray(rng.uniform(size=(64, 3, 4, 2)))
-    task = WorstCase(x, None, None, None, True, 0.0, None)
-    batch = task.batch(key, jnp.arange(64))
+    batch = WorstCase(None, None, None, True, False, 0.0, None).view(key, x)
     same, flipped = ((batch == each).all(axis=(1, 2, 3)) for each in (x, np.flip(x, 2)))
     assert (same != flipped).all() and 16 < flipped.sum() < 48
 

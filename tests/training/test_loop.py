@@ -1,5 +1,6 @@
 import dataclasses
 
+import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +8,7 @@ import optax
 import pytest
 
 import robust_jax as rj
-from robust_jax._training.loop import fit
+from robust_jax._training.loop import dispatch, fit
 
 
 @jax.tree_util.register_dataclass
@@ -16,15 +17,16 @@ class Square:
     METRICS = ("elapsed", "repeats")
     traces = []  # noqa: RUF012
 
-    def loss(self, params, state, key, index, elapsed):
+    def loss(self, params, state, key, batch, elapsed):
         self.traces.append(1)
+        (index,) = batch
         repeats = jnp.sum(index[:, None] == index[None]) - len(index)
         return params**2, (state + 1, {"elapsed": elapsed, "repeats": repeats})
 
 
 def run(key, rate, **options):
     start = jnp.ones(()), jnp.zeros(())
-    return fit(key, Square(), *start, optax.sgd(rate), examples=10, batch_size=4, **options)
+    return fit(key, Square(), (np.arange(10),), *start, optax.sgd(rate), batch_size=4, **options)
 
 
 def test_runs_exactly_the_steps_asked_for_in_one_program(key):
@@ -37,6 +39,18 @@ def test_runs_exactly_the_steps_asked_for_in_one_program(key):
     assert not history["repeats"].any()
     assert calls == [(50, 123), (100, 123), (123, 123)]
     assert len(Square.traces) == 1
+
+
+def test_smaller_transfers_from_the_host_give_the_same_steps(key, monkeypatch):
+    def record(task, snapshot, key, batches, *rest):
+        sizes.append(batches[0].size)
+        return dispatch(task, snapshot, key, batches, *rest)
+
+    sizes, whole = [], run(key, 0.005, steps=23)
+    monkeypatch.setattr("robust_jax._training.loop._TRANSFER_BYTES", 64)
+    monkeypatch.setattr("robust_jax._training.loop.dispatch", record)
+    chex.assert_trees_all_equal(run(key, 0.005, steps=23), whole)
+    assert sizes == [8] * 12  # Two batches of four 8-byte rows, and never all ten rows.
 
 
 def test_divergence_stops_training(key):

@@ -1,0 +1,40 @@
+"""Dividing examples among a critic's training, its validation and its test."""
+
+import dataclasses
+
+import jax
+import numpy as np
+from jax import Array
+
+from .._checks import check_count
+
+_VALIDATION_BATCHES = 4
+
+
+@dataclasses.dataclass(frozen=True)
+class Split:
+    """Examples in the order train, validation, test. The latter two are rows of indices."""
+
+    order: np.ndarray
+    train: int
+    validation: np.ndarray
+    test: np.ndarray
+
+
+def split_examples(key: Array, count: int, batch_size: int, held_out: int = 0) -> Split:
+    """Shuffles `count` examples. The last `held_out`, or else a fifth, become the test set."""
+    check_count("batch_size", batch_size, least=2)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    seen = count - held_out
+    order = np.concatenate([rng.permutation(seen), seen + rng.permutation(held_out)])
+    test = held_out or count // 5
+    size = min(batch_size, test, (count - test) // 4)
+    validation = size * min(max((count - test) // 8 // size, 1), _VALIDATION_BATCHES)
+    test -= test % size
+    end = seen if held_out else count - test
+    return Split(
+        order,
+        end - validation,
+        np.arange(end - validation, end).reshape(-1, size),
+        np.arange(end, end + test).reshape(-1, size),
+    )
