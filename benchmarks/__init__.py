@@ -1,0 +1,1 @@
+"""robust-jax beside its peers: python -m benchmarks."""

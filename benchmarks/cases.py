@@ -1,0 +1,213 @@
+"""The work to time: the data and weights that every side gets, and how results are judged."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import jax
+import numpy as np
+import optax
+from sklearn.metrics.pairwise import euclidean_distances
+
+import robust_jax as rj
+from robust_jax._data.dataset import Dataset
+from robust_jax._training.descriptors import describe_inputs
+from robust_jax._training.heads import Classifier
+from robust_jax._training.modules import initialise
+
+from . import ours, peers
+from .harness import Case, Side
+from .ours import Weights
+
+RADIUS = 0.1
+_BALLS = {"linf": 0.3, "l2": 3.0, "l1": 40.0}  # Each closes much of the gap between two classes.
+_OURS = "robust-jax"
+
+
+def head_on_codes(variables: dict[str, Any], mean: np.ndarray, gain: np.ndarray) -> dict[str, Any]:
+    """An MLP head with the standardisation of its codes merged into its first layer."""
+    hidden = variables["params"]["hidden"]
+    kernel = hidden["kernel"] * gain.reshape(-1, 1)
+    merged = {"kernel": kernel, "bias": hidden["bias"] - mean.ravel() @ kernel}
+    return {"params": {**variables["params"], "hidden": merged}}
+
+
+def _head(model: Classifier) -> dict[str, Any]:
+    return head_on_codes(*jax.device_get((model.head.variables, *vars(model.scaler).values())))
+
+
+def _products(params: dict[str, Any], side: int) -> int:
+    """Floating-point operations of one image's pass through these layers."""
+    total = 0
+    for name, layer in params.items():
+        places = (side // 2 ** int(name[4])) ** 2 if name.startswith("conv") else 1
+        total += 2 * places * layer["kernel"].size if "kernel" in layer else 0
+    return total
+
+
+def attack_judge(
+    weights: Weights, x: np.ndarray, y: np.ndarray, norm: str, radius: float
+) -> Callable[[np.ndarray], str]:
+    """One model scores every side's points."""
+    model, order = jax.jit(ours.classifier(weights)), {"linf": np.inf, "l2": 2, "l1": 1}[norm]
+
+    def judge(x_adv: np.ndarray) -> str:
+        lengths = np.linalg.norm((x_adv - x).reshape(len(x), -1), order, axis=1)
+        if lengths.max() > radius * 1.001 or np.abs(x_adv - 0.5).max() > 0.5001:
+            return "OUTSIDE THE BALL"
+        logits = np.asarray(model(x_adv))
+        loss = optax.softmax_cross_entropy_with_integer_labels(logits, y).mean()
+        return f"accuracy {np.mean(logits.argmax(axis=1) == y):.1%}, loss {loss:.3f}"
+
+    return judge
+
+
+@dataclasses.dataclass
+class Cases:
+    """Each method yields cases at `scale` times the usual size. `quick` shrinks the slowest."""
+
+    data: Dataset
+    quick: bool
+
+    def _trained(self, encoder: rj.nets.Encoder, steps: int, radius: float) -> Weights:
+        key, x, y = jax.random.key(0), self.data.x_train, self.data.y_train
+        ball = rj.Ball("linf", radius, bounds=(0, 1))
+        found = rj.train_encoder(
+            key, x, ball, encoder=encoder, steps=steps, objective="supervised", labels=y
+        )
+        head = rj.train_head(key, found.encode, x[:2000], y[:2000], ball, steps=steps).logits
+        variables = jax.device_get(found.variables)
+        return {"encoder": variables, "centred": encoder.centred, "head": _head(head)}
+
+    @functools.cached_property
+    def _robust(self) -> Weights:
+        return self._trained(rj.nets.Encoder(16, 256, batch_norm=False, centred=True), 500, RADIUS)
+
+    @functools.cached_property
+    def _paper(self) -> Weights:
+        return self._trained(rj.nets.Encoder(), 30, 0.0)
+
+    def _tests(self, count: int) -> tuple[np.ndarray, np.ndarray]:
+        index = np.arange(count) % len(self.data.x_test)
+        return self.data.x_test[index], self.data.y_test[index]
+
+    def _classes(self, count: int) -> list[np.ndarray]:
+        """T-shirts and shirts, or the first and second half of the images if those are too few."""
+        x, y = self.data.x_train, self.data.y_train
+        parts = [x[y == 0], x[y == 6]]
+        parts = parts if min(map(len, parts)) >= count else np.array_split(x, 2)
+        return [part[:count].reshape(count, -1).astype(np.float64) for part in parts]
+
+    def _pgd(self, title: str, weights: Weights, count: int, steps: int, *others: Side) -> Case:
+        x, y = self._tests(count)
+        parts = (weights[name]["params"] for name in ("encoder", "head") if name in weights)
+        return Case(
+            f"PGD-{steps}, {title}, batch {count:,}",
+            (weights, x, y, RADIUS, steps),
+            (Side(_OURS, ours.pgd), *others),
+            attack_judge(weights, x, y, "linf", RADIUS),
+            flops=2 * steps * count * sum(_products(part, x.shape[1]) for part in parts),
+        )
+
+    def pgd(self, scale: int) -> Iterator[Case]:
+        others = (
+            Side("torchattacks", peers.torchattacks_pgd, 1.3),
+            Side("Foolbox on PyTorch", peers.foolbox_torch_pgd, 1.3),
+        )
+        yield self._pgd("the paper's encoder and head", self._paper, 128 * scale, 10, *others)
+
+    def mlp(self, scale: int) -> Iterator[Case]:
+        x, y, head = self.data.x_train, self.data.y_train, rj.nets.MLPHead(self.data.classes, 64)
+        found = rj.train_head(jax.random.key(0), lambda x: x, x, y, None, head=head, steps=300)
+        others = (
+            Side("Foolbox on JAX", peers.foolbox_jax_pgd, 15),
+            Side("torchattacks", peers.torchattacks_pgd, 2),
+        )
+        title = f"a {x[0].size}-64-{head.classes} MLP"
+        yield self._pgd(title, {"head": _head(found.logits)}, 256 * scale, 40, *others)
+
+    def accuracy(self, scale: int) -> Iterator[Case]:
+        x, y = self._tests((100 if self.quick else 1000) * scale)
+        inputs = self._robust, x, y, "linf", RADIUS
+        sides = Side(_OURS, ours.accuracy), Side("AutoAttack", peers.autoattack, 5)
+        title = f"robust_accuracy, {len(x):,} images"
+        yield Case(title, inputs, sides, attack_judge(*inputs), slow=True)
+
+    def step(self, scale: int) -> Iterator[Case]:
+        x, key = self._tests(128 * scale)[0], jax.random.key(0)
+        weights = {}
+        for name, module, inputs in (
+            ("encoder", rj.nets.Encoder(), (x[:2],)),
+            ("critic", rj.nets.DotCritic(), (x[:2], np.zeros((2, 64), np.float32))),
+        ):
+            params, state = jax.device_get(initialise(key, module, *inputs))
+            weights[name] = {"params": params, **state}
+        sides = [
+            Side(_OURS, ours.step),
+            Side("PyTorch", functools.partial(peers.torch_step, average_first=False), 2),
+            Side(
+                "PyTorch, averaging first", functools.partial(peers.torch_step, average_first=True)
+            ),
+        ]
+        if jax.default_backend() != "cpu":
+            sides.append(Side(f"{_OURS}, bfloat16", functools.partial(ours.step, bfloat16=True)))
+        critic, side = weights["critic"]["params"], x.shape[1]
+        flops = sum(
+            _products(part, side)
+            for part in (weights["encoder"]["params"], critic, critic["input"], critic["code"])
+        )
+        flops += 2 * ((side // 8) ** 2 - 1) * critic["input"]["hidden"]["kernel"].size
+        yield Case(
+            f"One worst-case-MI training step, the paper's networks, batch {len(x):,}",
+            (weights, x, RADIUS),
+            tuple(sides),
+            lambda nats: f"first step {nats:.3f} nats",
+            flops=(2 * 10 + 3) * len(x) * flops,
+        )
+
+    def features(self, scale: int) -> Iterator[Case]:
+        x = self.data.x_train[: 640 * scale]
+        sides = (
+            Side(_OURS, functools.partial(ours.features, each=False)),
+            Side("one after another", functools.partial(ours.features, each=True), 5),
+        )
+        yield Case(
+            f"Vulnerability of 64 features, {len(x):,} images, 10 critic steps",
+            (self._robust, x, RADIUS, 10),
+            sides,
+            lambda drops: f"mean drop {drops.mean():.3f} nats",
+            slow=True,
+        )
+
+    def transport(self, scale: int) -> Iterator[Case]:
+        for count in (1000, 5000) if scale == 1 and not self.quick else (1000 * scale,):
+            costs = euclidean_distances(*self._classes(count), squared=True)
+            sides = Side(_OURS, ours.transport), Side("POT emd", peers.pot_emd, 1)
+            title = f"exact_transport, n = {count:,}"
+            yield Case(title, (costs,), sides, "cost {:.5f}".format, slow=count > 1000)
+
+    def monge(self, scale: int) -> Iterator[Case]:
+        x, z = self._classes(1000 * scale)
+        sides = Side(_OURS, ours.monge), Side("alternating on POT", peers.pot_alternating, 10)
+        for norm, radius in list(_BALLS.items())[: 1 if scale > 1 else None]:
+            title = f"monge_adversary, n = {len(x):,}, {norm} {radius:g}"
+            yield Case(title, (x, z, norm, radius), sides, "W2² {:.4f}".format, slow=True)
+
+    def neighbours(self, scale: int) -> Iterator[Case]:
+        """Larger sets add copies that are shifted by a pixel or mirrored."""
+        x = self.data.x_train
+        shifts = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)]
+        views = [(flip, shift) for shift in shifts for flip in (1, -1)][:scale]
+        points = describe_inputs(
+            np.concatenate([np.roll(x[:, :, ::flip], shift, (1, 2)) for flip, shift in views])
+        )
+
+        def recall(found: np.ndarray) -> str:
+            rows = np.arange(0, len(points), len(points) // 200)
+            exact = np.argpartition(euclidean_distances(points[rows], points), 11)[:, :11]
+            hits = (exact[:, :, None] == found[rows, None]).any(axis=2).sum(axis=1) - 1
+            return f"{hits.mean() / 10:.1%} of the true neighbours"
+
+        title = f"The 10 nearest neighbours of {len(points):,} images"
+        yield Case(title, (points, 10), (Side(_OURS, ours.neighbours),), recall, slow=True)

@@ -1,0 +1,113 @@
+"""Our side of each case."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+import robust_jax as rj
+from robust_jax._callables import Encode
+from robust_jax._training import loop
+from robust_jax._training.modules import Bound
+from robust_jax._training.neighbours import nearest_neighbours
+from robust_jax._training.objectives import Adversary, WorstCase
+
+from .harness import Work
+
+Weights = dict[str, Any]
+
+
+def _ball(radius: float, norm: str = "linf") -> rj.Ball:
+    return rj.Ball(norm, radius, bounds=(0, 1))
+
+
+def _chained(body: Encode, head: Encode, x: Array) -> Array:
+    return head(body(x))
+
+
+def encoder(weights: Weights) -> Bound:
+    """As training and `rj.load` return it, with batch normalisation folded in."""
+    variables = jax.device_put(weights["encoder"])
+    width, hidden, code = (len(variables["params"][n]["bias"]) for n in ("conv1", "hidden", "code"))
+    normalised = "batch_stats" in variables
+    module = rj.nets.Encoder(width, hidden, code, normalised, centred=weights["centred"])
+    return Bound(module, variables).folded()
+
+
+def classifier(weights: Weights) -> Encode:
+    """`weights` has a "head", and for a convolutional model an "encoder" and "centred"."""
+    sizes = (len(weights["head"]["params"][name]["bias"]) for name in ("logits", "hidden"))
+    head = Bound(rj.nets.MLPHead(*sizes), jax.device_put(weights["head"]))
+    body = encoder(weights) if "encoder" in weights else Partial(lambda x: x.reshape(len(x), -1))
+    return Partial(_chained, body, head)
+
+
+def pgd(weights: Weights, x: np.ndarray, y: np.ndarray, radius: float, steps: int) -> Work:
+    @jax.jit
+    def attack(key: Array, model: Encode, x: Array, y: Array) -> Array:
+        def loss(point: Array) -> Array:
+            return optax.softmax_cross_entropy_with_integer_labels(model(point), y)
+
+        return rj.pgd(key, loss, x, _ball(radius), steps=steps, step_size=radius / 4)
+
+    arguments = jax.random.key(0), classifier(weights), *jax.device_put((x, y))
+    return lambda: np.asarray(attack(*arguments))
+
+
+def accuracy(
+    weights: Weights, x: np.ndarray, y: np.ndarray, norm: str, radius: float, seed: int = 0
+) -> Work:
+    model, ball = classifier(weights), _ball(radius, norm)
+    return lambda: rj.robust_accuracy(jax.random.key(seed), model, x, y, ball).x_adv
+
+
+def step(weights: Weights, x: np.ndarray, radius: float, *, bfloat16: bool = False) -> Work:
+    """One step of the loop that `train_encoder` runs for the paper preset."""
+    adversary = Adversary(_ball(radius), step_fraction=0.25, warm_up=0.0, steps=10)
+    task = WorstCase(adversary, rj.nets.Encoder(), rj.nets.DotCritic(), False, bfloat16, 1.0, None)
+    state = {"encoder": dict(weights["encoder"]), "attacked": dict(weights["critic"])}
+    params = {name: variables.pop("params") for name, variables in state.items()}
+    state["log_average"] = {"attacked": np.float32(-np.inf)}
+    optimizer, key = optax.adam(1e-4), jax.random.key(0)
+    now = jax.device_put(loop.Snapshot(params, state, optimizer.init(params)))
+
+    def work() -> float:
+        nonlocal now
+        now, logs, _ = loop.dispatch(task, now, key, (x[None],), 0, 1, optimizer)
+        return float(logs["nats"][0])
+
+    return work
+
+
+def _column(encode: Encode, feature: Array, x: Array) -> Array:
+    return encode(x)[:, feature]
+
+
+def features(weights: Weights, x: np.ndarray, radius: float, steps: int, *, each: bool) -> Work:
+    """With `each`, one critic after another. They still share one compiled program."""
+    encode = encoder(weights)
+    count = encode(jnp.asarray(x[:1])).shape[1]
+    parts = [Partial(_column, encode, jnp.array([i])) for i in range(count)] if each else [encode]
+
+    def drops(part: Encode) -> np.ndarray:
+        return rj.feature_vulnerability(jax.random.key(0), part, x, _ball(radius), steps=steps).drop
+
+    return lambda: np.concatenate([drops(part) for part in parts])
+
+
+def transport(costs: np.ndarray) -> Work:
+    solve = rj.exact_transport
+    return lambda: float(jax.block_until_ready(solve(costs)).cost)
+
+
+def monge(x: np.ndarray, z: np.ndarray, norm: str, radius: float) -> Work:
+    solve = rj.monge_adversary
+    return lambda: solve(x, z, _ball(radius, norm)).cost
+
+
+def neighbours(points: np.ndarray, count: int) -> Work:
+    return lambda: nearest_neighbours(points, count)

@@ -1,0 +1,105 @@
+"""Our networks in PyTorch, with the same weights. Images have their channels first."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+Variables = dict[str, Any]
+
+
+def tensor(array: np.ndarray) -> torch.Tensor:
+    array = array.astype(np.int64) if array.dtype.kind == "i" else array
+    return torch.tensor(array.transpose(0, 3, 1, 2) if array.ndim == 4 else array, device=DEVICE)
+
+
+def array(values: torch.Tensor) -> np.ndarray:
+    return (values.permute(0, 2, 3, 1) if values.ndim == 4 else values).detach().cpu().numpy()
+
+
+def _filled(layer: nn.Module, **values: np.ndarray) -> nn.Module:
+    layer.load_state_dict({k: torch.tensor(v) for k, v in values.items()}, strict=False)
+    return layer
+
+
+def dense(kernel: np.ndarray, **bias: np.ndarray) -> nn.Module:
+    return _filled(nn.Linear(*kernel.shape, bias=bool(bias)), weight=kernel.T, **bias)
+
+
+def _activation(variables: Variables, name: str, kind: type[nn.Module]) -> list[nn.Module]:
+    if not (norm := variables["params"].get(f"{name}_norm")):
+        return [nn.ReLU()]
+    seen = variables["batch_stats"][f"{name}_norm"]
+    values = {"running_mean": seen["mean"], "running_var": seen["var"], "bias": norm["bias"]}
+    return [_filled(kind(len(norm["bias"])), weight=norm["scale"], **values), nn.ReLU()]
+
+
+def _convolutions(variables: Variables) -> list[nn.Module]:
+    layers = []
+    for name in ("conv1", "conv2", "conv3"):
+        kernel, bias = (variables["params"][name][part] for part in ("kernel", "bias"))
+        layer = nn.Conv2d(*kernel.shape[2:], 4, stride=2, padding=1)
+        layers.append(_filled(layer, weight=kernel.transpose(3, 2, 0, 1), bias=bias))
+        layers += _activation(variables, name, nn.BatchNorm2d)
+    return layers
+
+
+class _Centre(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return 4 * x - 2
+
+
+def encoder(variables: Variables, centred: bool = False) -> nn.Sequential:
+    params = variables["params"]
+    kernel, channels = params["hidden"]["kernel"], len(params["conv3"]["bias"])
+    by_channel = kernel.reshape(-1, channels, kernel.shape[1]).swapaxes(0, 1)
+    return nn.Sequential(
+        *([_Centre()] if centred else []),
+        *_convolutions(variables),
+        nn.Flatten(),
+        dense(by_channel.reshape(kernel.shape), bias=params["hidden"]["bias"]),
+        *_activation(variables, "hidden", nn.BatchNorm1d),
+        dense(**params["code"]),
+    )
+
+
+def classifier(weights: Variables) -> nn.Module:
+    """An MLP head on the encoder, if there is one. See `ours.classifier`."""
+    top = weights["head"]["params"]
+    body = encoder(weights["encoder"], weights["centred"]) if "encoder" in weights else nn.Flatten()
+    model = nn.Sequential(body, dense(**top["hidden"]), nn.ReLU(), dense(**top["logits"]))
+    return model.requires_grad_(False).to(DEVICE).eval()
+
+
+class _Embedding(nn.Module):
+    def __init__(self, variables: Variables, name: str, average_first: bool) -> None:
+        super().__init__()
+        own = {kind: values[name] for kind, values in variables.items()}
+        params, self.average_first = own["params"], average_first
+        self.hidden = nn.Sequential(
+            dense(**params["hidden"]), *_activation(own, "hidden", nn.BatchNorm1d)
+        )
+        self.out, self.shortcut = dense(**params["out"]), dense(**params["shortcut"])
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        """From (n, locations, channels)."""
+        hidden = self.hidden(x.flatten(0, 1)).unflatten(0, x.shape[:2])
+        if self.average_first:
+            return self.out(hidden.mean(1)) + self.shortcut(x.mean(1))
+        return (self.out(hidden) + self.shortcut(x)).mean(1)
+
+
+class Critic(nn.Module):
+    """`nets.DotCritic`. The paper embeds each location; `average_first` is our shortcut."""
+
+    def __init__(self, variables: Variables, average_first: bool) -> None:
+        super().__init__()
+        self.convolutions = nn.Sequential(*_convolutions(variables))
+        self.input, self.code = (_Embedding(variables, n, average_first) for n in ("input", "code"))
+
+    def forward(self, x: torch.Tensor, z: torch.Tensor) -> torch.Tensor:
+        a, b = self.input(self.convolutions(x).flatten(2).transpose(1, 2)), self.code(z[:, None])
+        return a @ b.T / a.shape[1] ** 0.5
