@@ -1,6 +1,5 @@
 """Timing contenders in turn. Each has a process of its own, so memory and threads are its own."""
 
-import concurrent.futures
 import contextlib
 import dataclasses
 import multiprocessing
@@ -10,6 +9,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -102,9 +102,9 @@ def measure(case: Case, rounds: int) -> tuple[list[Measured], list[str]]:
     """The sides that ran, and a line for each peer that is not installed."""
     context, missing = multiprocessing.get_context("spawn"), []
     with contextlib.ExitStack() as stack:
-        running: list[tuple[concurrent.futures.Executor, Measured]] = []
+        running: list[tuple[ProcessPoolExecutor, Measured]] = []
         for side in case.sides:
-            pool = stack.enter_context(concurrent.futures.ProcessPoolExecutor(1, context))
+            pool = stack.enter_context(ProcessPoolExecutor(1, context))
             try:
                 pool.submit(_prepare, side.prepare, case.inputs).result()
             except ModuleNotFoundError as error:
