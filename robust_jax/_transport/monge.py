@@ -159,5 +159,5 @@ def _shifted(ball: Ball, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     start = x.astype(np.float64 if x.dtype == np.float64 else np.float32)
     moved = (start + offsets).astype(start.dtype)
     overshot = np.abs(moved.astype(np.float64) - start) > np.abs(offsets)
-    moved = np.where(overshot, np.nextafter(moved, start), moved)
+    np.nextafter(moved, start, out=moved, where=overshot)
     return moved if ball.bounds is None else np.clip(moved, *ball.bounds).astype(start.dtype)

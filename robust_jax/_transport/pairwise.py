@@ -1,6 +1,7 @@
 """Distances between all pairs of two point sets, in float64 and one small tile at a time."""
 
 import functools
+import inspect
 from collections.abc import Callable, Iterator
 
 import jax
@@ -65,8 +66,33 @@ def _fold(update: Callable[..., Array], x: Array, z: Array, *by_feature: Array) 
     return lax.scan(step, state, (x, z, *by_feature), unroll=16)[0]
 
 
-@functools.partial(jax.jit, static_argnums=0)
-def distances(norm: str, x: Array, z: Array) -> Array:
+def _kernel(function: Callable[..., Array]) -> Callable[..., Array]:
+    """`jax.jit` with `norm` static, and a CPU's widest vectors, which nearly halve the time."""
+
+    @functools.cache
+    def compiled() -> Callable[..., Array]:
+        static = [name for name in inspect.signature(function).parameters if name == "norm"]
+        return jax.jit(function, static_argnames=static, compiler_options=_wide_vectors())
+
+    return functools.wraps(function)(lambda *args: compiled()(*args))
+
+
+@functools.cache
+def _wide_vectors() -> dict[str, int]:
+    options = {"xla_cpu_prefer_vector_width": 512}
+    try:
+        jax.jit(jnp.negative, compiler_options=options).lower(0.0).compile()
+    except jax.errors.JaxRuntimeError:  # XLA's options come and go.
+        return {}
+    return options
+
+
+def _positive(values: Array) -> Array:
+    # One instruction, where `jnp.maximum` also looks for NaN.
+    return jnp.where(values > 0, values, 0)
+
+
+def _distances(norm: str, x: Array, z: Array) -> Array:
     if norm == "linf":
         return _fold(jnp.maximum, x, z)
     if norm == "l1":
@@ -74,21 +100,24 @@ def distances(norm: str, x: Array, z: Array) -> Array:
     return jnp.sqrt(_fold(lambda total, gap: total + gap**2, x, z))
 
 
-@jax.jit
+distances = _kernel(_distances)
+
+
+@_kernel
 def overshoots(reach: Array, x: Array, z: Array) -> Array:
     """The most by which any feature's gap passes that feature's reach, or 0."""
     return _fold(lambda top, gap, limit: jnp.maximum(top, gap - limit), x, z, reach)
 
 
-@functools.partial(jax.jit, static_argnums=0)
+@_kernel
 def residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
     """The Euclidean distance from x - z to the ball of radius `reach`, given for each feature."""
     if norm == "l2":
-        return jnp.maximum(distances("l2", x, z) - reach[0], 0)
+        return _positive(_distances("l2", x, z) - reach[0])
     if norm == "l1":
         return _l1_residuals(reach[0], x, z)
     return jnp.sqrt(
-        _fold(lambda total, gap, limit: total + jnp.maximum(gap - limit, 0) ** 2, x, z, reach)
+        _fold(lambda total, gap, limit: total + _positive(gap - limit) ** 2, x, z, reach)
     )
 
 
@@ -98,17 +127,17 @@ def _l1_residuals(reach: Array, x: Array, z: Array) -> Array:
     # That sum is convex and piecewise linear in t, so Newton's steps rise to the exact level.
     def newton(state: tuple[Array, Array]) -> tuple[Array, Array]:
         level, _ = state
-        cut = _fold(lambda total, gap: total + jnp.maximum(gap - level, 0), x, z)
+        cut = _fold(lambda total, gap: total + _positive(gap - level), x, z)
         count = _fold(lambda total, gap: total + (gap > level), x, z)
         step = jnp.maximum(cut - reach, 0) / jnp.maximum(count, 1)
         return level + step, (step > 1e-6 * level).any()
 
-    start = jnp.maximum(distances("linf", x, z) - reach, 0)
+    start = jnp.maximum(_distances("linf", x, z) - reach, 0)
     level, _ = lax.while_loop(lambda state: state[1], newton, (start, jnp.array(True)))
 
     # The dual objective is flat at the exact level, so it squares whatever error is left.
     def huber(total: Array, gap: Array) -> Array:
-        kept = jnp.minimum(gap, level)
+        kept = jnp.where(gap < level, gap, level)
         return total + kept * (2 * gap - kept)
 
     return jnp.sqrt(jnp.maximum(_fold(huber, x, z) - 2 * level * reach, 0))

@@ -24,19 +24,20 @@ def solve(costs: np.ndarray, supply: np.ndarray, demand: np.ndarray) -> Solution
     """Rows, columns and flows in row order, and both prices. Costs are in [0, 1]."""
     n, m = costs.shape
     if min(n, m) >= _LEAST_SIDE:
-        routes = np.union1d(_feasible(supply, demand), _promising(costs, supply, demand))
+        listed = np.zeros(n * m, bool)
+        listed[_feasible(supply, demand)] = listed[_promising(costs, supply, demand)] = True
         # The solver's prices carry rounding errors of this size.
         tolerance = 4 * (n + m) * np.finfo(float).eps
         for _ in range(_MOST_ROUNDS):
-            i, j = np.divmod(routes, m)
+            i, j = np.divmod(np.flatnonzero(listed), m)
             flow, log = _simplex(supply, demand, coo_array((costs[i, j], (i, j)), (n, m)))
             found, saving = _cheapest(costs, log["u"], log["v"], _MORE)
-            new = np.setdiff1d(found[saving < -tolerance], routes)
-            if not len(new):
+            better = found[saving < -tolerance]
+            if listed[better].all():
                 flow.sum_duplicates()  # This sorts it.
                 used = flow.data > 0
                 return flow.row[used], flow.col[used], flow.data[used], log["u"], log["v"]
-            routes = np.union1d(routes, new)
+            listed[better] = True
     flow, log = _simplex(supply, demand, costs)
     i, j = np.nonzero(flow)
     return i, j, flow[i, j], log["u"], log["v"]

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -120,6 +121,23 @@ def test_a_killed_run_on_a_table_resumes_to_the_same_result(flags, straight, tmp
     predicted = np.array(model.labels)[model.logits(data.data).argmax(axis=1)]
     assert np.mean(predicted == NAMES[data.target]) > 0.9
     assert "<b>Grig" not in (killed / "report.html").read_text("utf-8")
+
+
+def test_a_run_stopped_between_encoders_resumes_to_the_same_result(flags, straight, tmp_path):
+    copy = shutil.copytree(straight, tmp_path / "copy")
+    for name in ("infomax.npz", "results.json", "report.html"):
+        (copy / name).unlink()
+    assert main([*flags, str(copy)]) == 0
+    assert results(copy) == {**results(straight), "seconds": None}
+
+
+def test_compiled_programs_are_kept_in_the_users_cache(wine, tmp_path):
+    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    del env["JAX_COMPILATION_CACHE_DIR"]
+    flags = ["--data", wine, "--label", "grape", "--radius", "0.1sd", "--out", tmp_path / "out"]
+    subprocess.run([sys.executable, "-m", "robust_jax", "hardness", *flags], env=env, check=True)
+    assert any((tmp_path / "robust-jax/compiled").iterdir())
 
 
 def test_images_without_labels_get_everything_label_free(tmp_path, rng, capsys):

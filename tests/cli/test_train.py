@@ -103,14 +103,6 @@ def test_the_same_command_changes_nothing_and_another_is_refused(copy, capsys):
     assert contents(copy) == before
 
 
-def test_an_interrupted_run_resumes_to_the_same_result(run, copy):
-    for name in ("infomax.npz", "results.json", "report.html"):
-        (copy / name).unlink()
-    assert main([*SHORT, "--out", str(copy)]) == 0
-    resumed = json.loads((copy / "results.json").read_text())
-    assert resumed | {"seconds": None} == run[1] | {"seconds": None}
-
-
 def test_a_collapse_fails_and_frees_the_folder(tmp_path, capsys):
     assert main([*SHORT, "--out", str(tmp_path), "--radius", "1"]) == 1
     assert "collapsed" in capsys.readouterr().err

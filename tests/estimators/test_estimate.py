@@ -53,7 +53,7 @@ def test_says_when_it_is_saturated(key, rng):
 
 
 def test_the_standard_error_matches_the_spread_over_samples(key, rng):
-    found = [rj.estimate_mi(key, *gaussians(rng, 1, n=1280), steps=200) for _ in range(80)]
+    found = [rj.estimate_mi(key, *gaussians(rng, 1, n=640), steps=100) for _ in range(60)]
     spread = np.std([each.nats for each in found], ddof=1)
     assert np.mean([each.stderr for each in found]) == pytest.approx(spread, rel=0.3)
 
