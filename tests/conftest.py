@@ -48,6 +48,13 @@ def _offline(tmp_path_factory):
         yield
 
 
+@pytest.fixture(autouse=True, scope="module")
+def _quick_compiles(request):
+    """Halves the time to compile and triples the time to run, so long-running modules opt out."""
+    optimised = request.node.get_closest_marker("optimised") is not None
+    jax.config.update("jax_disable_most_optimizations", not optimised)
+
+
 @pytest.fixture
 def key():
     return jax.random.key(0)

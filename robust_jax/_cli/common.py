@@ -167,7 +167,8 @@ def _keep_compiled_programs() -> None:
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+            least = os.environ.get("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", 0.1)
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", float(least))
 
 
 def exit_code(work: Callable[[], None]) -> int:

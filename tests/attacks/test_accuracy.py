@@ -9,6 +9,8 @@ from scipy.stats import binomtest
 
 import robust_jax as rj
 
+pytestmark = pytest.mark.optimised
+
 DUALS = {"linf": 1, "l2": 2, "l1": np.inf}
 
 pytestmark = [

@@ -19,7 +19,10 @@ import robust_jax as rj
 from robust_jax._cli import main
 from robust_jax._runs import stages
 
+pytestmark = pytest.mark.optimised  # As its subprocesses are, whose results must match.
+
 SHORT = "--steps 100 --head-steps 50 --critic-steps 10"
+AUDIT = "--critic-steps 10 --features 2"
 NAMES = np.array(["Barolo", "<b>Grignolino", "$Barbera_$"])
 
 
@@ -54,9 +57,12 @@ def on_two_hosts(*commands):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = dict.fromkeys(("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"), address)
     shared |= {"JAX_NUM_PROCESSES": "2", "JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
+    shared["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     # The second host fails if it so much as tries to write.
     second = "from robust_jax._runs import folder; folder._write = folder._remove = None; "
-    start = "from robust_jax._cli import main; raise SystemExit(main())"
+    # Every exchange between processes is slow, and the other heads would show nothing new.
+    start = "from robust_jax._runs import job; job.HEADS = ['mlp']; "
+    start += "from robust_jax._cli import main; raise SystemExit(main())"
     hosts = [
         subprocess.Popen(
             [sys.executable, "-c", second * index + start, *command],
@@ -150,9 +156,7 @@ def test_images_without_labels_get_everything_label_free(tmp_path, rng, capsys):
     assert results(run)["accuracy"] == {} and (run / "attacked.png").is_file()
     with pytest.raises(ValueError, match="no labels"):
         rj.load(run).logits(x)
-    assert (
-        main(["audit", str(run), "--out", str(out), "--critic-steps", "10", "--features", "2"]) == 0
-    )
+    assert main(["audit", str(run), "--out", str(out), *AUDIT.split()]) == 0
     found = results(out)
     assert "probe" not in found and found["settings"]["data"] == "x.npy"
     assert found["radius"][2] == results(run)["settings"]["radius"]

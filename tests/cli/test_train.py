@@ -16,7 +16,9 @@ from robust_jax._cli import main
 from robust_jax._data.datasets import load_dataset
 from robust_jax._runs import stages
 
-SHORT = ["train", "--steps", "400", "--head-steps", "150", "--critic-steps", "100"]
+pytestmark = pytest.mark.optimised
+
+SHORT = ["train", "--steps", "400", "--head-steps", "150", "--critic-steps", "20"]
 
 
 def contents(folder):

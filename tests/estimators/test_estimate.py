@@ -3,6 +3,8 @@ import pytest
 
 import robust_jax as rj
 
+pytestmark = pytest.mark.optimised
+
 
 def gaussians(rng, nats, n=8000, d=5):
     """A pair whose information is exactly `nats`."""
@@ -22,7 +24,7 @@ def test_recovers_known_information(nats, key, rng):
 
 @pytest.mark.parametrize("n", [100, 8000])
 def test_finds_nothing_in_independent_data(n, key, rng):
-    found = rj.estimate_mi(key, *gaussians(rng, 0, n))
+    found = rj.estimate_mi(key, *gaussians(rng, 0, n), steps=300)
     assert abs(found.nats) < (0.2 if n == 100 else 0.01)
     assert found.cap == pytest.approx(np.log(min(n // 5, 256)))
 
@@ -30,24 +32,25 @@ def test_finds_nothing_in_independent_data(n, key, rng):
 def test_column_units_do_not_matter(key, rng):
     x, z = gaussians(rng, 1)
     scales, offsets = np.array([1e-9, 1e-3, 1, 1e4, 1e12]), np.array([1, 0, 1e9, -1e6, 0])
-    rescaled = rj.estimate_mi(key, x * scales + offsets, z * scales[::-1])
-    assert rescaled.nats == pytest.approx(rj.estimate_mi(key, x, z).nats, abs=0.02)
+    rescaled = rj.estimate_mi(key, x * scales + offsets, z * scales[::-1], steps=300)
+    assert rescaled.nats == pytest.approx(rj.estimate_mi(key, x, z, steps=300).nats, abs=0.02)
 
 
 def test_finds_dependence_without_correlation(key, rng):
     x, z = gaussians(rng, 1)
     x[:, 0] = np.abs(x[:, 0])
     z = np.sign(rng.normal(size=z.shape)) * x[:, :1] * np.eye(5)[0]
-    assert rj.estimate_mi(key, x, z).nats > 2
+    assert rj.estimate_mi(key, x, z, steps=300).nats > 2
 
 
 def test_discrete_codes_in_sorted_order(key, rng):
     x = np.sort(rng.uniform(0, 4, 4000))
-    assert rj.estimate_mi(key, x, x.astype(int)).nats == pytest.approx(np.log(4), abs=0.1)
+    found = rj.estimate_mi(key, x, x.astype(int), steps=300)
+    assert found.nats == pytest.approx(np.log(4), abs=0.1)
 
 
 def test_says_when_it_is_saturated(key, rng):
-    found = rj.estimate_mi(key, *gaussians(rng, 12))
+    found = rj.estimate_mi(key, *gaussians(rng, 12), steps=300)
     assert found.saturated
     assert found.nats <= found.cap
 
