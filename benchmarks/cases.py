@@ -88,6 +88,12 @@ class Cases:
     def _paper(self) -> Weights:
         return self._trained(rj.nets.Encoder(), 30, 0.0)
 
+    @functools.cached_property
+    def _mlp(self) -> Weights:
+        x, y, head = self.data.x_train, self.data.y_train, rj.nets.MLPHead(self.data.classes, 64)
+        found = rj.train_head(jax.random.key(0), lambda x: x, x, y, None, head=head, steps=300)
+        return {"head": _head(found.logits)}
+
     def _tests(self, count: int) -> tuple[np.ndarray, np.ndarray]:
         index = np.arange(count) % len(self.data.x_test)
         return self.data.x_test[index], self.data.y_test[index]
@@ -118,14 +124,11 @@ class Cases:
         yield self._pgd("the paper's encoder and head", self._paper, 128 * scale, 10, *others)
 
     def mlp(self, scale: int) -> Iterator[Case]:
-        x, y, head = self.data.x_train, self.data.y_train, rj.nets.MLPHead(self.data.classes, 64)
-        found = rj.train_head(jax.random.key(0), lambda x: x, x, y, None, head=head, steps=300)
         others = (
             Side("Foolbox on JAX", peers.foolbox_jax_pgd, 15),
             Side("torchattacks", peers.torchattacks_pgd, 2),
         )
-        title = f"a {x[0].size}-64-{head.classes} MLP"
-        yield self._pgd(title, {"head": _head(found.logits)}, 256 * scale, 40, *others)
+        yield self._pgd("a 784-64-10 MLP", self._mlp, 256 * scale, 40, *others)
 
     def accuracy(self, scale: int) -> Iterator[Case]:
         x, y = self._tests((100 if self.quick else 1000) * scale)
@@ -173,8 +176,8 @@ class Cases:
             Side("one after another", functools.partial(ours.features, each=True), 5),
         )
         yield Case(
-            f"Vulnerability of 64 features, {len(x):,} images, 10 critic steps",
-            (self._robust, x, RADIUS, 10),
+            f"Vulnerability of the MLP's 64 hidden features, {len(x):,} images, 20 critic steps",
+            (self._mlp["head"]["params"]["hidden"], x, RADIUS, 20),
             sides,
             lambda drops: f"mean drop {drops.mean():.3f} nats",
             slow=True,
@@ -199,9 +202,8 @@ class Cases:
         x = self.data.x_train
         shifts = [(0, 0), (0, 1), (1, 0), (0, -1), (-1, 0)]
         views = [(flip, shift) for shift in shifts for flip in (1, -1)][:scale]
-        points = describe_inputs(
-            np.concatenate([np.roll(x[:, :, ::flip], shift, (1, 2)) for flip, shift in views])
-        )
+        images = np.concatenate([np.roll(x[:, :, ::flip], shift, (1, 2)) for flip, shift in views])
+        points = describe_inputs(images.reshape(len(images), -1))
 
         def recall(found: np.ndarray) -> str:
             rows = np.arange(0, len(points), len(points) // 200)

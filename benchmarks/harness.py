@@ -32,7 +32,8 @@ class Side:
 class Case:
     """Ours is the first side. `judge` words the quality of any side's result.
 
-    `flops` counts the matrix products of one run of ours. A `slow` peer runs only twice in all.
+    `flops` counts the matrix products of one run of ours. A `slow` case has two rounds at most.
+    Its first run counts as one if it compiled nothing, or, less the compiling, if it has no peer.
     """
 
     title: str
@@ -117,8 +118,10 @@ def measure(case: Case, rounds: int) -> tuple[list[Measured], list[str]]:
         for number in range(min(rounds, 2) if case.slow else rounds):
             for pool, found in running:
                 time.sleep(0.05)  # The last side's threads spin for a while.
-                reuse = case.slow and not number and not found.compiling
-                found.seconds.append(found.first if reuse else pool.submit(_run).result()[0])
+                if case.slow and not number and (len(running) == 1 or not found.compiling):
+                    found.seconds.append(found.first - found.compiling)
+                else:
+                    found.seconds.append(pool.submit(_run).result()[0])
         for pool, found in running:
             found.peak_mib = pool.submit(peak_mib).result()
     return [found for _, found in running], missing

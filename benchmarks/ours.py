@@ -83,15 +83,15 @@ def step(weights: Weights, x: np.ndarray, radius: float, *, bfloat16: bool = Fal
     return work
 
 
-def _column(encode: Encode, feature: Array, x: Array) -> Array:
-    return encode(x)[:, feature]
+def _hidden(kernel: Array, bias: Array, x: Array) -> Array:
+    return x.reshape(len(x), -1) @ kernel + bias[None]
 
 
-def features(weights: Weights, x: np.ndarray, radius: float, steps: int, *, each: bool) -> Work:
+def features(layer: Weights, x: np.ndarray, radius: float, steps: int, *, each: bool) -> Work:
     """With `each`, one critic after another. They still share one compiled program."""
-    encode = encoder(weights)
-    count = encode(jnp.asarray(x[:1])).shape[1]
-    parts = [Partial(_column, encode, jnp.array([i])) for i in range(count)] if each else [encode]
+    count = len(layer["bias"]) if each else 1
+    pieces = (jnp.split(layer[name], count, axis=-1) for name in ("kernel", "bias"))
+    parts = [Partial(_hidden, *weights) for weights in zip(*pieces, strict=True)]
 
     def drops(part: Encode) -> np.ndarray:
         return rj.feature_vulnerability(jax.random.key(0), part, x, _ball(radius), steps=steps).drop

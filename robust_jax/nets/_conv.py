@@ -1,11 +1,15 @@
 """The 4×4, stride-2 convolution, lowered as each backend runs it fastest."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .._checks import check_choice
+
+# From this many pixels × channels a batch's windows overflow a CPU's cache, so it goes in groups.
+_WIDE, _GROUP = 40_000, 16
 
 
 def _native(x: Array, kernel: Array) -> Array:
@@ -63,11 +67,28 @@ def check_images(x: Array) -> None:
 
 
 def conv_stack(
-    x: Array, width: int, lowering: str | None, batch_norm: bool, train: bool, layers: int = 3
+    owner: nn.Module,
+    x: Array,
+    width: int,
+    lowering: str | None,
+    batch_norm: bool,
+    train: bool,
+    layers: int = 3,
 ) -> Array:
-    """The convolutions of Zhu et al.'s Table 2. Call it inside a compact method."""
+    """The convolutions of Zhu et al.'s Table 2. Call it inside a compact method of `owner`."""
     check_images(x)
-    for i in range(layers):
-        x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
-        x = activate(x, f"conv{i + 1}", batch_norm, train)
-    return x
+
+    def stack(_: nn.Module, carry: None, x: Array) -> tuple[None, Array]:
+        for i in range(layers):
+            x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
+            x = activate(x, f"conv{i + 1}", batch_norm, train)
+        return carry, x
+
+    on_cpu = lowering is None and jax.default_backend() == "cpu"
+    wide = x.shape[1] * x.shape[2] * width >= _WIDE and len(x) > _GROUP and not len(x) % _GROUP
+    # Training, initialising and capturing intermediates all need the whole batch.
+    if not (on_cpu and wide) or train or owner.scope is None or owner.scope.mutable:
+        return stack(owner, None, x)[1]
+    in_groups = nn.scan(stack, variable_broadcast=True, check_constancy_invariants=False)
+    y = in_groups(owner, None, x.reshape(-1, _GROUP, *x.shape[1:]))[1]
+    return y.reshape(len(x), *y.shape[2:])

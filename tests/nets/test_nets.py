@@ -39,6 +39,25 @@ def test_the_default_lowering_follows_the_backend(platform, native, key):
     assert ("convolution" in traced.lower(lowering_platforms=(platform,)).as_text()) == native
 
 
+@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU takes groups.")
+@pytest.mark.parametrize("batch_norm", [False, True])
+def test_a_wide_batch_in_groups_gives_the_same_codes_and_slopes(batch_norm, key, rng, monkeypatch):
+    monkeypatch.setattr("robust_jax.nets._conv._WIDE", 0)
+    encoder, x = nets.Encoder(2, 4, 3, batch_norm), jnp.asarray(rng.uniform(size=(48, 8, 8, 1)))
+    variables = jax.jit(encoder.init)(key, x)
+
+    def traced(module):
+        def total(variables, x):
+            return jnp.sum((codes := module.apply(variables, x)) ** 2), codes
+
+        return jax.jit(jax.grad(total, (0, 1), has_aux=True)).trace(variables, x)
+
+    grouped, whole = traced(encoder), traced(encoder.clone(lowering="conv"))
+    assert "scan" in str(grouped.jaxpr) and "scan" not in str(whole.jaxpr)
+    found, expected = (each.lower().compile()(variables, x) for each in (grouped, whole))
+    chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-5)
+
+
 def test_the_defaults_are_the_papers(key):
     def kernels(module, *shapes):
         params = jax.eval_shape(module.init, key, *map(jnp.zeros, shapes))["params"]
