@@ -19,6 +19,10 @@ from .cases import Cases
 
 Name = Literal["pgd", "mlp", "accuracy", "step", "features", "transport", "monge", "neighbours"]
 
+LEGEND = """\
+Median time, compile time and peak host memory. Then our rate of work, or our speed-up over that
+peer and its range. Last, what each side reached: for an attack, lower accuracy is better."""
+
 
 def matmul_rate() -> float:
     """The most FLOP/s that JAX reaches here on a large float32 product."""
@@ -47,7 +51,7 @@ class Benchmarks:
     accelerator: bool = False
     """First check the accelerator's results against the CPU's. Implies --quick."""
     data_dir: Path | None = None
-    """The folder of Fashion-MNIST's four files. Missing ones are downloaded."""
+    """The folder of Fashion-MNIST's four files. Else Debian's are used, or they are downloaded."""
 
     def run(self) -> bool:
         """Whether the accelerator agreed, if it was checked."""
@@ -57,9 +61,10 @@ class Benchmarks:
             raise ValueError("JAX sees no accelerator. Install jax[cuda], or drop --accelerator.")
         cases = Cases(load_dataset("fashion-mnist", self.data_dir), self.quick or self.accelerator)
         peak = matmul_rate()
+        cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         print(
             f"JAX {jax.__version__} on {jax.device_count()} × {device.device_kind}, "
-            f"{os.cpu_count()} CPU cores, matmul at {peak / 1e9:,.0f} GFLOP/s"
+            f"{cores} CPU cores, matmul at {peak / 1e9:,.0f} GFLOP/s"
         )
         if self.accelerator:
             print("\nThe largest difference from the CPU")
@@ -67,7 +72,7 @@ class Benchmarks:
                 for line, agrees in agreement.compare(work, device):
                     print(line, flush=True)
                     agreed &= agrees
-        print("\nMedian time, compile time, peak host memory, our speed-up (its range), quality")
+        print(f"\n{LEGEND}")
         for name in self.only:
             for case in getattr(cases, name)(10 if self.tenfold else 1):
                 case = dataclasses.replace(case, sides=case.sides[: 1 if self.tenfold else None])

@@ -7,6 +7,8 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
+from .._data.files import note
+
 _ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 
 
@@ -22,6 +24,7 @@ def join() -> None:
             f"their number and {_INDEX} to this one's, counted from 0. They are {address!r}, "
             f"{count!r} and {index!r}. For one host, unset all three."
         )
+    note(f"Waiting for the other hosts at {address}, since {_ADDRESS} is set.")
     if numbered:
         jax.distributed.initialize(
             address, int(count), int(index), cluster_detection_method="deactivate"

@@ -62,7 +62,7 @@ def check_images(x: Array) -> None:
     if x.ndim != 4 or min(x.shape[1:3]) < 8:
         raise ValueError(
             f"Expected images of shape (n, height, width, channels), at least 8×8, not {x.shape}. "
-            "Add or move the channel axis, or use MLPEncoder and MLPCritic."
+            "Add the batch or channel axis, put channels last, or use MLPEncoder and MLPCritic."
         )
 
 
