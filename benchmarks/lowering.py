@@ -1,4 +1,4 @@
-"""Times PGD-10 and a weight gradient under each lowering: python benchmarks/lowering.py."""
+"""Times PGD-10 and a weight gradient under each lowering: python -m benchmarks.lowering."""
 
 import statistics
 import time

@@ -11,6 +11,7 @@ from jax.tree_util import Partial
 
 import robust_jax as rj
 from robust_jax._callables import Encode
+from robust_jax._devices import placed
 from robust_jax._training import loop
 from robust_jax._training.modules import Bound
 from robust_jax._training.neighbours import nearest_neighbours
@@ -54,7 +55,7 @@ def pgd(weights: Weights, x: np.ndarray, y: np.ndarray, radius: float, steps: in
 
         return rj.pgd(key, loss, x, _ball(radius), steps=steps, step_size=radius / 4)
 
-    arguments = jax.random.key(0), classifier(weights), *jax.device_put((x, y))
+    arguments = jax.random.key(0), placed(classifier(weights)), *placed((x, y), axis=0)
     return lambda: np.asarray(attack(*arguments))
 
 

@@ -1,4 +1,4 @@
-"""Times the ceiling and the Monge adversary on Fashion-MNIST: python benchmarks/scale.py.
+"""Times the ceiling and the Monge adversary on Fashion-MNIST: python -m benchmarks.scale.
 
 Each case runs in a process of its own, so its time includes compiling and its memory is its own.
 """
@@ -6,8 +6,6 @@ Each case runs in a process of its own, so its time includes compiling and its m
 import concurrent.futures
 import dataclasses
 import multiprocessing
-import resource
-import sys
 import time
 from pathlib import Path
 
@@ -17,6 +15,8 @@ import tyro
 
 import robust_jax as rj
 from robust_jax._data.datasets import load_dataset
+
+from .harness import peak_mib
 
 # T-shirts and shirts, the two classes that models confuse most.
 CLASSES = (0, 6)
@@ -38,8 +38,7 @@ def measure(work: str, norm: str, radius: float, size: int, folder: Path | None)
     else:
         value = rj.monge_adversary(first, second, ball).cost
     seconds = time.perf_counter() - started
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    gib = peak / (2**30 if sys.platform == "darwin" else 2**20)
+    gib = peak_mib() / 2**10
     device = jax.devices()[0].device_kind
     return f"{work:<8}{norm:<5}{radius:<6g}{value:10.6f}{seconds:7.1f} s{gib:6.2f} GiB  {device}"
 

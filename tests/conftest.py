@@ -13,9 +13,12 @@ import pytest
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
-# Compiling takes most of the tests' time, and these cut it by a third. Later JAX drops the second.
+# Compiling takes most of the tests' time, and these halve it.
 _FLAGS = ["--xla_backend_optimization_level=1"]
-_FLAGS += ["--xla_cpu_use_fusion_emitters=false"] * (jax.__version_info__ < (0, 11))
+if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
+    _FLAGS += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
+jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
     # A fresh cache, which workers and subprocesses share.

@@ -1,6 +1,7 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -50,6 +51,14 @@ def visit(logits_fn: Traced, x: Array, y: Array, ball: Ball, offset: Array) -> t
     point = move(ball, offset, x)
     logits = logits_fn(point).astype(x.dtype)
     return point, logits, margins(logits, y)
+
+
+def logits_under_pgd(
+    key: Array, logits_fn: Traced, x: np.ndarray, y: np.ndarray, ball: Ball, **options: Any
+) -> np.ndarray:
+    """The logits at the points that `entropy_pgd` finds with these `options`."""
+    offset = entropy_pgd(key, logits_fn, x, y, ball, **options)
+    return np.asarray(visit(logits_fn, x, y, ball, offset)[1])
 
 
 class Campaign:

@@ -9,7 +9,7 @@ from jax import Array
 from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
 
-from .._attacks.campaign import entropy_pgd, visit
+from .._attacks.campaign import logits_under_pgd
 from .._callables import Traced, as_traced
 from .._information.entropy import entropy
 from .._scaling import comparable
@@ -66,8 +66,7 @@ def retained_information(
     def attacked(index: np.ndarray) -> np.ndarray:
         arguments = as_traced(probe), x[index], clusters[index], ball
         key = jax.random.fold_in(attack_key, index[0])
-        offset = entropy_pgd(key, *arguments, None, attack_steps, restarts=2)
-        return np.asarray(visit(*arguments, offset)[1])
+        return logits_under_pgd(key, *arguments, step_size=None, steps=attack_steps, restarts=2)
 
     def gains(batches: np.ndarray) -> np.ndarray:
         """Shape (gains, examples): the log-likelihood won over guessing by the clusters' sizes."""

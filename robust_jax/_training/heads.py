@@ -10,7 +10,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._attacks.campaign import PGD_STEPS, entropy_pgd, visit
+from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_data, check_labels
 from .._scaling import Scaler, fit_scaler
@@ -174,6 +174,6 @@ def train_head(
 
 
 def _survivors(key: Array, logits: Classifier, x: np.ndarray, y: np.ndarray, ball: Ball) -> int:
-    arguments = as_traced(logits), x, y, ball
-    offset = entropy_pgd(key, *arguments, ball.radius / 4, PGD_STEPS)
-    return int((np.asarray(visit(*arguments, offset)[1]).argmax(axis=1) == y).sum())
+    model, size = as_traced(logits), ball.radius / 4
+    found = logits_under_pgd(key, model, x, y, ball, step_size=size, steps=PGD_STEPS)
+    return int((found.argmax(axis=1) == y).sum())

@@ -1,7 +1,6 @@
 """Distances between all pairs of two point sets, in float64 and one small tile at a time."""
 
 import functools
-import inspect
 from collections.abc import Callable, Iterator
 
 import jax
@@ -66,12 +65,11 @@ def _fold(update: Callable[..., Array], x: Array, z: Array, *by_feature: Array) 
     return lax.scan(step, state, (x, z, *by_feature), unroll=16)[0]
 
 
-def _kernel(function: Callable[..., Array]) -> Callable[..., Array]:
-    """`jax.jit` with `norm` static, and a CPU's widest vectors, which nearly halve the time."""
+def _kernel(function: Callable[..., Array], *static: str) -> Callable[..., Array]:
+    """`jax.jit` with a CPU's widest vectors, which nearly halve the time."""
 
     @functools.cache
     def compiled() -> Callable[..., Array]:
-        static = [name for name in inspect.signature(function).parameters if name == "norm"]
         return jax.jit(function, static_argnames=static, compiler_options=_wide_vectors())
 
     return functools.wraps(function)(lambda *args: compiled()(*args))
@@ -100,7 +98,7 @@ def _distances(norm: str, x: Array, z: Array) -> Array:
     return jnp.sqrt(_fold(lambda total, gap: total + gap**2, x, z))
 
 
-distances = _kernel(_distances)
+distances = _kernel(_distances, "norm")
 
 
 @_kernel
@@ -109,8 +107,7 @@ def overshoots(reach: Array, x: Array, z: Array) -> Array:
     return _fold(lambda top, gap, limit: jnp.maximum(top, gap - limit), x, z, reach)
 
 
-@_kernel
-def residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
+def _residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
     """The Euclidean distance from x - z to the ball of radius `reach`, given for each feature."""
     if norm == "l2":
         return _positive(_distances("l2", x, z) - reach[0])
@@ -119,6 +116,9 @@ def residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
     return jnp.sqrt(
         _fold(lambda total, gap, limit: total + _positive(gap - limit) ** 2, x, z, reach)
     )
+
+
+residuals = _kernel(_residuals, "norm")
 
 
 def _l1_residuals(reach: Array, x: Array, z: Array) -> Array:

@@ -1,15 +1,16 @@
 """The 4×4, stride-2 convolution, lowered as each backend runs it fastest."""
 
+import functools
+
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .._checks import check_choice
 
-# From this many pixels × channels a batch's windows overflow a CPU's cache, so it goes in groups.
-_WIDE, _GROUP = 40_000, 16
+# Copying windows side by side costs more than four products, unless they are thin or small.
+_DEEP, _LARGE = 32, 50_000
 
 
 def _native(x: Array, kernel: Array) -> Array:
@@ -18,15 +19,19 @@ def _native(x: Array, kernel: Array) -> Array:
 
 
 def _matmul(x: Array, kernel: Array) -> Array:
-    """Folding each 2×2 block into channels leaves four windows to join, and one product."""
+    """Folding each 2×2 block into channels leaves four windows to multiply by the kernel."""
     n, height, width, channels = x.shape
     h, w, depth = height // 2, width // 2, 4 * channels
     x = jnp.pad(x, ((0, 0), (1, 1 - height % 2), (1, 1 - width % 2), (0, 0)))
     x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
     kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4 * depth, -1)
-    windows = jnp.concatenate([x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)], -1)
+    windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]
+    if depth < _DEEP or windows[0].size < _LARGE:
+        windows = [jnp.concatenate(windows, axis=-1)]
     # Two-dimensional operands keep the kernel's gradient on XLA's fast path too.
-    return (windows.reshape(-1, 4 * depth) @ kernel).reshape(n, h, w, kernel.shape[-1])
+    pairs = zip(windows, jnp.split(kernel, len(windows)), strict=True)
+    y = functools.reduce(jnp.add, (window.reshape(-1, len(part)) @ part for window, part in pairs))
+    return y.reshape(n, h, w, kernel.shape[-1])
 
 
 class HalvingConv(nn.Module):
@@ -67,28 +72,11 @@ def check_images(x: Array) -> None:
 
 
 def conv_stack(
-    owner: nn.Module,
-    x: Array,
-    width: int,
-    lowering: str | None,
-    batch_norm: bool,
-    train: bool,
-    layers: int = 3,
+    x: Array, width: int, lowering: str | None, batch_norm: bool, train: bool, layers: int = 3
 ) -> Array:
-    """The convolutions of Zhu et al.'s Table 2. Call it inside a compact method of `owner`."""
+    """The convolutions of Zhu et al.'s Table 2. Call it inside a compact method."""
     check_images(x)
-
-    def stack(_: nn.Module, carry: None, x: Array) -> tuple[None, Array]:
-        for i in range(layers):
-            x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
-            x = activate(x, f"conv{i + 1}", batch_norm, train)
-        return carry, x
-
-    on_cpu = lowering is None and jax.default_backend() == "cpu"
-    wide = x.shape[1] * x.shape[2] * width >= _WIDE and len(x) > _GROUP and not len(x) % _GROUP
-    # Training, initialising and capturing intermediates all need the whole batch.
-    if not (on_cpu and wide) or train or owner.scope is None or owner.scope.mutable:
-        return stack(owner, None, x)[1]
-    in_groups = nn.scan(stack, variable_broadcast=True, check_constancy_invariants=False)
-    y = in_groups(owner, None, x.reshape(-1, _GROUP, *x.shape[1:]))[1]
-    return y.reshape(len(x), *y.shape[2:])
+    for i in range(layers):
+        x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
+        x = activate(x, f"conv{i + 1}", batch_norm, train)
+    return x

@@ -52,7 +52,7 @@ class DotCritic(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array, z: Array, *, train: bool = False) -> Array:
-        x = conv_stack(self, x, self.width, self.lowering, self.batch_norm, train)
+        x = conv_stack(x, self.width, self.lowering, self.batch_norm, train)
         sizes = self.features, self.batch_norm
         a = _Embedding(*sizes, name="input")(x, train)
         b = _Embedding(*sizes, name="code")(z.reshape(len(z), -1), train)

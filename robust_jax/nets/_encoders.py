@@ -33,7 +33,7 @@ class Encoder(nn.Module):
     @nn.compact
     def __call__(self, x: Array, *, train: bool = False) -> Array:
         x = 4 * x - 2 if self.centred else x
-        x = conv_stack(self, x, self.width, self.lowering, self.batch_norm, train)
+        x = conv_stack(x, self.width, self.lowering, self.batch_norm, train)
         x = nn.Dense(self.hidden, name="hidden")(x.reshape(len(x), -1))
         return nn.Dense(self.features, name="code")(activate(x, "hidden", self.batch_norm, train))
 

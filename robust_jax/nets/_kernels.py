@@ -21,4 +21,4 @@ class SecondLayer(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = 4 * x - 2 if self.centred else x
-        return conv_stack(self, x, self.width, None, self.batch_norm, train=False, layers=2)
+        return conv_stack(x, self.width, None, self.batch_norm, train=False, layers=2)

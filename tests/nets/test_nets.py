@@ -10,10 +10,11 @@ from robust_jax._training.modules import initialise
 from robust_jax.nets._conv import HalvingConv
 
 
-@pytest.mark.parametrize("shape", [(2, 8, 8, 1), (2, 7, 10, 3), (3, 5, 3, 6)])
+@pytest.mark.parametrize("shape", [(2, 8, 8, 1), (2, 7, 10, 3), (3, 5, 3, 6), (2, 5, 6, 8)])
 @pytest.mark.parametrize("lowering", ["matmul", "conv", None])
 @pytest.mark.usefixtures("full_precision")
-def test_every_lowering_is_flaxs_convolution(shape, lowering, rng):
+def test_every_lowering_is_flaxs_convolution(shape, lowering, rng, monkeypatch):
+    monkeypatch.setattr("robust_jax.nets._conv._LARGE", 0)  # The last shape takes four products.
     x = rng.normal(size=shape)
     params = {"kernel": rng.normal(size=(4, 4, shape[-1], 5)), "bias": rng.normal(size=5)}
 
@@ -37,25 +38,6 @@ def test_the_default_lowering_follows_the_backend(platform, native, key):
         jax.eval_shape(encoder.init, key, x)
     )
     assert ("convolution" in traced.lower(lowering_platforms=(platform,)).as_text()) == native
-
-
-@pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU takes groups.")
-@pytest.mark.parametrize("batch_norm", [False, True])
-def test_a_wide_batch_in_groups_gives_the_same_codes_and_slopes(batch_norm, key, rng, monkeypatch):
-    monkeypatch.setattr("robust_jax.nets._conv._WIDE", 0)
-    encoder, x = nets.Encoder(2, 4, 3, batch_norm), jnp.asarray(rng.uniform(size=(48, 8, 8, 1)))
-    variables = jax.jit(encoder.init)(key, x)
-
-    def traced(module):
-        def total(variables, x):
-            return jnp.sum((codes := module.apply(variables, x)) ** 2), codes
-
-        return jax.jit(jax.grad(total, (0, 1), has_aux=True)).trace(variables, x)
-
-    grouped, whole = traced(encoder), traced(encoder.clone(lowering="conv"))
-    assert "scan" in str(grouped.jaxpr) and "scan" not in str(whole.jaxpr)
-    found, expected = (each.lower().compile()(variables, x) for each in (grouped, whole))
-    chex.assert_trees_all_close(found, expected, rtol=1e-4, atol=1e-5)
 
 
 def test_the_defaults_are_the_papers(key):
