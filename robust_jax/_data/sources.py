@@ -55,15 +55,7 @@ SOURCES = {
         0.1,
         0.2,
         overshoot=1.3,
-        budget={
-            "width": 24,
-            "steps": 11_000,
-            "head_steps": 1500,
-            "attack_steps": 4,
-            "step_fraction": 0.45,
-            "neighbours": 30,
-            "temperature": 0.3,
-        },
+        budget={"steps": 12_000, "head_steps": 1500},
         files=idx.FILES,
         site="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
         downloads=_gzipped(
