@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from robust_jax._callables import Encode
 from robust_jax._cli.common import check_seed, run_module
 from robust_jax._data.dataset import Dataset
+from robust_jax._data.files import note
 from robust_jax._runs import stages
 from robust_jax._runs.figures import BLUE, GREEN, ORANGE
 from robust_jax._runs.networks import head_module
@@ -36,7 +37,8 @@ TRAININGS = {
 FIGURES = ("clean", "pgd", "robust")
 LEGEND = """\
 Per cent, as mean ± standard deviation over seeds. PGD is the paper's attack; quote robust.
-The paper's figures are clean / PGD. Only the supervised encoders see labels.
+The paper's figures are clean / PGD, for mnist, fashion-mnist, svhn and cifar10 alone.
+Its objective is worst_case, and neighbour is ours. Only the supervised encoders see labels.
 Stopped is a standard head at the checkpoint that does best under PGD on held-out training images.
 ? marks masked gradients. Seconds are for training the encoder and that head."""
 
@@ -143,6 +145,8 @@ class Representations(TrainingOptions):
                 "These flags select no row. Give each a value, and note that random and pca have "
                 "only robust heads, and infomax and supervised no stopped ones."
             )
+        for name in sorted({*self.encoders} - {row["encoder"] for row in wanted}):
+            note(f"{name} is left out: its --trainings are {', '.join(TRAININGS[name])}.")
         for seed in self.seeds:
             check_seed(seed)
         settings, data = self.prepare(self.seeds[0])
@@ -161,7 +165,8 @@ class Representations(TrainingOptions):
                 trials.append(output.once("-".join(map(str, row.values())), work))
             rows = summarise(trials, data.name)
             output.results.update(rows=rows, trials=trials)
-            output.figures["accuracy.png"] = plot(rows, f"Accuracy on {data.name}")
+            budget = f"{self.preset}, {settings.steps:,} steps, {len(data.x_test):,} images"
+            output.figures["accuracy.png"] = plot(rows, f"Accuracy on {data.name} ({budget})")
             seeds = ", ".join(map(str, dict.fromkeys(self.seeds)))
             print(f"{heading(settings, data, self.preset)}, seeds {seeds}")
             print(f"{table(rows)}\n\n{LEGEND}")
