@@ -82,7 +82,8 @@ def test_saliency_rates_every_map(tmp_path):
 def test_a_collapsed_encoder_is_scored_and_does_not_end_the_table(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("robust_jax._training.encoder._STEPS_TO_JUDGE", 1)
     monkeypatch.setattr("robust_jax._training.encoder._LEAST_NATS", 100)
-    options = {"encoders": ("infomax", "random"), "trainings": ("standard",), "heads": ("mlp",)}
+    encoders = "infomax", "random", "supervised"
+    options = {"encoders": encoders, "trainings": ("standard",), "heads": ("mlp",)}
     found = results_of(Representations, tmp_path, ["accuracy"], seeds=(0,), **options)
     notes = capsys.readouterr().err
-    assert len(found["rows"]) == 1 and "collapsed" in notes and "random is left out" in notes
+    assert len(found["rows"]) == 2 and "collapsed" in notes and "random is left out" in notes
