@@ -22,7 +22,7 @@ from .._threat import (
     project_offset,
     spread,
 )
-from .steps import ascend, random_offset, signs
+from .steps import ascend, ascend_in_box, random_offset
 
 Objective = Callable[[Array], Array]
 
@@ -73,9 +73,8 @@ def pgd(
         first = jnp.asarray(start, x.dtype)
         if first.shape != x.shape:
             raise ValueError(f"start has shape {first.shape} but x has {x.shape}; they must match.")
-    return _best_of_restarts(
-        key, as_traced(objective), x, ball, step_size, first, steps=steps, restarts=restarts
-    )
+    counts = {"steps": steps, "restarts": restarts, "from_x": first is x}
+    return _best_of_restarts(key, as_traced(objective), x, ball, step_size, first, **counts)
 
 
 def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, ball: Ball) -> Any:
@@ -98,6 +97,7 @@ def _search(
     *,
     steps: int,
     restarts: int,
+    from_x: bool,
 ) -> Array:
     objective, x, ball, step_size, first = lax.stop_gradient((objective, x, ball, step_size, first))
 
@@ -137,7 +137,7 @@ def _search(
             cosine = ball.radius * (1 + jnp.cos(jnp.pi * k / max(steps, 1)))
             size = spread(cosine if step_size is None else step_size, x)
             if ball.norm == "linf":
-                at = jnp.clip(at + size * signs(gradient, noise), low, high)
+                at = ascend_in_box(low, high, at, gradient, size, noise)
             else:
                 at = ascend(ball, x, at, gradient, size, noise)
             return at, keep(best, point, value)
@@ -146,11 +146,14 @@ def _search(
         point = locate(at)
         return keep(best, point, evaluate(point)[1])
 
-    best, _ = lax.fori_loop(0, restarts, restart, (x, evaluate(x)[1]))
+    value = evaluate(x)[1]
+    if from_x:  # The first step scores x anyway, and the compiler drops the unused pass.
+        value = jnp.full_like(value, -jnp.inf)
+    best, _ = lax.fori_loop(0, restarts, restart, (x, value))
     return lax.stop_gradient(mark_invalid(ball, best, x))
 
 
-_best_of_restarts = jit_with_models(_search, "steps", "restarts")
+_best_of_restarts = jit_with_models(_search, "steps", "restarts", "from_x")
 
 
 def last_iterate(

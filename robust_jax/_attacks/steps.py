@@ -38,11 +38,20 @@ def _usable(gradient: Array, fallback: Array) -> Array:
     return jnp.where(top > 0, gradient, fallback) / divisor
 
 
-def signs(gradient: Array, fallback: Array) -> Array:
+def _signs(gradient: Array, fallback: Array) -> Array:
     """The steepest L∞ direction. It needs no scaling, and so is far cheaper than `_usable`."""
-    useful = per_example((jnp.abs(rows(gradient)) > 0).any(axis=1), gradient)
-    direction = jnp.where(useful, gradient, fallback)
+    # A sum is far quicker than `any`. In a row that is all 0 or has a NaN, the silent fall back.
+    sound = per_example(jnp.abs(rows(gradient)).sum(axis=1) > 0, gradient)
+    direction = jnp.where(sound | (jnp.abs(gradient) > 0), gradient, fallback)
     return jnp.where(direction > 0, 1, jnp.where(direction < 0, -1, 0)).astype(gradient.dtype)
+
+
+def ascend_in_box(
+    low: Array, high: Array, point: Array, gradient: Array, step_size: Array, fallback: Array
+) -> Array:
+    """The L∞ step of `ascend` for a point, once the corners of ball ∩ box are known."""
+    point += step_size * _signs(gradient, fallback)
+    return jnp.where(point < low, low, jnp.where(point > high, high, point))  # Quicker than clip.
 
 
 def ascend(
@@ -50,7 +59,7 @@ def ascend(
 ) -> Array:
     """One step, of at most `step_size` in the ball's norm, that stays in ball ∩ box."""
     if ball.norm == "linf":
-        return project_offset(ball, offset + step_size * signs(gradient, fallback), x)
+        return project_offset(ball, offset + step_size * _signs(gradient, fallback), x)
     direction = _usable(gradient, fallback)
     if ball.norm == "l2":
         length = per_example(jnp.sqrt(row_sum(rows(direction) ** 2)), x)

@@ -8,9 +8,12 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .._checks import check_choice
+from . import _winograd
 
 # Copying windows side by side costs more than four products, unless they are thin or small.
 _DEEP, _LARGE = 32, 50_000
+# Winograd's mixing pays from this many channels in and out, on enough images to mix the kernel for.
+_WIDE, _MANY = 64, 64
 
 
 def _native(x: Array, kernel: Array) -> Array:
@@ -25,6 +28,9 @@ def _matmul(x: Array, kernel: Array) -> Array:
     x = jnp.pad(x, ((0, 0), (1, 1 - height % 2), (1, 1 - width % 2), (0, 0)))
     x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
     kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4 * depth, -1)
+    # It also magnifies rounding errors about tenfold, which bfloat16 cannot afford.
+    if min(channels, kernel.shape[1]) >= _WIDE and n >= _MANY and x.dtype.itemsize >= 4:
+        return _winograd.convolve(x, kernel.reshape(2, 2, depth, -1))
     windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]
     if depth < _DEEP or windows[0].size < _LARGE:
         windows = [jnp.concatenate(windows, axis=-1)]

@@ -31,6 +31,27 @@ def test_every_lowering_is_flaxs_convolution(shape, lowering, rng, monkeypatch):
     )
 
 
+@pytest.mark.parametrize("sides", [(7, 7), (14, 14), (9, 4), (33, 5)])
+@pytest.mark.usefixtures("full_precision")
+def test_a_wide_layer_saves_products_and_keeps_its_precision(sides, rng):
+    x = rng.normal(size=(64, *sides, 64)).astype(np.float32)
+    kernel = rng.normal(size=(4, 4, 64, 64)).astype(np.float32) / 32
+    params = {"params": {"kernel": kernel, "bias": np.zeros(64, np.float32)}}
+
+    def results(module):
+        def run(params, x):
+            y, pull_back = jax.vjp(module.apply, params, x)
+            return y, pull_back(jnp.sin(y)), jax.jvp(lambda x: module.apply(params, x), (x,), (x,))
+
+        return jax.jit(run)(params, x)
+
+    ours, flax = HalvingConv(64, "matmul"), nn.Conv(64, (4, 4), strides=2, padding=1)
+    for found, expected in zip(*(jax.tree.leaves(results(m)) for m in (ours, flax)), strict=True):
+        np.testing.assert_allclose(found, expected, atol=2e-4 * float(expected.std()))
+    plain = 2 * kernel.size * len(x) * (sides[0] // 2) * (sides[1] // 2)
+    assert jax.jit(ours.apply).lower(params, x).cost_analysis()["flops"] < 0.8 * plain
+
+
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])
 def test_the_default_lowering_follows_the_backend(platform, native, key):
     encoder, x = nets.Encoder(2, 4, 3), jnp.zeros((2, 8, 8, 1))
