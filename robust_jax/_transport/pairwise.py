@@ -123,16 +123,20 @@ residuals = _kernel(_residuals, "norm")
 
 def _l1_residuals(reach: Array, x: Array, z: Array) -> Array:
     """Projection cuts each gap down to a level t, where sum(max(gap - t, 0)) = reach."""
+    whole = _distances("l1", x, z)
+    unit = 2 * whole + (whole == 0)
 
     # That sum is convex and piecewise linear in t, so Newton's steps rise to the exact level.
     def newton(state: tuple[Array, Array]) -> tuple[Array, Array]:
         level, _ = state
-        cut = _fold(lambda total, gap: total + _positive(gap - level), x, z)
-        count = _fold(lambda total, gap: total + (gap > level), x, z)
-        step = jnp.maximum(cut - reach, 0) / jnp.maximum(count, 1)
+        # Each term also adds `unit`, which is above their sum, so one pass counts them too.
+        extra = unit - level
+        both = _fold(lambda total, gap: total + jnp.where(gap > level, gap + extra, 0), x, z)
+        count = jnp.floor(both / unit + 0.25)
+        step = jnp.maximum(both - count * unit - reach, 0) / jnp.maximum(count, 1)
         return level + step, (step > 1e-6 * level).any()
 
-    start = jnp.maximum(_distances("linf", x, z) - reach, 0)
+    start = _positive(whole - reach) / len(x)
     level, _ = lax.while_loop(lambda state: state[1], newton, (start, jnp.array(True)))
 
     # The dual objective is flat at the exact level, so it squares whatever error is left.
