@@ -32,8 +32,9 @@ class Side:
 class Case:
     """Ours is the first side. `judge` words the quality of any side's result.
 
-    `flops` counts the matrix products of one run of ours. A `slow` case has two rounds at most.
-    Its first run counts as one if it compiled nothing, or, less the compiling, if it has no peer.
+    `flops` counts the matrix products of one run of ours, as if no convolution skipped any.
+    A `slow` case has two rounds at most. Its first run counts as one if it compiled nothing, or,
+    less the compiling, if it has no peer.
     """
 
     title: str
