@@ -52,6 +52,17 @@ def test_is_finite_and_inside_whatever_the_gradient(norm, key, rng, lengths):
     assert np.all(lengths(norm, found, x) <= 0.1 * (1 + 1e-6))
 
 
+def test_a_nan_in_the_gradient_leaves_the_other_features_their_direction(key):
+    def objective(x):
+        # The unused branch makes the first feature's gradient NaN.
+        return jnp.where(x[:, 0] > 9, jnp.sqrt(x[:, 0] - 9), 0) + x[:, 1] - x[:, 2]
+
+    x, ball = jnp.zeros((20, 3)), rj.Ball("linf", 0.5, bounds=None)
+    found = rj.pgd(key, objective, x, ball, steps=1, step_size=0.5, start="clean")
+    np.testing.assert_array_equal(found[:, 1:], [[0.5, -0.5]] * 20)
+    assert np.all(np.abs(found[:, 0]) <= 0.5)
+
+
 def test_a_random_start_and_a_full_step_stay_inside(key, lengths):
     x, ball = np.full(200, 0.5, np.float32), rj.Ball("linf", 0.1, bounds=(0, 1))
     found = rj.pgd(key, lambda x: x, x, ball, steps=1, step_size=0.1)
