@@ -121,6 +121,11 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     batch = x[:_BATCH]
     try:
         output = _apply(traced, batch)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise ValueError(
+            f"{name} reads its input's values outside JAX, so it cannot be attacked. Write it as "
+            "differentiable JAX code, with jax.numpy for NumPy and jnp.where for if."
+        ) from error
     except (TypeError, ValueError) as error:
         if not _accepts(traced, batch[0]):
             raise

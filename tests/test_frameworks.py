@@ -82,8 +82,10 @@ def test_an_nnx_model_in_training_mode_is_refused_and_left_usable(layer, key, rn
     [
         (LINEN, r"Partial\(module.apply"),
         (eqx.nn.Linear(3, 2, key=jax.random.key(0)), "filter_vmap"),
+        (lambda x: np.asarray(x), "outside JAX"),
+        (lambda x: x if x.sum() > 0 else -x, "outside JAX"),
     ],
 )
-def test_a_model_that_takes_no_batch_is_told_how(model, message, key):
+def test_a_model_that_cannot_be_traced_on_a_batch_is_told_how(model, message, key):
     with pytest.raises(ValueError, match=message):
         rj.robust_accuracy(key, model, np.zeros((8, 3)), np.arange(8) % 2, BALL)

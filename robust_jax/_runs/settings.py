@@ -98,6 +98,7 @@ def resolve(
     radius = radius or threat.default_radius(data, norm)
     (size,), scale = radius.values, threat.scale_of(radius, data, norm)
     bounds = threat.usual_bounds(data) if bounds == "usual" else bounds
+    threat.warn_of_a_slip(norm, size, data)
     units = data.deviations if radius.sd else None
     ball, source = threat.make_ball(norm, size, bounds, units), SOURCES.get(data.name, Source(size))
     if width is not None and not networks.is_convolutional(data.shape):

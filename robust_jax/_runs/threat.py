@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._data.dataset import Dataset
+from .._data.files import note
 from .._data.sources import SOURCES
 from .._threat import Ball
 
@@ -57,6 +58,15 @@ def check_bounds(bounds: Bounds, data: Dataset) -> Bounds:
             f"[{low:g}, {high:g}]."
         )
     return bounds
+
+
+def warn_of_a_slip(norm: str, radius: float, data: Dataset) -> None:
+    """Radii are often quoted on pixels from 0 to 255, and a run on that mistake is wasted."""
+    if data.pixels and norm == "linf" and radius >= 1:
+        note(
+            f"Warning: pixels are in [0, 1], so radius {radius:g} can turn any image into any "
+            f"other. Did you mean --radius {radius:g}/255?"
+        )
 
 
 def usual_bounds(data: Dataset) -> Bounds:

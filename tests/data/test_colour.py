@@ -6,6 +6,7 @@ from scipy.io import savemat
 
 from robust_jax._data.datasets import load_dataset
 from robust_jax._runs.settings import resolve
+from robust_jax._runs.threat import Radii
 
 
 @pytest.fixture
@@ -39,6 +40,15 @@ def test_the_official_layout_and_the_papers_attack(name, train, attack, folder, 
     paper = resolve(data, validate=False, seed=0, preset="paper")
     assert (paper.radius, paper.pgd_steps, paper.pgd_step_size) == pytest.approx(attack)
     assert (paper.attack_steps, paper.overshoot, paper.mirror) == (attack[1], 1, False)
+
+
+@pytest.mark.parametrize(
+    ("norm", "radius", "warned"), [("linf", 8, True), ("linf", 8 / 255, False), ("l1", 8, False)]
+)
+def test_a_radius_meant_for_bytes_is_queried(norm, radius, warned, folder, capsys):
+    data = load_dataset("svhn", folder)
+    resolve(data, validate=False, seed=0, preset="cpu", norm=norm, radius=Radii((radius,)))
+    assert ("--radius 8/255" in capsys.readouterr().err) == warned
 
 
 @pytest.mark.parametrize(
