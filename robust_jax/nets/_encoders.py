@@ -17,8 +17,8 @@ class Encoder(nn.Module):
         hidden: Size of the first dense layer.
         features: Size of the code.
         batch_norm: Whether to normalise between layers. Only `train=True` updates statistics.
-        lowering: "matmul", "conv", or None for the faster on the backend. Parameters and
-            results are the same.
+        lowering: "matmul", "conv", or None for the faster on the backend. The parameters are
+            the same, and the results agree to rounding.
         centred: Whether to map pixels from [0, 1] to [-2, 2] first, which speeds up training
             without batch normalisation.
     """
