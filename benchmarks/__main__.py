@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import tyro
 
+import robust_jax as rj
 from robust_jax._checks import check_count
-from robust_jax._data.datasets import load_dataset
 
 from . import agreement, harness
 from .cases import Cases
@@ -59,7 +59,9 @@ class Benchmarks:
         device, agreed = jax.devices()[0], True
         if self.accelerator and device.platform == "cpu":
             raise ValueError("JAX sees no accelerator. Install jax[cuda], or drop --accelerator.")
-        cases = Cases(load_dataset("fashion-mnist", self.data_dir), self.quick or self.accelerator)
+        cases = Cases(
+            rj.load_dataset("fashion-mnist", self.data_dir), self.quick or self.accelerator
+        )
         peak = matmul_rate()
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         print(

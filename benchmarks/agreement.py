@@ -8,7 +8,6 @@ import jax.numpy as jnp
 import numpy as np
 
 import robust_jax as rj
-from robust_jax._data.datasets import load_dataset
 
 Figures = dict[str, tuple[Any, float]]  # Each with the difference that it may show.
 
@@ -37,7 +36,7 @@ def primitives() -> Figures:
 
 
 def procedures() -> Figures:
-    data, key = load_dataset("digits"), jax.random.key(0)
+    data, key = rj.load_dataset("digits"), jax.random.key(0)
     x, ball = data.x_train, rj.Ball("linf", 0.1, bounds=(0, 1))
     first = rj.train_encoder(key, x, ball, steps=1, objective="worst_case")
     full, half = (rj.train_encoder(key, x, ball, steps=200, bfloat16=b) for b in (False, True))

@@ -8,9 +8,8 @@ import numpy as np
 import tyro
 
 import robust_jax as rj
-from robust_jax._data.datasets import load_dataset
-from robust_jax._runs.folder import read_arrays
-from robust_jax._runs.model import read_run
+from robust_jax._models.load import read_run
+from robust_jax._store.files import read_arrays
 
 from . import harness, ours, peers
 from .cases import attack_judge, head_on_codes
@@ -31,7 +30,7 @@ class Comparison:
 
 def main(options: Comparison) -> None:
     run, model = read_run(options.run_folder), rj.load(options.run_folder)
-    data = load_dataset(run["settings"]["data"], options.data_dir)
+    data = rj.load_dataset(run["settings"]["data"], options.data_dir)
     x, y = data.x_test[: options.images], data.y_test[: options.images]
     norm, radius = options.ball or (model.ball.norm, model.ball.radius)
     stored = read_arrays(options.run_folder / "robust.npz")

@@ -11,7 +11,6 @@ import optax
 from sklearn.metrics.pairwise import euclidean_distances
 
 import robust_jax as rj
-from robust_jax._data.dataset import Dataset
 from robust_jax._training.descriptors import describe_inputs
 from robust_jax._training.heads import Classifier
 from robust_jax._training.modules import initialise
@@ -67,7 +66,7 @@ def attack_judge(
 class Cases:
     """Each method yields cases at `scale` times the usual size. `quick` shrinks the slowest."""
 
-    data: Dataset
+    data: rj.Dataset
     quick: bool
 
     def _trained(self, encoder: rj.nets.Encoder, steps: int, radius: float) -> Weights:

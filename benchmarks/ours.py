@@ -13,9 +13,11 @@ import robust_jax as rj
 from robust_jax._callables import Encode
 from robust_jax._devices import placed
 from robust_jax._training import loop
+from robust_jax._training.adversary import Adversary
 from robust_jax._training.modules import Bound
 from robust_jax._training.neighbours import nearest_neighbours
-from robust_jax._training.objectives import Adversary, WorstCase
+from robust_jax._training.objectives.worst_case import WorstCase
+from robust_jax._training.task import EncoderTask
 
 from .harness import Work
 
@@ -69,7 +71,9 @@ def accuracy(
 def step(weights: Weights, x: np.ndarray, radius: float, *, bfloat16: bool = False) -> Work:
     """One step of the loop that `train_encoder` runs for the paper preset."""
     adversary = Adversary(_ball(radius), step_fraction=0.25, warm_up=0.0, steps=10)
-    task = WorstCase(adversary, rj.nets.Encoder(), rj.nets.DotCritic(), False, bfloat16, 1.0, None)
+    task = EncoderTask.of(
+        WorstCase(rj.nets.DotCritic()), adversary, rj.nets.Encoder(), False, bfloat16
+    )
     state = {"encoder": dict(weights["encoder"]), "attacked": dict(weights["critic"])}
     params = {name: variables.pop("params") for name, variables in state.items()}
     state["log_average"] = {"attacked": np.float32(-np.inf)}
@@ -78,7 +82,7 @@ def step(weights: Weights, x: np.ndarray, radius: float, *, bfloat16: bool = Fal
 
     def work() -> float:
         nonlocal now
-        now, logs, _ = loop.dispatch(task, now, key, (x[None],), 0, 1, optimizer)
+        now, logs, _ = loop.dispatch(task, now, key, (x[None],), 0, 1, 1, optimizer)
         return float(logs["nats"][0])
 
     return work

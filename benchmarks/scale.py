@@ -14,7 +14,6 @@ import numpy as np
 import tyro
 
 import robust_jax as rj
-from robust_jax._data.datasets import load_dataset
 
 from .harness import peak_mib
 
@@ -25,7 +24,7 @@ RADII = {"linf": (0.1, 0.3, 0.45), "l2": (1.0, 3.0, 5.0), "l1": (10.0, 40.0, 100
 
 
 def measure(work: str, norm: str, radius: float, size: int, folder: Path | None) -> str:
-    data = load_dataset("fashion-mnist", folder)
+    data = rj.load_dataset("fashion-mnist", folder)
     first, second = (data.x_train[data.y_train == label][:size] for label in CLASSES)
     del data
     x, y = np.concatenate([first, second]), np.repeat([1, 0], [len(first), len(second)])

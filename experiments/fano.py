@@ -1,6 +1,7 @@
 """Theorem 3.4 of Zhu et al. (2020) against measured robust accuracy, and sound limits beside it."""
 
 import dataclasses
+import functools
 from typing import Any, ClassVar
 
 import jax
@@ -8,19 +9,13 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from matplotlib.figure import Figure
+from scipy.stats import entropy
+from scipy.stats.contingency import crosstab
 
 import robust_jax as rj
-from robust_jax._callables import Encode, as_traced, in_batches
-from robust_jax._cli.common import run_module
-from robust_jax._data.dataset import Dataset
-from robust_jax._information.fano import code_limits
-from robust_jax._runs import stages
-from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.settings import Settings
-from robust_jax._runs.tables import as_text
-
-from ._shared import Output
-from ._training import TrainingOptions, recorded
+from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.style import BLUE, GREEN, ORANGE
+from robust_jax.experiments.common.training import TrainingOptions
 
 # Supervised classifiers, trained at these multiples of the data set's radius and attacked at those.
 MODELS = {"standard": 0.0, "robust": 1.0}
@@ -33,32 +28,47 @@ Sound: limits on these images for any head that reads the predicted class, by Fa
 The paper's best, a robust DenseNet-121 on CIFAR-10: 1.08 nats and a limit of 77.0."""
 
 
-def raising(logits_fn: Encode, target: Array, x: Array) -> Array:
+def raising(logits_fn: Any, target: Array, x: Array) -> Array:
     return jax.nn.log_softmax(logits_fn(x))[:, target]
 
 
-def measure(logits: Encode, settings: Settings, data: Dataset) -> dict[str, Any]:
-    key, ball, x, y = jax.random.key(settings.seed), settings.ball, data.x_test, data.y_test
-    label = f"radius {settings.radius:.3g}"
-    row: dict[str, Any] = {"radius": settings.radius}
-    accuracy = rj.robust_accuracy(key, logits, x, y, ball)
-    row["robust"] = accuracy.robust
-    information = stages.measure_information(label, logits, settings, data)
-    for name, field in (("frozen", "attacked_frozen"), ("refitted", "attacked")):
-        nats = row[f"{name} nats"] = information[field]["nats"]
-        row[f"{name} limit"] = rj.fano_limit(nats, classes=data.classes, sharp=False)
+def code_limits(codes: np.ndarray, y: np.ndarray) -> dict[str, float]:
+    """Accuracies that no head can pass on these attacked, discrete codes, from the loosest."""
+    counts = crosstab(y, codes).count
+    of_label, of_code = entropy(counts.sum(axis=1)), entropy(counts.sum(axis=0))
+    limit = functools.partial(rj.fano_limit, classes=len(counts), label_entropy=of_label)
+    return {
+        "entropy": limit(of_code),
+        "information": limit(of_label + of_code - entropy(counts.ravel())),
+        "counts": float(counts.max(axis=0).sum() / len(y)),
+    }
+
+
+def measure(lab: Lab, name: str, strength: float) -> dict[str, Any]:
+    recipe = lab.run.recipe
+    data, radius, key = recipe.data, recipe.settings["radius"], jax.random.key(lab.seed)
+    encoder = functools.partial(
+        lab.encoder, name, "supervised", recipe.replace(radius=MODELS[name] * radius)
+    )
+    logits = lab.probe(name, encoder, "mlp" if MODELS[name] else "mlp_standard").logits
+    ball = recipe.replace(radius=strength * radius).ball
+    accuracy = rj.robust_accuracy(key, logits, data.x_test, data.y_test, ball)
+    row = {"radius": strength * radius, "robust": accuracy.robust}
+    found = lab.information(f"{name} at {strength:g}", logits, ball)
+    for critic, estimate in (("frozen", found.attacked_frozen), ("refitted", found.attacked)):
+        row[f"{critic} nats"] = estimate.nats
+        row[f"{critic} limit"] = rj.fano_limit(estimate.nats, classes=data.classes, sharp=False)
     # Any attack gives sound limits. One that merges codes gives the lowest entropy.
-    attacks = [accuracy.x_adv]
+    parts = -(-len(data.x_test) // 1000)
+    attacks: list[list[Any]] = [np.array_split(accuracy.x_adv, parts)]
     for target in np.arange(data.classes, dtype=np.int32):
         objective = Partial(raising, logits, target)
-        batches = np.array_split(x, -(-len(x) // 1000))
-        attacks.append(np.concatenate([rj.pgd(key, objective, each, ball) for each in batches]))
-    limits = [
-        code_limits(in_batches(as_traced(logits), each).argmax(axis=1), y) for each in attacks
-    ]
-    for name in ("entropy", "information", "counts"):
-        row[name] = min(getattr(each, f"from_{name}") for each in limits)
-    return row
+        attacks.append(
+            [rj.pgd(key, objective, x, ball) for x in np.array_split(data.x_test, parts)]
+        )
+    predict = jax.jit(lambda x: logits(x).argmax(axis=1))
+    limits = [code_limits(np.concatenate([*map(predict, each)]), data.y_test) for each in attacks]
+    return row | {kind: min(each[kind] for each in limits) for kind in limits[0]}
 
 
 def as_table(found: dict[str, list[dict[str, Any]]]) -> list[list[str]]:
@@ -105,23 +115,20 @@ class Fano(TrainingOptions):
     """Seeds weights, batches and attacks."""
 
     def run(self) -> None:
-        settings, data = self.prepare(self.seed)
-        with self.output("fano", **recorded(settings, data)) as output:
-            self.fill(output, settings, data)
-
-    def fill(self, output: Output, settings: Settings, data: Dataset) -> None:
-        def at(multiple: float) -> Settings:
-            return dataclasses.replace(settings, radius=multiple * settings.radius)
-
-        for model, multiple in MODELS.items():
-            encoder = stages.fit_encoder(model, "supervised", at(multiple), data)
-            kind = "mlp" if multiple else "mlp_standard"
-            head = stages.fit_heads(model, encoder.encode, [kind], settings, data)[kind]
-            strengths = STRENGTHS[1:2] if self.preset == "smoke" else STRENGTHS
-            output.results[model] = [measure(head.logits, at(each), data) for each in strengths]
-        print(f"\n{LEGEND}\n\n{as_text(as_table(output.results), 1)}")
-        output.figures = {"fano.png": draw(output.results, data.classes)}
+        with self.start("fano", seed=self.seed) as run:
+            lab, strengths = (
+                Lab(run, self.seed),
+                STRENGTHS[1:2] if self.preset == "smoke" else STRENGTHS,
+            )
+            for name in MODELS:
+                run.results[name] = [
+                    run.once(f"{name}-{each:g}", functools.partial(measure, lab, name, each))
+                    for each in strengths
+                ]
+            print(f"\n{LEGEND}\n")
+            run.table(as_table(run.results), text_columns=1, name="fano")
+            run.figure("fano", draw(run.results, run.recipe.data.classes))
 
 
 if __name__ == "__main__":
-    run_module(Fano)
+    rj.run_script(Fano)

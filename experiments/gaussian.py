@@ -1,6 +1,7 @@
 """Theorem 3.2 of Zhu et al. (2020) against simulation and against the neural estimate."""
 
 import dataclasses
+import functools
 import math
 
 import jax
@@ -9,15 +10,11 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 from matplotlib.figure import Figure
+from scipy.stats import entropy
 
 import robust_jax as rj
-from robust_jax._cli.common import check_seed, run_module
-from robust_jax._information.entropy import binary_entropy
-from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.tables import as_text
-from robust_jax._runs.threat import NORM_LABELS
-
-from ._shared import Options, Output
+from robust_jax.experiments.common.options import Options, check_seed
+from robust_jax.experiments.common.style import BLUE, GREEN, NORM_LABELS, ORANGE
 
 W, MEAN = np.array([0.6, -0.8]), np.array([1.0, -0.5])
 COVARIANCE = np.array([[1.0, 0.3], [0.3, 0.5]])
@@ -46,7 +43,7 @@ def measure(
         "gap": exact.gap,
         "simulated gap": accuracy.clean - accuracy.robust,
         "RV": exact.vulnerability,
-        "simulated RV": binary_entropy((x @ W > 0).mean()) - binary_entropy(bits.mean()),
+        "simulated RV": entropy(np.bincount(x @ W > 0)) - entropy(np.bincount(bits)),
         "neural RV": clean_nats - rj.estimate_mi(key, x_adv, bits, steps=steps).nats,
         "lower": exact.lower,
         "upper": exact.upper,
@@ -87,10 +84,10 @@ class Gaussian(Options):
 
     def run(self) -> None:
         check_seed(self.seed)
-        with self.output("gaussian", seed=self.seed) as output:
-            self.fill(output)
+        with self.open("gaussian", seed=self.seed) as run:
+            self.fill(run)
 
-    def fill(self, output: Output) -> None:
+    def fill(self, run: rj.Run) -> None:
         smoke = self.preset == "smoke"
         count, steps = (10_000, 200) if smoke else (SAMPLES, 1000)
         norms, radii = (["l2"], RADII[-2:]) if smoke else (list(NORM_LABELS), RADII)
@@ -102,12 +99,15 @@ class Gaussian(Options):
         print(f"The neural estimate of the clean ln 2 = {math.log(2):.4f} is {clean:.4f}.")
         for norm in norms:
             balls = (rj.Ball(norm, radius, bounds=None) for radius in radii)
-            rows = output.results[norm] = [measure(key, x, y, ball, clean, steps) for ball in balls]
+            works = (functools.partial(measure, key, x, y, ball, clean, steps) for ball in balls)
+            rows = run.results[norm] = [
+                run.once(f"{norm}-{k}", work) for k, work in enumerate(works)
+            ]
             body = [[*(f"{v:.4f}" for v in row.values()), as_printed(row)] for row in rows]
-            table = as_text([[*rows[0], "the paper's bounds"], *body], 0)
-            print(f"\n{NORM_LABELS[norm]}\n{table}", flush=True)
-        output.figures = {"gaussian.png": draw(output.results)}
+            print(f"\n{NORM_LABELS[norm]}")
+            run.table([[*rows[0], "the paper's bounds"], *body], name=norm)
+        run.figure("gaussian", draw(run.results))
 
 
 if __name__ == "__main__":
-    run_module(Gaussian)
+    rj.run_script(Gaussian)

@@ -11,11 +11,8 @@ from scipy.spatial.distance import pdist
 from sklearn.metrics.pairwise import rbf_kernel
 
 import robust_jax as rj
-from robust_jax._cli.common import run_module
-from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.tables import as_text
-
-from ._shared import Classes, Output, PairOptions, fit_logistic, log_loss
+from robust_jax.experiments.common.pairs import Classes, PairOptions, fit_logistic, log_loss
+from robust_jax.experiments.common.style import BLUE, GREEN, ORANGE
 
 KEEP = 0.9
 NORM = 10.0
@@ -65,11 +62,11 @@ class MongeBoosting(PairOptions):
     def run(self) -> None:
         data = self.load()
         labels, classes = self.pair(data)
-        with self.output("monge_boosting", **self.identity(data, labels)) as output:
+        with self.open("monge_boosting", **self.identity(data, labels)) as run:
             print(f"{data.name}, classes {labels[0]} and {labels[1]}.")
-            self.fill(output, classes)
+            self.fill(run, classes)
 
-    def fill(self, output: Output, classes: Classes) -> None:
+    def fill(self, run: rj.Run, classes: Classes) -> None:
         count, stride = (10, 20) if self.preset == "smoke" else (100, 5)
         count = min(count, *map(len, classes))
         x = np.concatenate([each[:count] for each in classes])
@@ -113,16 +110,20 @@ class MongeBoosting(PairOptions):
         print(f"{count} examples of each, a Gaussian kernel with sigma {sigma:.3f}.")
         print(f"Mixup that keeps {KEEP} of each example contracts by eta = {eta:.4f}.")
         print("The paper has no experiment on this, so its bounds stand beside our measurements.")
-        for title, table in (("Rounds to reach delta", needed), ("After each round", rows)):
+        for name, title, table in (
+            ("needed", "Rounds to reach delta", needed),
+            ("rounds", "After each round", rows),
+        ):
             body = [
                 [f"{v:.4f}" if isinstance(v, float) else str(v) for v in row.values()]
                 for row in table
             ]
-            print(f"\n{title}\n{as_text([list(table[0]), *body], 0)}")
+            print(f"\n{title}")
+            run.table([list(table[0]), *body], name=name)
         print("  The price is the attacker's budget: the longest move is Euclidean.")
-        output.results = {"eta": eta, "sigma": sigma, "rounds": rows, "needed": needed}
-        output.figures = {"boosting.png": draw(rows)}
+        run.results = {"eta": eta, "sigma": sigma, "rounds": rows, "needed": needed}
+        run.figure("boosting", draw(rows))
 
 
 if __name__ == "__main__":
-    run_module(MongeBoosting)
+    rj.run_script(MongeBoosting)

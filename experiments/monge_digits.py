@@ -5,16 +5,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 import robust_jax as rj
-from robust_jax._cli.common import run_module
-from robust_jax._data.dataset import Dataset, Label
-from robust_jax._data.datasets import load_dataset
-from robust_jax._runs.figures import image_grid, shorten, viewable
-from robust_jax._runs.tables import as_text
-
-from ._shared import Classes, PairOptions, fit_logistic, log_loss
+from robust_jax.experiments.common.pairs import Classes, Label, PairOptions, fit_logistic, log_loss
 
 COLUMNS = ("c/c", "c/a", "a/c", "a/a")
 PAPER = {
@@ -46,12 +39,12 @@ def small_usps(x: np.ndarray, y: np.ndarray) -> Classes:
     """The ones and threes, averaged down to the 8×8 pixels that the paper names."""
     small = x.astype(np.float64).reshape(-1, 8, 2, 8, 2).mean(axis=(2, 4)).reshape(-1, 64)
     if min((y == 1).sum(), (y == 3).sum()) < 2:
-        raise ValueError("These USPS files lack ones or threes. Use the whole official files.")
+        raise rj.InputError("These USPS files lack ones or threes. Use the whole official files.")
     return balanced(small[y == 1], small[y == 3])
 
 
 def attack(classes: Classes, ball: rj.Ball) -> tuple[rj.MongeAdversary, Classes]:
-    adversary = rj.monge_adversary(*classes, ball)
+    adversary = rj.monge_adversary(classes[0], classes[1], ball)
     return adversary, (adversary.positives, adversary.negatives)
 
 
@@ -90,15 +83,19 @@ def study(
     return found, np.stack(drawn, axis=1)
 
 
-def draw(moved: np.ndarray, labels: list[Label], data: Dataset) -> Figure:
-    images = moved.reshape(*moved.shape[:2], *data.shape)
-    images = viewable(images, *((0, 1) if data.pixels else data.extent()))
-    rows = [f"class {shorten(label)}" for label in labels for _ in range(3)]
-    columns = [f"{value:g}" for value in (0, *PAPER)]
-    return image_grid(list(images), rows, columns, "Transported images, by alpha/d")
+def draw(run: rj.Run, name: str, moved: np.ndarray, labels: list[Label], data: rj.Dataset) -> None:
+    low, high = (0, 1) if data.pixels else data.extent()
+    run.images(
+        name,
+        (moved.reshape(*moved.shape[:2], *data.shape) - low) / (high - low),
+        rows=[f"class {label}" for label in labels for _ in range(3)],
+        columns=[f"{value:g}" for value in (0, *PAPER)],
+        title="Transported images, by alpha/d",
+    )
 
 
-def show(name: str, found: dict[str, Any], like_the_paper: bool) -> None:
+def show(run: rj.Run, name: str, title: str, like_the_paper: bool) -> None:
+    found = run.results[name]
     training = [["alpha/d", "W2²", *COLUMNS]]
     held_out = [["alpha/d", *COLUMNS, "c/a by move", "tuned c/c", "tuned a/c"]]
     gaps = {}
@@ -113,19 +110,19 @@ def show(name: str, found: dict[str, Any], like_the_paper: bool) -> None:
         held_out.append([strength, *(f"{value:.3f}" for value in values)])
     equal = sum(gap < 0.005 for gap in gaps.values())
     far = ", ".join(cell for cell, gap in gaps.items() if gap > FAR) or "none"
-    print(f"\n{name}: {found['train']} examples of each class, d = {found['d']:.5f}")
-    if not like_the_paper:
-        plain = [[cell.split()[0] for cell in row] for row in training[1:]]
-        print(f"On the training examples\n{as_text([training[0], *plain], 0)}")
-    else:
-        print(
-            f"On the training examples, with the paper's figure in brackets\n{as_text(training, 0)}"
-        )
+    print(f"\n{title}: {found['train']} examples of each class, d = {found['d']:.5f}")
+    if like_the_paper:
+        print("On the training examples, with the paper's figure in brackets")
+        run.table(training, name=f"{name}-training")
         print(
             f"  {equal} of {len(gaps)} cells reproduce to the printed digits (=); the rest do not."
         )
         print(f"  Those marked ~ are within {FAR}. Further off (x): {far}.")
-    print(f"On {found['held_out']} held-out examples of each class\n{as_text(held_out, 0)}")
+    else:
+        print("On the training examples")
+        run.table([[cell.split()[0] for cell in row] for row in training], name=f"{name}-training")
+    print(f"On {found['held_out']} held-out examples of each class")
+    run.table(held_out, name=f"{name}-held-out")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -138,35 +135,31 @@ class MongeDigits(PairOptions):
     def run(self) -> None:
         with_usps = self.data == "usps" or (self.data == "digits" and self.data_dir is not None)
         if with_usps and self.classes:
-            raise ValueError("USPS is run on the paper's ones and threes. Leave out --classes.")
-        data = load_dataset("digits") if with_usps else self.load()
+            raise rj.InputError("USPS is run on the paper's ones and threes. Leave out --classes.")
+        data = rj.load_dataset("digits") if with_usps else self.load()
         labels, classes = self.pair(data)
         name, checksum = "digits" if data.name == "digits" else "data", None
         like_the_paper = name == "digits" and labels == [1, 3]
         sets = {name: divided(classes)}
         if with_usps:
-            usps = load_dataset("usps", self.data_dir)
+            usps = rj.load_dataset("usps", self.data_dir)
             ones, threes = small_usps(usps.x_train, usps.y_train)
             sets["usps"] = (ones[:COUNT], threes[:COUNT]), small_usps(usps.x_test, usps.y_test)
             checksum = usps.checksum()
         choices = np.ones(1) if self.preset == "smoke" else np.logspace(-1, 6, 15)
         # With USPS it is another run, and so has another default folder.
-        run = "monge_digits_usps" if checksum else "monge_digits"
-        with self.output(run, usps_sha256=checksum, **self.identity(data, labels)) as output:
+        command = "monge_digits_usps" if checksum else "monge_digits"
+        with self.open(command, usps_sha256=checksum, **self.identity(data, labels)) as run:
             print(LEGEND)
             for name, (train, held_out) in sets.items():
-                output.results[name], moved = study(train, held_out, choices)
+                run.results[name], moved = study(train, held_out, choices)
                 if not data.is_table:
-                    output.figures[f"{name}.png"] = draw(moved, labels, data)
+                    draw(run, name, moved, labels, data)
                 title = "usps" if name == "usps" else data.name
-                show(
-                    f"{title}, classes {labels[0]} and {labels[1]}",
-                    output.results[name],
-                    like_the_paper,
-                )
+                show(run, name, f"{title}, classes {labels[0]} and {labels[1]}", like_the_paper)
             if like_the_paper and not checksum:
                 print("\nThe paper's figures are for USPS's ones and threes: add --data usps.")
 
 
 if __name__ == "__main__":
-    run_module(MongeDigits)
+    rj.run_script(MongeDigits)

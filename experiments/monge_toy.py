@@ -6,11 +6,9 @@ import numpy as np
 from matplotlib.figure import Figure
 
 import robust_jax as rj
-from robust_jax._cli.common import run_module
-from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.tables import as_text
-
-from ._shared import Options, Output, fit_logistic, log_loss
+from robust_jax.experiments.common.options import Options
+from robust_jax.experiments.common.pairs import fit_logistic, log_loss
+from robust_jax.experiments.common.style import BLUE, GREEN, ORANGE
 
 GRID = (np.arange(200) + 0.5) / 200
 P, N = (np.exp(-(((GRID - mean) / width) ** 2)) for mean, width in ((0.2, 0.1), (0.6, 0.2)))
@@ -119,10 +117,10 @@ class MongeToy(Options):
     """Mix two classes on a line towards their mean, and fit logistic regression at each step."""
 
     def run(self) -> None:
-        with self.output("monge_toy") as output:
-            self.fill(output)
+        with self.open("monge_toy") as run:
+            self.fill(run)
 
-    def fill(self, output: Output) -> None:
+    def fill(self, run: rj.Run) -> None:
         between = () if self.preset == "smoke" else np.arange(100) / 100
         alphas = sorted({*PRINTED, *map(float, between)})
         found = {name: [measure(a, penalty) for a in alphas] for name, penalty in PENALTIES.items()}
@@ -131,11 +129,14 @@ class MongeToy(Options):
         for name, rows in found.items():
             printed = [row for row in rows if row["alpha"] in PRINTED]
             body = [[f"{value:.3f}" for value in row.values()] for row in printed]
-            print(f"\n{name}\n{as_text([list(rows[0]), *body], 0)}")
-        print(f"\n{as_text(claims(found), 3)}")
-        output.figures = {"figure_2.png": figure_2(found), "supplement.png": supplement_figure()}
-        output.results = {"curves": found}
+            print(f"\n{name}")
+            run.table([list(rows[0]), *body], name=name.replace(" ", "-"))
+        print()
+        run.table(claims(found), text_columns=3, name="claims")
+        run.figure("figure_2", figure_2(found))
+        run.figure("supplement", supplement_figure())
+        run.results = {"curves": found}
 
 
 if __name__ == "__main__":
-    run_module(MongeToy)
+    rj.run_script(MongeToy)

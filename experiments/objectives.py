@@ -1,17 +1,31 @@
 """Compares the encoder objectives at equal network size and steps."""
 
 import dataclasses
-import time
+import functools
+from typing import Any
 
-from robust_jax._callables import Encode
-from robust_jax._cli.common import run_module
-from robust_jax._data.dataset import Dataset
-from robust_jax._runs import stages, tables
-from robust_jax._runs.settings import Settings
-from robust_jax._training.encoder import OBJECTIVES
+import robust_jax as rj
+from robust_jax.experiments.common import controls
+from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.training import TrainingOptions, heading
 
-from ._shared import Output
-from ._training import TrainingOptions, heading, recorded
+# Each row's objective, and the multiple of the radius that it trains at. The two controls separate
+# what the attacker adds from what the objective and the head do.
+ROWS = {
+    **{name: (name, 1.0) for name in ("neighbour", "worst_case", "infomax", "supervised")},
+    "neighbour, no attacker": ("neighbour", 0.0),
+    "raw pixels": (None, 0.0),
+}
+
+
+def measure(lab: Lab, label: str) -> dict[str, Any]:
+    objective, share = ROWS[label]
+    recipe = lab.run.recipe.replace(radius=share * lab.run.settings["radius"])
+    model = lab.probe(
+        label, lambda: lab.encoder(label, objective, recipe) if objective else controls.raw()
+    )
+    seconds = lab.seconds.get(label) if objective else 0
+    return {**lab.accuracy(label, model.logits), "seconds": seconds}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,32 +36,19 @@ class Objectives(TrainingOptions):
     """Seeds weights, batches and attacks."""
 
     def run(self) -> None:
-        settings, data = self.prepare(self.seed)
-        with self.output("objectives", **recorded(settings, data)) as output:
-            self.fill(output, settings, data)
-
-    def fill(self, output: Output, settings: Settings, data: Dataset) -> None:
-        table = [["objective", "clean", "PGD", "robust", "encoder's seconds"]]
-
-        def add_row(label: str, encode: Encode, seconds: str) -> None:
-            head = stages.fit_heads(label, encode, ["mlp"], settings, data)["mlp"]
-            accuracy = stages.measure_accuracy(label, head.logits, settings, data)
-            output.results[label] = accuracy
-            table.append([label, *tables.percentages(accuracy), seconds])
-
-        rows = [(objective, objective, settings) for objective in OBJECTIVES]
-        # Two controls separate what the attacker adds from what the objective and the head do.
-        rows.append(
-            ("neighbour, no attacker", "neighbour", dataclasses.replace(settings, radius=0.0))
-        )
-        for label, objective, training in rows:
-            started = time.perf_counter()
-            encode = stages.make_encoder(label, objective, training, data)
-            add_row(label, encode, f"{time.perf_counter() - started:.0f}")
-        add_row("raw pixels", lambda x: x, "0")
-        print(f"{heading(settings, data, self.preset)}, seed {self.seed}. Accuracy in per cent")
-        print(tables.as_text(table, 1))
+        with self.start("objectives", seed=self.seed) as run:
+            lab, table = (
+                Lab(run, self.seed),
+                [["objective", "clean", "PGD", "robust", "encoder's seconds"]],
+            )
+            for label in ROWS:
+                row = run.results[label] = run.once(label, functools.partial(measure, lab, label))
+                clean, pgd, robust = (f"{100 * row[key]:.1f}" for key in ("clean", "pgd", "robust"))
+                seconds = "resumed" if row["seconds"] is None else f"{row['seconds']:.0f}"
+                table.append([label, clean, pgd, "?" * row["masked"] + robust, seconds])
+            print(f"{heading(run)}. Accuracy in per cent")
+            run.table(table, text_columns=1, name="objectives")
 
 
 if __name__ == "__main__":
-    run_module(Objectives)
+    rj.run_script(Objectives)

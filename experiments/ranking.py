@@ -5,22 +5,15 @@ import functools
 import warnings
 from typing import Any, ClassVar
 
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 from matplotlib.figure import Figure
 from scipy.stats import spearmanr
 
-from robust_jax._callables import Encode
-from robust_jax._cli.common import run_module
-from robust_jax._data.dataset import Dataset
-from robust_jax._runs import stages
-from robust_jax._runs.figures import BLUE
-from robust_jax._runs.settings import Settings
-from robust_jax._runs.tables import as_text
-
-from ._training import TrainingOptions, heading, recorded
+import robust_jax as rj
+from robust_jax.experiments.common import controls
+from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.style import BLUE
+from robust_jax.experiments.common.training import TrainingOptions, heading
 
 # Each encoder's kind, and the multiple of the data set's radius that it trains at.
 ENCODERS = {
@@ -49,28 +42,23 @@ paper_drop is Zhu et al.'s vulnerability, clean less attacked_frozen; they give 
 Both drops are negated for the correlation, so that 1 is always a perfect guide."""
 
 
-def first_features(encode: Encode, keep: Array, x: Array) -> Array:
-    z = encode(x)
-    return jnp.where(jnp.arange(z.shape[1])[None] < keep, z, 0)
+def measure(lab: Lab, label: str) -> dict[str, Any]:
+    (kind, share), recipe = ENCODERS[label], lab.run.recipe
 
+    def encoder() -> rj.TrainedEncoder:
+        if kind in ("collapsed", "pca-4"):
+            return controls.pca(recipe.data.x_train, keep=4 if kind == "pca-4" else 0)
+        radius = share * recipe.settings["radius"]
+        return lab.encoder(label, kind, recipe.replace(radius=radius, overshoot=1.0))
 
-def measure(label: str, settings: Settings, data: Dataset) -> dict[str, Any]:
-    kind, share = ENCODERS[label]
-    if kind in ("collapsed", "pca-4", "pca"):
-        keep = {"collapsed": 0, "pca-4": 4}.get(kind, stages.CODE_SIZE)
-        pca = stages.make_encoder(label, "pca", settings, data)
-        encode: Encode = Partial(first_features, pca, np.int32(keep))
-    else:
-        trained = dataclasses.replace(settings, radius=share * settings.radius, overshoot=1.0)
-        encode = stages.make_encoder(label, kind, trained, data)
-    probe = stages.fit_heads(label, encode, ["mlp"], settings, data)["mlp"]
+    model = lab.probe(label, encoder)
     with warnings.catch_warnings():
         if kind == "collapsed":  # Its gradients are truly zero, not masked.
             warnings.simplefilter("ignore", RuntimeWarning)
-        accuracy = stages.measure_accuracy(label, probe.logits, settings, data)
-    found = stages.measure_information(label, encode, settings, data)
-    nats = {name: found[name]["nats"] for name in FIGURES if "drop" not in name}
-    drops = {"drop": found["drop"], "paper_drop": nats["clean"] - nats["attacked_frozen"]}
+        accuracy = lab.accuracy(label, model.logits)
+    found = lab.information(label, model.encode)
+    nats = {name: getattr(found, name).nats for name in FIGURES if "drop" not in name}
+    drops = {"drop": found.drop, "paper_drop": nats["clean"] - nats["attacked_frozen"]}
     return {"encoder": label, "accuracy": accuracy["robust"], **nats, **drops}
 
 
@@ -109,28 +97,25 @@ class Ranking(TrainingOptions):
     """Seeds weights, batches and attacks."""
 
     def run(self) -> None:
-        settings, data = self.prepare(self.seed)
-        labels = list(ENCODERS)
-        if self.preset == "smoke":
-            labels = ["collapsed", "PCA-4", "PCA"]
-        with self.output("ranking", **recorded(settings, data)) as output:
+        labels = ["collapsed", "PCA-4", "PCA"] if self.preset == "smoke" else ENCODERS
+        with self.start("ranking", seed=self.seed) as run:
+            lab = Lab(run, self.seed)
             rows = [
-                output.once(
-                    label.replace(" ", "-"), functools.partial(measure, label, settings, data)
-                )
+                run.once(label.replace(" ", "-"), functools.partial(measure, lab, label))
                 for label in labels
             ]
             found = correlations(rows)
-            output.results.update(rows=rows, correlations=found)
-            output.figures["ranking.png"] = plot(rows, found)
+            run.results.update(rows=rows, correlations=found)
+            run.figure("ranking", plot(rows, found))
             table = [["encoder", "accuracy", *FIGURES]]
             for row in rows:
                 nats = (f"{row[name]:z.2f}" for name in FIGURES)
                 table.append([row["encoder"], f"{100 * row['accuracy']:.1f}", *nats])
             table.append(["Spearman's correlation", "", *(f"{r:z.2f}" for r in found.values())])
-            print(f"{heading(settings, data, self.preset)}, seed {self.seed}")
-            print(f"{as_text(table, 1)}\n\n{LEGEND}")
+            print(heading(run))
+            run.table(table, text_columns=1, name="ranking")
+            print(f"\n{LEGEND}")
 
 
 if __name__ == "__main__":
-    run_module(Ranking)
+    rj.run_script(Ranking)

@@ -2,25 +2,19 @@
 
 import dataclasses
 import functools
-import time
+import sys
 from collections.abc import Callable
 from typing import Any, Literal, get_args
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from robust_jax._callables import Encode
-from robust_jax._cli.common import check_seed, run_module
-from robust_jax._data.dataset import Dataset
-from robust_jax._data.files import note
-from robust_jax._runs import stages
-from robust_jax._runs.figures import BLUE, GREEN, ORANGE
-from robust_jax._runs.networks import head_module
-from robust_jax._runs.settings import Settings
-from robust_jax._runs.tables import as_text
-
-from ._paper import ACCURACY
-from ._training import TrainingOptions, heading, recorded
+import robust_jax as rj
+from robust_jax.experiments.common import paper
+from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.options import check_seed
+from robust_jax.experiments.common.style import BLUE, GREEN, ORANGE
+from robust_jax.experiments.common.training import TrainingOptions, heading
 
 EncoderName = Literal["infomax", "worst_case", "neighbour", "supervised", "random", "pca"]
 Training = Literal["standard", "stopped", "robust"]
@@ -40,29 +34,22 @@ Per cent, as mean ± standard deviation over seeds. PGD is the paper's attack; q
 The paper's figures are clean / PGD, for mnist, fashion-mnist, svhn and cifar10 alone.
 Its objective is worst_case, and neighbour is ours. Only the supervised encoders see labels.
 Stopped is a standard head at the checkpoint that does best under PGD on held-out training images.
-? marks masked gradients. Seconds are for training the encoder and that head."""
+? marks masked gradients. Seconds are for training the encoder and that head, if neither resumed."""
 
 
-def timed(work: Callable[[], Any]) -> tuple[Any, float]:
-    started = time.perf_counter()
-    return work(), time.perf_counter() - started
-
-
-def measure(
-    encoder: Callable[[], tuple[Encode, float]], row: dict[str, Any], base: Settings, data: Dataset
-) -> dict[str, Any]:
+def measure(run: rj.Run, row: dict[str, Any], encoder: Callable[..., Any]) -> dict[str, Any]:
     name, training, head, seed = row.values()
-    settings, label = dataclasses.replace(base, seed=seed), f"{name}, seed {seed}"
+    lab, label = Lab(run, seed), f"{name}, {training} {head}, seed {seed}"
     if name == "supervised":
-        trained = settings if training == "robust" else dataclasses.replace(settings, radius=0.0)
-        modules = settings.encoder, head_module(head, data.classes)
-        logits, seconds = timed(lambda: stages.fit_classifier(label, *modules, trained, data))
+        recipe = run.recipe if training == "robust" else run.recipe.replace(radius=0.0)
+        model, times = lab.classifier(label, recipe, head), [lab.seconds.get(label)]
     else:
-        (encode, before), kind = encoder(), head if training == "robust" else f"{head}_{training}"
-        heads, seconds = timed(lambda: stages.fit_heads(label, encode, [kind], settings, data))
-        logits, seconds = heads[kind].logits, before + seconds
-    accuracy = stages.measure_accuracy(f"{label}: {head}", logits, settings, data)
-    return {**row, **accuracy, "seconds": round(seconds, 1)}
+        kind = head if training == "robust" else f"{head}_{training}"
+        model = lab.probe(label, lambda: encoder(name, seed)[0], kind)
+        of_head = lab.seconds.get(f"{label}, head")
+        times = [of_head, of_head and encoder(name, seed)[1]]
+    seconds = None if None in times else round(sum(filter(None, times)), 1)
+    return {**row, **lab.accuracy(label, model.logits), "seconds": seconds}
 
 
 def summarise(trials: list[dict[str, Any]], data: str) -> list[dict[str, Any]]:
@@ -74,16 +61,16 @@ def summarise(trials: list[dict[str, Any]], data: str) -> list[dict[str, Any]]:
     for (encoder, training, head), group in groups.items():
         row: dict[str, Any] = {"encoder": encoder, "training": training, "head": head}
         for name in (*FIGURES, "seconds"):
-            values = [trial[name] for trial in group]
+            values = [trial[name] for trial in group if trial[name] is not None]
             spread = float(np.std(values, ddof=1)) if len(values) > 1 else None
-            row[name] = {"mean": float(np.mean(values)), "spread": spread}
-        paper = ACCURACY.get(data, {}).get((encoder, training))
-        row["paper"] = paper and (paper[:2] if head == "mlp" else paper[2:])
+            row[name] = {"mean": float(np.mean(values)) if values else None, "spread": spread}
+        printed = paper.ACCURACY.get(data, {}).get((encoder, training))
+        row["paper"] = printed and (printed[:2] if head == "mlp" else printed[2:])
         rows.append({**row, "masked": any(trial["masked"] for trial in group)})
     return rows
 
 
-def table(rows: list[dict[str, Any]]) -> str:
+def table(rows: list[dict[str, Any]]) -> list[list[str]]:
     def cell(figure: dict[str, Any]) -> str:
         spread = "" if figure["spread"] is None else f" ± {100 * figure['spread']:.2f}"
         return f"{100 * figure['mean']:.2f}{spread}"
@@ -91,10 +78,11 @@ def table(rows: list[dict[str, Any]]) -> str:
     lines = [["encoder", "training", "head", "clean", "PGD", "robust", "seconds", "the paper"]]
     for row in rows:
         clean, pgd, robust = (cell(row[name]) for name in FIGURES)
-        paper = "{:.2f} / {:.2f}".format(*row["paper"]) if row["paper"] else ""
-        figures = clean, pgd, "?" * row["masked"] + robust, f"{row['seconds']['mean']:.0f}", paper
+        printed = "{:.2f} / {:.2f}".format(*row["paper"]) if row["paper"] else ""
+        seconds = "" if row["seconds"]["mean"] is None else f"{row['seconds']['mean']:.0f}"
+        figures = clean, pgd, "?" * row["masked"] + robust, seconds, printed
         lines.append([row["encoder"], row["training"], row["head"], *figures])
-    return as_text(lines, 3)
+    return lines
 
 
 def plot(rows: list[dict[str, Any]], title: str) -> Figure:
@@ -141,36 +129,36 @@ class Representations(TrainingOptions):
             if training in self.trainings and head in self.heads
         ]
         if not wanted:
-            raise ValueError(
+            raise rj.InputError(
                 "These flags select no row. Give each a value, and note that random and pca have "
                 "only robust heads, and infomax and supervised no stopped ones."
             )
         for name in sorted({*self.encoders} - {row["encoder"] for row in wanted}):
-            note(f"{name} is left out: its --trainings are {', '.join(TRAININGS[name])}.")
+            has = ", ".join(TRAININGS[name])
+            print(f"{name} is left out: its --trainings are {has}.", file=sys.stderr)
         for seed in self.seeds:
             check_seed(seed)
-        settings, data = self.prepare(self.seeds[0])
-        shared = {k: v for k, v in recorded(settings, data).items() if k != "seed"}
 
         @functools.lru_cache(maxsize=1)
-        def encoder(name: str, seed: int) -> tuple[Encode, float]:
-            seeded = dataclasses.replace(settings, seed=seed)
-            return timed(lambda: stages.make_encoder(f"{name}, seed {seed}", name, seeded, data))
+        def encoder(name: str, seed: int) -> tuple[rj.TrainedEncoder, float | None]:
+            lab, label = Lab(run, seed), f"{name}, seed {seed}"
+            return lab.encoder(label, name, run.recipe), lab.seconds.get(label)
 
-        with self.output("representations", **shared) as output:
-            trials = []
-            for row in wanted:
-                get = functools.partial(encoder, row["encoder"], row["seed"])
-                work = functools.partial(measure, get, row, settings, data)
-                trials.append(output.once("-".join(map(str, row.values())), work))
-            rows = summarise(trials, data.name)
-            output.results.update(rows=rows, trials=trials)
-            budget = f"{self.preset}, {settings.steps:,} steps, {len(data.x_test):,} images"
-            output.figures["accuracy.png"] = plot(rows, f"Accuracy on {data.name} ({budget})")
-            seeds = ", ".join(map(str, dict.fromkeys(self.seeds)))
-            print(f"{heading(settings, data, self.preset)}, seeds {seeds}")
-            print(f"{table(rows)}\n\n{LEGEND}")
+        with self.start("representations") as run:
+            trials = [
+                run.once(
+                    "-".join(map(str, row.values())), functools.partial(measure, run, row, encoder)
+                )
+                for row in wanted
+            ]
+            rows = summarise(trials, run.settings["data"])
+            run.results.update(rows=rows, trials=trials)
+            title = "Accuracy on {data} ({preset}, {steps:,} steps, {test_images:,} images)"
+            run.figure("accuracy", plot(rows, title.format(**run.settings)))
+            print(f"{heading(run)}, seeds {', '.join(map(str, dict.fromkeys(self.seeds)))}")
+            run.table(table(rows), text_columns=3, name="accuracy")
+            print(f"\n{LEGEND}")
 
 
 if __name__ == "__main__":
-    run_module(Representations)
+    rj.run_script(Representations)

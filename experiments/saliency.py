@@ -1,28 +1,15 @@
 """Figures 4 to 6 of Zhu et al. (2020): input gradients of standard and robust models."""
 
 import dataclasses
-from typing import ClassVar
+import functools
+from typing import Any, ClassVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from matplotlib.figure import Figure
 
-from robust_jax._cli.common import run_module
-from robust_jax._data.dataset import Dataset
-from robust_jax._estimators.saliency import (
-    information_saliency,
-    kernel_saliency,
-    loss_saliency,
-    roughness,
-)
-from robust_jax._runs import stages
-from robust_jax._runs.figures import image_grid, saliency_image, viewable
-from robust_jax._runs.networks import head_module
-from robust_jax._runs.settings import Settings
-from robust_jax._runs.tables import as_text
-
-from ._training import TrainingOptions, has_kernels, heading, recorded, second_layer
+import robust_jax as rj
+from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.training import TrainingOptions, has_kernels, heading
 
 Maps = dict[str, np.ndarray]
 
@@ -32,37 +19,56 @@ Roughness is 1 less the correlation of adjacent pixels: 1 for white noise, near 
 The paper gives pictures and no figures. It says that the robust models' maps are less noisy."""
 
 
-def find_maps(objectives: list[str], settings: Settings, data: Dataset) -> tuple[Maps, Maps]:
+def kernel_saliency(activations: Any, x: np.ndarray, kernels: np.ndarray) -> np.ndarray:
+    """Shape (kernels, *x.shape): the gradient of each channel's mean activation."""
+
+    def total(point: jax.Array, kernel: jax.Array) -> jax.Array:
+        return activations(point)[..., kernel].mean(axis=(1, 2)).sum()
+
+    return np.asarray(jax.jit(jax.vmap(jax.grad(total), (None, 0)))(x, kernels))
+
+
+def roughness(maps: np.ndarray) -> float:
+    """1 less the correlation of adjacent pixels: 1 for white noise, and near 0 for a smooth map."""
+    maps = maps.reshape(-1, *maps.shape[-3:]).astype(np.float64)
+    maps = maps - maps.mean(axis=(1, 2), keepdims=True)
+    power = np.mean(maps**2, axis=(1, 2, 3))
+    steps = sum(np.mean(np.diff(maps, axis=axis) ** 2, axis=(1, 2, 3)) for axis in (1, 2))
+    varies = power > 0
+    return float(np.mean(np.asarray(steps)[varies] / (4 * power[varies]))) if varies.any() else 0.0
+
+
+def find_maps(lab: Lab, objectives: list[str]) -> tuple[Maps, Maps]:
     """The maps of the losses, and those of the kernels."""
-    x, y, key = data.x_test[:MEASURED], data.y_test[:MEASURED], jax.random.key(settings.seed)
+    recipe, key = lab.run.recipe, jax.random.key(lab.seed)
+    x, y, train = recipe.data.x_test[:MEASURED], recipe.data.y_test[:MEASURED], recipe.data.x_train
     losses, kernels = {}, {}
-    for name, radius in (("standard", 0.0), ("robust", settings.radius)):
-        modules = settings.encoder, head_module("mlp", data.classes)
-        trained = dataclasses.replace(settings, radius=radius)
-        logits = stages.fit_classifier(name, *modules, trained, data)
-        losses[f"supervised {name}, cross-entropy"] = loss_saliency(logits, x, y)
-        layer = second_layer(logits.encode)
+    for name, own in (("standard", recipe.replace(radius=0.0)), ("robust", recipe)):
+        model = lab.classifier(f"supervised {name}", own)
+        losses[f"supervised {name}, cross-entropy"] = rj.saliency(key, model.logits, x, y)
+        layer = functools.partial(model.encode, layer=2)
         # A kernel that never fires has a blank map.
-        liveliest = np.argsort(-np.std(layer(jnp.asarray(x)), axis=(0, 1, 2)))[:KERNELS]
+        liveliest = np.argsort(-np.std(layer(x), axis=(0, 1, 2)))[:KERNELS]
         for number, found in zip(liveliest, kernel_saliency(layer, x, liveliest), strict=True):
             kernels[f"{name}, kernel {number}"] = found
     for name in objectives:
-        encode = stages.make_encoder(name, name, settings, data)
         head = "mlp_standard" if name == "infomax" else "mlp"
-        logits = stages.fit_heads(name, encode, [head], settings, data)[head].logits
-        losses[f"{name}, cross-entropy"] = loss_saliency(logits, x, y)
-        train, steps = data.x_train[:10_000], settings.critic_steps
-        losses[f"{name}, MI"] = information_saliency(key, encode, train, x, steps)
+        model = lab.probe(name, functools.partial(lab.encoder, name, name, recipe), head)
+        losses[f"{name}, cross-entropy"] = rj.saliency(key, model.logits, x, y)
+        losses[f"{name}, MI"] = rj.saliency(
+            key, model.encode, x, train=train[:10_000], **recipe.information
+        )
     return losses, kernels
 
 
-def plot(x: np.ndarray, maps: Maps, title: str) -> Figure:
-    images = [
-        viewable(x[:SHOWN], 0, 1),
-        *([saliency_image(each) for each in found[:SHOWN]] for found in maps.values()),
-    ]
-    rows = ["image", *(name.replace(", ", ",\n") for name in maps)]
-    return image_grid(images, rows, [""] * SHOWN, f"{title}, clipped at 3 deviations")
+def draw(run: rj.Run, name: str, maps: Maps, title: str) -> None:
+    def shaded(gradient: np.ndarray) -> np.ndarray:
+        gradient = gradient / (np.abs(gradient).max() or 1)
+        return 0.5 + gradient / (6 * gradient.std() or 1)
+
+    grid = [run.recipe.data.x_test[:SHOWN], *([*map(shaded, m[:SHOWN])] for m in maps.values())]
+    rows = ["image", *(label.replace(", ", ",\n") for label in maps)]
+    run.images(name, grid, rows=rows, title=f"{title}, clipped at 3 deviations")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,28 +81,27 @@ class Saliency(TrainingOptions):
     """Seeds weights, batches and attacks."""
 
     def run(self) -> None:
-        settings, data = self.prepare(self.seed)
-        if not has_kernels(data):
-            raise ValueError(
-                "This experiment needs images of at least 8×8 with pixels in [0, 1] or of 8 bits. "
-                "robust-jax audit gives the saliency of other data."
-            )
         objectives = (
             ["infomax"] if self.preset == "smoke" else ["infomax", "worst_case", "neighbour"]
         )
-        with self.output("saliency", **recorded(settings, data)) as output:
-            losses, kernels = find_maps(objectives, settings, data)
-            output.figures["losses.png"] = plot(data.x_test, losses, "Gradients of the losses")
-            output.figures["kernels.png"] = plot(data.x_test, kernels, "Second-layer kernels")
-            found = {name: roughness(maps) for name, maps in losses.items()}
+        with self.start("saliency", seed=self.seed) as run:
+            if not has_kernels(run.recipe.data):
+                raise rj.InputError(
+                    "This experiment needs images of at least 8×8 with pixels in [0, 1] or of 8 "
+                    "bits. robust-jax audit gives the saliency of other data."
+                )
+            losses, kernels = find_maps(Lab(run, self.seed), objectives)
+            draw(run, "losses", losses, "Gradients of the losses")
+            draw(run, "kernels", kernels, "Second-layer kernels")
+            found = run.results["roughness"] = {name: roughness(m) for name, m in losses.items()}
             for training in ("standard", "robust"):
                 own = [maps for name, maps in kernels.items() if name.startswith(training)]
                 found[f"supervised {training}, kernels"] = roughness(np.stack(own))
-            output.results["roughness"] = found
+            print(heading(run))
             table = [["map", "roughness"], *([name, f"{r:.2f}"] for name, r in found.items())]
-            print(f"{heading(settings, data, self.preset)}, seed {self.seed}")
-            print(f"{as_text(table, 1)}\n\n{LEGEND}")
+            run.table(table, text_columns=1, name="roughness")
+            print(f"\n{LEGEND}")
 
 
 if __name__ == "__main__":
-    run_module(Saliency)
+    rj.run_script(Saliency)

@@ -12,6 +12,7 @@ from jax import Array
 
 from ._checks import check_data
 from ._devices import across_devices, placed
+from ._messages import InputError
 
 Encode = Callable[[Array], Array]
 
@@ -28,8 +29,8 @@ class Traced:
     arrays: list[Any] = dataclasses.field(repr=False)
     rebuild: Callable[[list[Any]], Callable[..., Any]] = dataclasses.field(metadata=STATIC)
 
-    def __call__(self, *args: Any) -> Any:
-        return self.rebuild(self.arrays)(*args)
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.rebuild(self.arrays)(*args, **kwargs)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,19 +45,20 @@ class _Skeleton:
         return self.structure.unflatten(leaf if array is None else array for array, leaf in pairs)
 
 
-def as_traced(model: Callable[..., Any]) -> Traced:
+def as_traced(model: Callable[..., Any], pure: bool = False) -> Traced:
     """Splits a model for one public call.
 
     A bare function may read weights that have changed since the last call, so it gets a new
-    identity and is traced afresh. A pytree of arrays compiles once for all its weights.
+    identity and is traced afresh. A pytree of arrays compiles once for all its weights, and so
+    does a `pure` one, which is known to read nothing else.
     """
     if isinstance(model, Traced):
         return model
     if not callable(model):
         hint = " Pass its .encode or .logits." if hasattr(model, "encode") else ""
-        raise ValueError(f"Expected a function of a batch, not {type(model).__name__}.{hint}")
+        raise InputError(f"Expected a function of a batch, not {type(model).__name__}.{hint}")
     if hasattr(model, "apply") and getattr(model, "scope", True) is None:
-        raise ValueError(
+        raise InputError(
             "A Linen module holds no weights. Pass jax.tree_util.Partial(module.apply, variables)."
         )
     leaves, structure = jax.tree.flatten(model)
@@ -67,7 +69,7 @@ def as_traced(model: Callable[..., Any]) -> Traced:
         leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True)
     )
     skeleton = _Skeleton(structure, rest)
-    if any(array is not None for array in arrays) and _is_hashable(skeleton):
+    if (pure or any(array is not None for array in arrays)) and _is_hashable(skeleton):
         return Traced(arrays, skeleton)
     return Traced(arrays, functools.partial(skeleton))
 
@@ -122,19 +124,19 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     try:
         output = _apply(traced, batch)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
-        raise ValueError(
+        raise InputError(
             f"{name} reads its input's values outside JAX, so it cannot be attacked. Write it as "
             "differentiable JAX code, with jax.numpy for NumPy and jnp.where for if."
         ) from error
     except (TypeError, ValueError) as error:
         if not _accepts(traced, batch[0]):
             raise
-        raise ValueError(
+        raise InputError(
             f"{name} takes one example, not a batch. Wrap it in jax.vmap, or an Equinox model in "
             "equinox.filter_vmap."
         ) from error
     if not isinstance(output, Array) or output.shape[:1] != batch.shape[:1]:
-        raise ValueError(
+        raise InputError(
             f"{name} must return one array with a row for each example. For {len(batch)} "
             f"examples it returned {jax.tree.map(jnp.shape, output)}."
         )
@@ -142,7 +144,7 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     for i in (0, len(batch) - 1):
         alone = np.asarray(_apply(traced, batch[[i] * len(batch)]), np.float64)
         if not np.allclose(alone, together[[i]], rtol=0, atol=1e-3 * np.abs(together).max()):
-            raise ValueError(
+            raise InputError(
                 f"{name} gives an example different outputs in different batches, as a model in "
                 "training mode does (batch normalisation, dropout). Put it in evaluation mode: "
                 "train=False in Linen, model.eval() in NNX."

@@ -8,6 +8,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from ._messages import InputError
+
 
 def is_concrete(*trees: Any) -> bool:
     """Whether every leaf has a value now, so that a check may raise."""
@@ -16,7 +18,7 @@ def is_concrete(*trees: Any) -> bool:
 
 def check_count(name: str, value: Any, least: int = 1) -> None:
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
 
 
 def check_number(name: str, value: Any, low: float = 0, high: float = math.inf) -> float:
@@ -25,29 +27,41 @@ def check_number(name: str, value: Any, low: float = 0, high: float = math.inf) 
     if array.shape or array.dtype.kind not in "fiu" or not low <= array <= high or np.isinf(array):
         allowed = f" of at least {low:g}" if high == math.inf else f" from {low:g} to {high:g}"
         allowed = "" if low == -math.inf else allowed
-        raise ValueError(f"{name} must be a finite number{allowed}, not {value!r}.")
+        raise InputError(f"{name} must be a finite number{allowed}, not {value!r}.")
     return float(array)
+
+
+def check_positive(name: str, value: Any) -> float:
+    if isinstance(value, str) or not 0 < value < math.inf:
+        raise InputError(f"{name} must be above 0, not {value!r}.")
+    return float(value)
+
+
+def check_seed(name: str, seed: Any) -> None:
+    check_count(name, seed, least=0)
+    if seed >= 2**32:
+        raise InputError(f"{name} must be below 2**32, not {seed}.")
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
     if not isinstance(value, str) or value not in choices:
-        raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
+        raise InputError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}.")
 
 
 def check_data(name: str, data: Any, least: int = 1) -> np.ndarray:
     """Returns a data set as a host array: numeric, finite and long enough."""
     if not isinstance(data, list | tuple) and not is_concrete(data):
-        raise ValueError(f"{name} is traced, but this needs its values. Call it outside jit.")
+        raise InputError(f"{name} is traced, but this needs its values. Call it outside jit.")
     array = np.asarray(data)
     if array.dtype.kind in "OUSc":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
     if array.ndim == 0 or len(array) < least or array.size == 0:
-        raise ValueError(
+        raise InputError(
             f"{name} needs at least {least} examples along axis 0, but has shape {array.shape}."
         )
     finite = np.isfinite(array).reshape(len(array), -1).all(axis=1)
     if not finite.all():
-        raise ValueError(
+        raise InputError(
             f"{name} has NaN or infinity in example {np.argmin(finite)}. Drop or repair it."
         )
     return array
@@ -57,13 +71,13 @@ def check_labels(labels: Any, count: int, least_classes: int = 2) -> np.ndarray:
     """Returns class indices, one for each of `count` examples."""
     y = np.asarray(labels)
     if y.shape != (count,) or y.dtype.kind not in "iu":
-        raise ValueError(
+        raise InputError(
             f"labels must be integers of shape ({count},), not {y.dtype} of shape {y.shape}."
         )
     if y.min() < 0 or y.max() >= 2**31:
-        raise ValueError(f"labels must count from 0, but run from {y.min()} to {y.max()}.")
+        raise InputError(f"labels must count from 0, but run from {y.min()} to {y.max()}.")
     if least_classes > 1 and y.min() == y.max():
-        raise ValueError(f"labels need at least two classes, but all are {y.min()}.")
+        raise InputError(f"labels need at least two classes, but all are {y.min()}.")
     return y.astype(np.int32)
 
 
@@ -71,18 +85,18 @@ def class_indices(labels: Any, count: int) -> np.ndarray:
     """Numbers the classes that occur from 0, in order. Labels are whole numbers or text."""
     y = np.asarray(labels)
     if y.shape != (count,):
-        raise ValueError(f"y must have shape ({count},), one label a point, not {y.shape}.")
+        raise InputError(f"y must have shape ({count},), one label a point, not {y.shape}.")
     if y.dtype.kind in "iuf":
         if not (np.isfinite(y) & (y == np.round(y))).all():
-            raise ValueError("y must hold class labels, but has fractions, NaN or infinity.")
+            raise InputError("y must hold class labels, but has fractions, NaN or infinity.")
         if y.min() < 0 and not (np.abs(y) == 1).all():
-            raise ValueError(
+            raise InputError(
                 f"y includes {y.min():g}, which often marks an unlabelled point. Drop those, or "
                 "count from 0. Only two classes may be -1 and +1."
             )
     elif y.dtype.kind != "b" and not all(isinstance(label, str | bytes) for label in y):
-        raise ValueError("y must be all whole numbers or all text, with no label missing.")
+        raise InputError("y must be all whole numbers or all text, with no label missing.")
     names, indices = np.unique(y, return_inverse=True)
     if len(names) < 2:
-        raise ValueError(f"y needs at least two classes, but all labels are {names[0]}.")
+        raise InputError(f"y needs at least two classes, but all labels are {names[0]}.")
     return indices

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ._checks import check_choice, check_data, is_concrete
+from ._messages import InputError
 from ._projections import shrink_l1, shrink_l2
 
 NORMS = ("linf", "l2", "l1")
@@ -49,9 +50,9 @@ class Ball:
         try:
             low, high = (_as_floats("bounds", bound) for bound in self.bounds)
         except (TypeError, ValueError):
-            raise ValueError(f"bounds must be (low, high) or None, not {self.bounds!r}.") from None
+            raise InputError(f"bounds must be (low, high) or None, not {self.bounds!r}.") from None
         if is_concrete(low, high) and not np.all(low <= high):
-            raise ValueError(f"bounds must have low <= high, not {self.bounds!r}.")
+            raise InputError(f"bounds must have low <= high, not {self.bounds!r}.")
         object.__setattr__(self, "bounds", (low, high))
 
     def __eq__(self, other: object) -> bool:
@@ -80,7 +81,7 @@ class Ball:
         x = check_inputs(x, self)
         x_adv = jnp.asarray(x_adv, x.dtype)
         if x_adv.shape != x.shape:
-            raise ValueError(f"x_adv has shape {x_adv.shape} but x has {x.shape}; they must match.")
+            raise InputError(f"x_adv has shape {x_adv.shape} but x has {x.shape}; they must match.")
         return _checked_project(self, x_adv, x)
 
 
@@ -91,14 +92,14 @@ def _as_floats(name: str, value: Any) -> Any:
     try:
         array = np.array(value, np.float64)
     except (TypeError, ValueError):
-        raise ValueError(f"{name} must be a number or an array, not {value!r}.") from None
+        raise InputError(f"{name} must be a number or an array, not {value!r}.") from None
     return float(array) if array.ndim == 0 else array
 
 
 def as_lengths(name: str, value: Any) -> Any:
     lengths = _as_floats(name, value)
     if is_concrete(lengths) and not np.all(np.isfinite(lengths) & (lengths >= 0)):
-        raise ValueError(f"{name} must be finite and at least 0, not {value!r}.")
+        raise InputError(f"{name} must be finite and at least 0, not {value!r}.")
     return lengths
 
 
@@ -131,9 +132,9 @@ def check_broadcasts(name: str, value: Any, shape: tuple[int, ...], by_feature: 
     padded = (1,) * (len(shape) - len(own)) + own
     each = f"For one value per example use shape {(shape[0],) + (1,) * (len(shape) - 1)}."
     if len(own) > len(shape) or any(a not in (1, b) for a, b in zip(padded, shape, strict=True)):
-        raise ValueError(f"{name} of shape {own} does not broadcast against x of {shape}. {each}")
+        raise InputError(f"{name} of shape {own} does not broadcast against x of {shape}. {each}")
     if not by_feature and any(size != 1 for size in padded[1:]):
-        raise ValueError(f"{name} may differ by feature only for the 'linf' norm. {each}")
+        raise InputError(f"{name} may differ by feature only for the 'linf' norm. {each}")
 
 
 def _in_bounds(ball: Ball, x: Any) -> Any:
@@ -148,19 +149,19 @@ def _in_bounds(ball: Ball, x: Any) -> Any:
 def _check_against(name: str, x: ArrayLike, ball: Ball) -> Any:
     """Checks all that can be known of `x` now, and returns it as an array, left where it is."""
     if not isinstance(ball, Ball):
-        raise ValueError(f"ball must be a Ball such as Ball('linf', 0.1, bounds=(0, 1)): {ball!r}.")
+        raise InputError(f"ball must be a Ball such as Ball('linf', 0.1, bounds=(0, 1)): {ball!r}.")
     given = x if isinstance(x, Array) else np.asarray(x)
     if callable(x):
-        raise ValueError(
+        raise InputError(
             f"{name} must be an array, not a function. Check the order of the arguments."
         )
     if not jnp.issubdtype(given.dtype, jnp.floating):
-        raise ValueError(
+        raise InputError(
             f"{name} must be floating point, not {given.dtype}. Convert it to the units of the "
             f"radius and bounds, such as {name} / 255 for 8-bit images or {name}.astype(float)."
         )
     if given.ndim == 0 or given.size == 0:
-        raise ValueError(
+        raise InputError(
             f"{name} must be a batch with examples along axis 0, not shape {given.shape}."
         )
     check_broadcasts("radius", ball.radius, given.shape, by_feature=ball.norm == "linf")
@@ -169,7 +170,7 @@ def _check_against(name: str, x: ArrayLike, ball: Ball) -> Any:
     if is_concrete(given, ball.bounds):
         host = check_data(name, given)
         if not _in_bounds(ball, host).all():
-            raise ValueError(
+            raise InputError(
                 f"{name} runs from {float(host.min()):g} to {float(host.max()):g}, outside the "
                 f"bounds {ball.bounds}. Rescale it, or give the Ball bounds that hold it (or None)."
             )
@@ -190,7 +191,7 @@ def check_points(name: str, x: ArrayLike, ball: Ball, least: int = 1) -> np.ndar
     """Returns a data set whose examples share one ball, on the host and in its own precision."""
     points = _check_against(name, check_data(name, x, least), ball)
     if any(np.ndim(leaf) == points.ndim and len(leaf) > 1 for leaf in jax.tree.leaves(ball)):
-        raise ValueError(
+        raise InputError(
             "This function needs one ball for all examples. Give a radius and bounds without a "
             "batch axis; only Ball.project, pgd and attacked_mi take them per example."
         )

@@ -12,6 +12,7 @@ from scipy.special import betaincinv
 
 from .._callables import Encode, check_model, in_batches
 from .._checks import check_data, check_labels
+from .._messages import InputError
 from .._threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
 from .pgd import check_steps
@@ -38,6 +39,7 @@ class RobustAccuracy:
         interval: A 95% Clopper-Pearson interval for `robust`, over the sampling of examples.
         pgd: After cross-entropy PGD alone. For comparison with papers only.
         masked: Whether the gradients look masked, in which case `robust` may be far too high.
+        survived: A boolean for each example: whether it counts in `robust`.
     """
 
     clean: float
@@ -46,6 +48,7 @@ class RobustAccuracy:
     interval: tuple[float, float]
     pgd: float
     masked: bool
+    survived: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool), repr=False)
 
 
 def robust_accuracy(
@@ -78,15 +81,15 @@ def robust_accuracy(
         >>> x, y = jnp.array([[1.0, 0.0], [0.6, 0.5]]), jnp.array([0, 0])
         >>> ball = rj.Ball("linf", 0.1, bounds=(0, 1))
         >>> found = rj.robust_accuracy(jax.random.key(0), lambda x: x, x, y, ball)
-        >>> print(found.clean, found.robust)
-        1.0 0.5
+        >>> print(found.clean, found.robust, found.survived)
+        1.0 0.5 [ True False]
     """
     inputs = check_dataset(x, ball, least=1)
     step_size = check_steps(pgd_steps, pgd_step_size, inputs[:1], ball)
     labels = check_labels(y, len(inputs), least_classes=1)
     model = check_model("logits_fn", logits_fn, inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
-    _check_logits(logits, labels)
+    check_logits(logits, labels, "logits_fn")
     campaign = Campaign(key, model, inputs, labels, ball, logits)
     report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
     clean, wide = float(campaign.standing.mean()), _WIDENING[ball.norm]
@@ -131,17 +134,19 @@ def robust_accuracy(
             stacklevel=2,
         )
     robust, interval = float(campaign.standing.mean()), _clopper_pearson(campaign.standing)
-    return RobustAccuracy(clean, robust, campaign.x_adv, interval, after_pgd, bool(sign))
+    return RobustAccuracy(
+        clean, robust, campaign.x_adv, interval, after_pgd, bool(sign), campaign.standing
+    )
 
 
-def _check_logits(logits: np.ndarray, labels: np.ndarray) -> None:
+def check_logits(logits: np.ndarray, labels: np.ndarray, name: str) -> None:
     if logits.ndim != 2 or logits.shape[1] < 2 or logits.dtype.kind in "biu":
-        raise ValueError(
-            f"logits_fn must return floats of shape (n, classes), not {logits.dtype} of shape "
+        raise InputError(
+            f"{name} must return floats of shape (n, classes), not {logits.dtype} of shape "
             f"{logits.shape}. For one score v of two classes, return jnp.stack([0 * v, v], axis=1)."
         )
     if labels.max() >= logits.shape[1]:
-        raise ValueError(
+        raise InputError(
             f"labels include {labels.max()}, but the model has {logits.shape[1]} classes."
         )
 

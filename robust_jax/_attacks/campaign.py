@@ -11,6 +11,7 @@ from jax import Array
 
 from .._callables import Traced
 from .._devices import across_devices, placed
+from .._messages import InputError
 from .._threat import Ball, move
 from .apgd import apgd
 from .margins import Best, margins
@@ -138,7 +139,7 @@ class Campaign:
         points, logits, margin = (np.asarray(array)[: len(index)] for array in found)
         finite = np.asarray(best.finite)[: len(index)] & np.isfinite(logits).all(axis=1)
         if not finite.all():
-            raise ValueError(
+            raise InputError(
                 f"logits_fn gives NaN or infinity near example {index[finite.argmin()]}, inside "
                 "the ball. Make it finite there, or give the Ball bounds that keep inputs valid."
             )

@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 from .._callables import Traced, as_traced, jit_with_models
 from .._checks import check_choice, check_count
+from .._messages import InputError
 from .._threat import (
     Ball,
     as_lengths,
@@ -72,7 +73,7 @@ def pgd(
     else:
         first = jnp.asarray(start, x.dtype)
         if first.shape != x.shape:
-            raise ValueError(f"start has shape {first.shape} but x has {x.shape}; they must match.")
+            raise InputError(f"start has shape {first.shape} but x has {x.shape}; they must match.")
     counts = {"steps": steps, "restarts": restarts, "from_x": first is x}
     return _best_of_restarts(key, as_traced(objective), x, ball, step_size, first, **counts)
 
@@ -104,7 +105,7 @@ def _search(
     def evaluate(point: Array) -> tuple[Array, Array]:
         value = jnp.asarray(objective(point))
         if value.shape not in ((), x.shape[:1]):
-            raise ValueError(
+            raise InputError(
                 f"objective must return shape () or ({len(x)},), not {value.shape}. "
                 "Reduce it to one value for each example."
             )

@@ -1,12 +1,13 @@
 """The robust-jax command."""
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 import tyro
 
 from .audit import Audit
-from .common import exit_code
 from .hardness import Hardness
+from .script import CONFIG, exit_code, leave
 from .train import Train
 
 
@@ -16,6 +17,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="robust-jax",
         description="Measure, train and bound adversarial robustness.",
         args=argv,
-        config=(tyro.conf.FlagCreatePairsOff,),
+        config=CONFIG,
     )
     return exit_code(command.run)
+
+
+def program() -> NoReturn:
+    leave(main)

@@ -1,25 +1,35 @@
 """robust-jax train."""
 
 import dataclasses
-import math
 from pathlib import Path
 from typing import Annotated, Literal
 
-from .common import (
-    TrainingDataOptions,
-    check_seed,
-    given_counts,
-    named,
-    parse_bounds,
-    parse_radii,
-    slug,
+import tyro
+
+from .flags import DataFlags, named, own_flags
+
+
+def _switch(words: list[str]) -> bool:
+    if (said := " ".join(words).lower()) not in ("", "yes", "no", "true", "false"):
+        raise ValueError(f"It takes yes, no or nothing, not {said!r}.")
+    return said not in ("no", "false")
+
+
+_SWITCH = tyro.constructors.PrimitiveConstructorSpec(
+    nargs="*",
+    metavar="[yes|no]",
+    instance_from_str=_switch,
+    is_instance=lambda value: isinstance(value, bool | None),
+    str_from_instance=lambda value: ["the recipe's"],
 )
 
 
 @dataclasses.dataclass(frozen=True)
-class Train(TrainingDataOptions):
+class Train(DataFlags):
     """Train a robust encoder without labels, and compare it with plain InfoMax under attack."""
 
+    validate: bool = False
+    """Score on the last sixth of the training set, not the test set. Use it to choose settings."""
     out: Path | None = None
     """The run folder, by default runs/DATA. The same command resumes it; others are refused."""
     norm: Literal["linf", "l2", "l1"] = "linf"
@@ -31,12 +41,22 @@ class Train(TrainingDataOptions):
     """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
     seed: int = 0
     """Seeds weights, batches and attacks."""
+    recipe: Annotated[str | None, named("NAME")] = None
+    """The tuning of a named data set, such as fashion-mnist, for any data. It gives the defaults
+    of the radius and of the flags below. A named data set gets its own."""
     preset: Literal["cpu", "paper"] = "cpu"
     """Network sizes and budgets. paper follows Zhu et al. (2020) and needs an accelerator."""
-    objective: Literal["neighbour", "worst_case", "supervised"] | None = None
-    """What the robust encoder maximises: neighbour for cpu, worst_case for paper."""
+    objective: Annotated[str | None, named("NAME")] = None
+    """What the robust encoder maximises, such as neighbour (the default for cpu), worst_case (for
+    paper) or supervised."""
     beta: float | None = None
     """The weight of vulnerability in the worst_case objective, 1 by default."""
+    neighbours: int | None = None
+    """How many of an input's nearest the neighbour objective may pair it with."""
+    temperature: float | None = None
+    """What divides the cosines in that objective's loss."""
+    network: Annotated[str | None, named("NAME")] = None
+    """The encoder, such as baseline-h (the default for images), mlp (for the rest) or resnet-18."""
     width: int | None = None
     """Channels of the encoder's first convolution."""
     steps: int | None = None
@@ -45,35 +65,22 @@ class Train(TrainingDataOptions):
     """Training steps of each head."""
     critic_steps: int | None = None
     """Training steps of each critic that measures information."""
+    overshoot: float | None = None
+    """The radius that the encoders train at, over the radius that is tested."""
+    mirror: Annotated[bool | None, _SWITCH] = None
+    """Flip half the training images left to right. --mirror no turns a recipe's off."""
+    attack_steps: int | None = None
+    """Steps of the training attack."""
+    step_fraction: float | None = None
+    """Its step, as a fraction of the radius."""
+    pgd_steps: int | None = None
+    """Steps of the PGD that is reported beside robust accuracy."""
+    pgd_step_size: float | None = None
+    """Its step, in the radius's units."""
     bfloat16: bool = False
     """Train the encoders in bfloat16, on an accelerator that has it. Scoring stays in float32."""
 
     def run(self) -> None:
-        # These load Flax and Matplotlib, which --help should not wait for.
-        from .._runs.job import run_job
-        from .._runs.settings import resolve
-        from .._runs.tables import summary
+        from .._commands.train.job import train
 
-        check_seed(self.seed)
-        sizes = given_counts(self, "width", "steps", "head_steps", "critic_steps")
-        if self.beta is not None and not 0 <= self.beta < math.inf:
-            raise ValueError(f"--beta must be finite and at least 0, not {self.beta}.")
-        radius, data = parse_radii(self.radius), self.load()
-        if self.objective == "supervised":
-            data.need_labels("--objective supervised")
-        settings = resolve(
-            data,
-            validate=self.validate,
-            seed=self.seed,
-            preset=self.preset,
-            norm=self.norm,
-            radius=radius,
-            bounds=parse_bounds(self.bounds, data),
-            objective=self.objective,
-            beta=self.beta,
-            bfloat16=self.bfloat16,
-            **sizes,
-        )
-        folder = (self.out or Path("runs", slug(data.name))).expanduser()
-        results = run_job(folder, settings, data, self.source())
-        print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
+        train(self.load(self.validate), **own_flags(self))

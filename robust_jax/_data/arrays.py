@@ -11,8 +11,8 @@ from typing import IO
 
 import numpy as np
 
+from .._messages import InputError, flag, note
 from .examples import Examples
-from .files import note
 from .limits import MOST_VALUES, check_size
 
 MAGIC = b"\x93NUMPY"
@@ -22,7 +22,7 @@ _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
 _TESTS = ("test", "val", "valid", "validation")
 
 
-class _Refused(ValueError):
+class _Refused(InputError):
     """The file is whole, but of no use."""
 
 
@@ -73,7 +73,9 @@ def read(path: Path, label: str | None) -> list[Examples]:
     apart = None
     if label is not None and (single or label.endswith(".npy")):
         if not Path(label).expanduser().is_file():
-            raise ValueError(f"For {path}, --label is an .npy file of labels. There is no {label}.")
+            raise InputError(
+                f"For {path}, {flag('label')} is an .npy file of labels. There is no {label}."
+            )
         apart = _read_npy(Path(label).expanduser())
     if single:
         return [Examples(str(path), _read_npy(path), apart)]
@@ -120,8 +122,8 @@ def _choose(path: Path, keys: list[str], label: str | None) -> list[tuple[str, s
     if any(x is None or (label is not None and y is None) for x, y in pairs):
         raise _Refused(
             f"{path} has the arrays {', '.join(keys) or '(none)'}"
-            f"{'' if label is None else f', and --label is {label}'}. Name them x and y, or "
-            "x_train, y_train, x_test and y_test, or give the labels' name as --label."
+            f"{'' if label is None else f', and none is {label}'}. Name them x and y, or "
+            f"x_train, y_train, x_test and y_test, or give the labels' name as {flag('label')}."
         )
     return [(x, y) for x, y in pairs if x]
 

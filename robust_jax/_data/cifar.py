@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .._messages import InputError, note
 from . import files
 
 ARCHIVE = "cifar-10-binary.tar.gz"
@@ -21,14 +22,14 @@ Split = tuple[np.ndarray, np.ndarray]
 
 def _records(data: bytes, path: Path) -> np.ndarray:
     if not data or len(data) % _RECORD:
-        raise ValueError(
+        raise InputError(
             f"{path} holds {len(data):,} bytes, which is no whole number of CIFAR-10's "
             f"{_RECORD:,}-byte records. {files.REFETCH} Take the binary version."
         )
     records = np.frombuffer(data, np.uint8).reshape(-1, _RECORD)
     wrong = np.flatnonzero(records[:, 0] > 9)
     if len(wrong):
-        raise ValueError(
+        raise InputError(
             f"Record {wrong[0] + 1:,} of {path} has the label {records[wrong[0], 0]}, where "
             f"CIFAR-10 has 0 to 9. {files.REFETCH} Take the binary version."
         )
@@ -47,7 +48,7 @@ def read_files(first: Path, test: Path) -> tuple[Split, Split]:
     more = [path for file in MORE_FILES if (path := files.find(first.parent, file))]
     batches = [_records(files.read(path), path) for path in (first, *more, test)]
     if len(more) < len(MORE_FILES):
-        files.note(
+        note(
             f"{first.parent} has {1 + len(more)} of CIFAR-10's 5 training batches, so only "
             f"{sum(map(len, batches[:-1])):,} training images are used."
         )
@@ -65,5 +66,5 @@ def read_archive(path: Path) -> tuple[Split, Split]:
                     found[name] = _records(file.read(), path / name)
         batches = [found[name] for name in names]
     except (tarfile.TarError, EOFError, KeyError, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). {files.REFETCH}") from None
+        raise InputError(f"{path} is damaged or cut short ({error}). {files.REFETCH}") from None
     return _split(batches[:-1]), _split(batches[-1:])

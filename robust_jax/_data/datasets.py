@@ -1,55 +1,119 @@
-"""From what `--data` names to a data set."""
+"""From a name or a path to a data set."""
 
+import dataclasses
 import difflib
+import os
+from collections.abc import Iterable
 from pathlib import Path
 
+from .._checks import check_count
+from .._messages import InputError, flag
 from . import arrays, official, pictures, table, tfds
 from .dataset import Dataset
 from .examples import Examples, assemble
+from .schema import TableOptions
 from .sources import SOURCES
 
 _FOREIGN = (".pkl", ".pickle", ".pt", ".pth", ".xls", ".xlsx", ".ods", ".parquet", ".h5", ".hdf5")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z")
 
 
-def load_dataset(
-    name: str,
-    folder: Path | None = None,
-    *,
-    label: str | None = None,
-    ignore: tuple[str, ...] = (),
-    test: Path | None = None,
-    size: int | None = None,
-) -> Dataset:
-    def refuse(what: str, **flags: object) -> None:
-        for flag, value in flags.items():
-            if value not in (None, ()):
-                raise ValueError(f"--{flag.replace('_', '-')} is not for {what}. Leave it out.")
+Place = str | os.PathLike[str]
 
+
+def load_dataset(
+    name: Place,
+    data_dir: Place | None = None,
+    *,
+    label: Place | None = None,
+    ignore: str | Iterable[str] = (),
+    test_data: Place | None = None,
+    size: int | None = None,
+    keep: str | Iterable[str] = (),
+    separator: str | None = None,
+    decimal: str | None = None,
+    header: bool | int | str | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """Loads any data that the commands take, and says on stderr what it made of it.
+
+    Args:
+        name: "digits", "mnist", "fashion-mnist", "cifar10", "svhn", "usps", "tfds:NAME", or the
+            path of a CSV, .npy or .npz file or of a folder of images.
+        data_dir: The folder of a named data set's files. Missing ones are downloaded.
+        label: The labels: a CSV column, an .npz key, a tfds feature or an .npy file.
+        ignore: CSV columns to leave out.
+        test_data: A test set of the same kind. Without one, a fifth of your data is held out.
+        size: Crops images to a square and resizes them to this side.
+        keep: CSV columns that are features, whatever they look like.
+        separator: What parts a CSV file's cells. This and the next three are guessed by default.
+        decimal: Its decimal mark, "." or ",".
+        header: Whether it has a header, or the header's line, counted from 1.
+        encoding: Its encoding, by Python's name.
+
+    Example:
+        >>> data = rj.load_dataset("digits")
+        >>> print(data.x_train.shape, data.x_test.shape, data.classes)
+        (1437, 8, 8, 1) (360, 8, 8, 1) 10
+    """
+    if not isinstance(name, str | os.PathLike):
+        raise InputError(f"name must be a name or a path, not {type(name).__name__}.")
+    if size is not None:
+        check_count(flag("size"), size)
+    ignore, keep = ((v,) if isinstance(v, str) else tuple(map(str, v)) for v in (ignore, keep))
+    label = None if label is None else str(label)
+    options = TableOptions(label, ignore, keep, separator, decimal, header, encoding)  # type: ignore[arg-type]
+    named = isinstance(name, str) and (name in SOURCES or name.startswith("tfds:"))
+    name = f"./{name}" if not named and str(name) in SOURCES else str(name)
+    folder, test = (None if each is None else Path(each) for each in (data_dir, test_data))
+    source = {"data": name if named else _absolute(name), **vars(options), "size": size}
+    source |= {"data_dir": folder and _absolute(folder), "test_data": test and _absolute(test)}
+    if label and label.endswith(".npy"):
+        source["label"] = _absolute(label)
+    return dataclasses.replace(_load(name, folder, test, size, options), source=source)
+
+
+def _absolute(path: Place) -> str:
+    return str(Path(path).expanduser().absolute())
+
+
+def _load(
+    name: str, folder: Path | None, test: Path | None, size: int | None, options: TableOptions
+) -> Dataset:
+    def refuse(what: str, **given: object) -> None:
+        for option, value in given.items():
+            if value is not None and value != ():
+                raise InputError(f"{flag(option)} is not for {what}. Leave it out.")
+
+    label = options.label
+    of_tables = {name: value for name, value in vars(options).items() if name != "label"}
     folder = folder and folder.expanduser()
     if name in SOURCES:
-        refuse(name, label=label, ignore=ignore, test_data=test, size=size)
+        refuse(name, label=label, test_data=test, size=size, **of_tables)
         return official.load(name, folder)
     if name.startswith("tfds:"):
-        refuse(name, ignore=ignore, test_data=test)
+        refuse(name, test_data=test, **of_tables)
         return assemble(name, tfds.read(name.removeprefix("tfds:"), folder, label, size), size)
 
     paths = [path.expanduser() for path in (Path(name), test) if path]
     kinds = [_kind(path) for path in paths] if name.strip() else ["nothing"]
     if kinds[0] != kinds[-1] or not name.strip():
-        raise ValueError("--data and any --test-data must name two tables, arrays or folders.")
+        raise InputError(
+            f"The data and any {flag('test_data')} must be two tables, arrays or folders."
+        )
     refuse("a path", data_dir=folder)
     parts: list[Examples]
     if kinds[0] == "folder":
-        refuse("a folder of images", label=label, ignore=ignore)
+        refuse("a folder of images", label=label, **of_tables)
         parts = pictures.read(paths, size)
     elif kinds[0] == "arrays":
-        refuse("arrays", ignore=ignore)
+        refuse("arrays", **of_tables)
         parts = [part for path in paths for part in arrays.read(path, label)]
     else:
-        parts = [table.read(path, label, ignore) for path in paths]
+        parts = [table.read(paths[0], options)]
+        parts += [table.read(path, options, parts[0].schema) for path in paths[1:]]
     if len(parts) > 2:
-        raise ValueError(f"{name} has a test set of its own. Leave out --test-data.")
+        raise InputError(f"{name} has a test set of its own. Leave out {flag('test_data')}.")
     # A folder named like a built-in set must not inherit its settings.
     own = paths[0].resolve().name
     return assemble(f"./{own}" if own in SOURCES else own, parts, size)
@@ -60,15 +124,15 @@ def _kind(path: Path) -> str:
         return "folder"
     if not path.is_file():
         close = difflib.get_close_matches(str(path).lower(), SOURCES, 1)
-        raise ValueError(
-            f"There is no file or folder {path}. --data takes a path, tfds:NAME, or one of "
+        raise InputError(
+            f"There is no file or folder {path}. Give a path, tfds:NAME, or one of "
             f"{', '.join(SOURCES)}.{f' Did you mean {close[0]}?' if close else ''}"
         )
     suffix = path.suffix.lower()
     if suffix in _FOREIGN:
-        raise ValueError(f"{path} is a {suffix} file, which is not read. Save it as CSV or .npz.")
+        raise InputError(f"{path} is a {suffix} file, which is not read. Save it as CSV or .npz.")
     if suffix in _ARCHIVES or path.name.endswith(".tar.gz") or suffix in pictures.SUFFIXES:
-        raise ValueError(f"{path} is an archive or one image. Pass a folder, or a table or array.")
+        raise InputError(f"{path} is an archive or one image. Pass a folder, or a table or array.")
     with path.open("rb") as file:
         is_array = suffix in (".npy", ".npz") or file.read(6) == arrays.MAGIC
     return "arrays" if is_array else "table"

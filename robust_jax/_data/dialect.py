@@ -5,7 +5,6 @@ import collections
 import csv
 import gzip
 import io
-import json
 import lzma
 import re
 import zlib
@@ -13,11 +12,19 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from .._messages import InputError, flag
+from .limits import MOST_VALUES, check_size
+from .text import encoding_of, not_text
+
 # A line number, and the cells without the space around them.
 Row = tuple[int, list[str]]
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-_UNPACKERS: dict[bytes, Any] = {b"\x1f\x8b": gzip.open, b"BZh9": bz2.open, b"\xfd7zXZ": lzma.open}
+_UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+}
 _LONGEST_LINE = 2**24
 _SPACES = str.maketrans(
     {"\u2212": "-", "\u2013": "-", **dict.fromkeys("\xa0\u202f\u2009'\u2019", " ")}
@@ -31,29 +38,35 @@ _NUMBERS = {
 }
 
 
-def lines(path: Path) -> Generator[str, None, None]:
+def lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
     with path.open("rb") as file:
         start = file.read(6)
-    opener = next((each for magic, each in _UNPACKERS.items() if start.startswith(magic)), open)
+    opener = next((each for magic, each in _UNPACKERS.items() if re.match(magic, start)), open)
     try:
         with opener(path, "rb") as raw:
-            # JSON's detection suits any text that starts in ASCII: UTF-8, 16 or 32.
-            encoding = json.detect_encoding(raw.read(4))
+            _check_length(raw, path)
+            encoding = encoding or encoding_of(raw.read(), path)
             raw.seek(0)
-            yield from _decoded(raw, encoding, path)
-    except (EOFError, UnicodeError, zlib.error, lzma.LZMAError, gzip.BadGzipFile) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). Save it again.") from None
+            text = io.TextIOWrapper(raw, encoding)
+            while line := text.readline(_LONGEST_LINE):
+                if "\0" in line or len(line) == _LONGEST_LINE:
+                    raise not_text(path)
+                yield line.lstrip("\ufeff").rstrip("\x1a")
+    except (UnicodeError, LookupError) as error:
+        raise InputError(
+            f"{path} cannot be read as {encoding} ({error}). Give another {flag('encoding')}."
+        ) from None
+    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+        raise InputError(f"{path} is damaged or cut short ({error}). Save it again.") from None
 
 
-def _decoded(raw: IO[bytes], encoding: str, path: Path) -> Iterator[str]:
-    text = io.TextIOWrapper(raw, encoding, "surrogateescape" if "8" in encoding else "strict")
-    while line := text.readline(_LONGEST_LINE):
-        if "\0" in line or len(line) == _LONGEST_LINE:
-            raise ValueError(f"{path} is not a table of text. Save it as CSV or .npz.")
-        if not line.isascii() and re.search("[\udc80-\udcff]", line):
-            # What is not UTF-8 comes from Excel on Windows.
-            line = line.encode(errors="surrogateescape").decode("cp1252", "replace")
-        yield line.lstrip("\ufeff").rstrip("\x1a")
+def _check_length(raw: IO[bytes], path: Path) -> None:
+    """Refuses a huge file before it is read whole, by a guess from its start."""
+    head = raw.read(2**12)
+    guess = raw.seek(0, io.SEEK_END) * len(re.findall(rb"\d\0*[,;|\s]", head)) // 2**12
+    raw.seek(0)
+    if guess > 2 * MOST_VALUES:
+        check_size(path, (guess, 1))
 
 
 def rows(text: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
@@ -66,7 +79,7 @@ def rows(text: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
             if any(cells := [cell.strip() for cell in cells]):
                 yield reader.line_num, cells
     except csv.Error as error:
-        raise ValueError(
+        raise InputError(
             f"{path}, line {reader.line_num}, cannot be read ({error}). Look for an unclosed quote."
         ) from None
 

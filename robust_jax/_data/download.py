@@ -14,10 +14,6 @@ _SECONDS = 5
 _MOST_BYTES = 2**28  # The largest official file has 182 MB.
 
 
-def cache_folder(name: str) -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "robust-jax", name).expanduser()
-
-
 def fetch(name: str, site: str, checksums: dict[str, str | None], folder: Path) -> None:
     """Raises an OSError that says why, if any file cannot be had."""
     mirror = os.environ.get(MIRROR)

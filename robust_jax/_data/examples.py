@@ -5,10 +5,11 @@ import dataclasses
 import numpy as np
 from PIL import Image, ImageOps
 
+from .._messages import InputError, flag, note
 from . import labels
 from .dataset import Dataset
-from .files import note
 from .limits import check_size
+from .schema import Schema
 
 _BLOCK = 2**22  # Values converted at a time, so that no step copies all the data.
 
@@ -21,12 +22,13 @@ class Examples:
     x: np.ndarray
     y: np.ndarray | None = None
     columns: tuple[str, ...] = ()
+    schema: Schema | None = None
 
 
 def assemble(name: str, parts: list[Examples], size: int | None) -> Dataset:
     """`parts` is a training and a test set, or one set from which a fifth is held out."""
     if size is not None and parts[0].x.ndim < 3:
-        raise ValueError(f"--size is for images, and {name} is a table. Leave it out.")
+        raise InputError(f"{flag('size')} is for images, and {name} is a table. Leave it out.")
     xs = [_laid_out(part) for part in parts]
     shapes = [x.shape[1:] if size is None else (size, size, x.shape[-1]) for x in xs]
     _check_alike(parts, shapes)
@@ -35,14 +37,14 @@ def assemble(name: str, parts: list[Examples], size: int | None) -> Dataset:
     ranges = np.array([_extent(x, part.place) for x, part in zip(xs, parts, strict=True)])
     low, high = ranges[:, 0].min(), ranges[:, 1].max()
     if low == high:
-        raise ValueError(f"Every value in {name} is {low:g}, so there is nothing to learn.")
+        raise InputError(f"Every value in {name} is {low:g}, so there is nothing to learn.")
     white = _white(xs[0].dtype, low, high) if images else None
 
     ys, names = [np.zeros(len(x), np.int32) for x in xs], ()
     given = [labels.flatten(p.y, len(p.x), p.place) for p in parts if p.y is not None]
     if given:
         ys, names = labels.number(given, name)  # type: ignore[assignment]
-    # Files are often sorted by class. The order ignores --seed, so every run has one test set.
+    # Files are often sorted by class. The order ignores the seed, so every run has one test set.
     rows = [np.random.default_rng(0).permutation(len(x)) for x in xs]
     joined = len(parts) == 1
     if joined:
@@ -57,7 +59,7 @@ def assemble(name: str, parts: list[Examples], size: int | None) -> Dataset:
     if data.is_table:
         columns = zip(data.x_train.T, data.x_test.T, strict=True)
         spread = (float(np.concatenate(pair).std(dtype=np.float64)) for pair in columns)
-        data = dataclasses.replace(data, deviations=tuple(spread))
+        data = dataclasses.replace(data, deviations=tuple(spread), schema=parts[0].schema)
     note(_describe(data, white, low, high))
     return data
 
@@ -66,9 +68,9 @@ def _laid_out(part: Examples) -> np.ndarray:
     """A view of shape (n, columns) or (n, height, width, channels)."""
     x = part.x
     if x.dtype.kind not in "biuf":
-        raise ValueError(f"{part.place} holds {x.dtype}, not real numbers. Save it as floats.")
+        raise InputError(f"{part.place} holds {x.dtype}, not real numbers. Save it as floats.")
     if not 1 <= x.ndim <= 4 or x.size == 0 or len(x) < 2:
-        raise ValueError(
+        raise InputError(
             f"{part.place} has shape {x.shape}. Give two or more examples along axis 0, as rows "
             "(n, columns) or as images (n, height, width) with or without a channel axis."
         )
@@ -85,18 +87,18 @@ def _check_alike(parts: list[Examples], shapes: list[tuple[int, ...]]) -> None:
     first, last = parts[0], parts[-1]
     if first.columns != last.columns:
         differ = sorted({*first.columns} ^ {*last.columns})[:5] or ["their order"]
-        raise ValueError(
+        raise InputError(
             f"The columns of {first.place} and {last.place} differ: {', '.join(differ)}. Give "
             "both the same header."
         )
     eight_bit = [part.x.dtype == np.uint8 and part.x.ndim > 2 for part in (first, last)]
     if shapes[0] != shapes[-1] or eight_bit[0] != eight_bit[1]:
-        raise ValueError(
+        raise InputError(
             f"An example is {first.x.dtype} of shape {shapes[0]} in {first.place}, but "
             f"{last.x.dtype} of shape {shapes[-1]} in {last.place}. Save both alike."
         )
     if (first.y is None) != (last.y is None):
-        raise ValueError(f"Only one of {first.place} and {last.place} has labels. Label both.")
+        raise InputError(f"Only one of {first.place} and {last.place} has labels. Label both.")
 
 
 def _blocks(x: np.ndarray, count: int) -> list[slice]:
@@ -111,7 +113,7 @@ def _extent(x: np.ndarray, place: str) -> tuple[float, float]:
         bad = ~(np.abs(values) <= np.finfo(np.float32).max)
         if bad.any():
             example, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
-            raise ValueError(
+            raise InputError(
                 f"{place} has {values[bad][0]:g} at index {[block.start + example, *rest]}, where "
                 "a finite float32 is needed. Fill it in, or drop that example."
             )

@@ -1,16 +1,12 @@
 """Reading a downloaded file, however it was compressed."""
 
 import gzip
-import sys
 import zlib
 from pathlib import Path
 
+from .._messages import InputError
+
 REFETCH = "Download it again."
-
-
-def note(text: str) -> None:
-    """Tells the user of a choice made for them."""
-    print(text, file=sys.stderr)
 
 
 def find(folder: Path, name: str) -> Path | None:
@@ -29,5 +25,5 @@ def read(path: Path) -> bytes:
         for _ in range(2):
             data = gzip.decompress(data) if data[:2] == b"\x1f\x8b" else data
     except (EOFError, OSError, zlib.error) as error:
-        raise ValueError(f"{path} is damaged or cut short ({error}). {REFETCH}") from None
+        raise InputError(f"{path} is damaged or cut short ({error}). {REFETCH}") from None
     return data

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .._messages import InputError
 from . import files
 
 FILES = (
@@ -22,10 +23,10 @@ def read(path: Path, rank: int) -> np.ndarray:
     header = 4 + 4 * rank
     if len(data) < header or data[:4] != bytes([0, 0, 8, rank]):
         kind = "images" if rank == 3 else "labels"
-        raise ValueError(f"{path} is not an IDX file of {kind}. {fix}")
+        raise InputError(f"{path} is not an IDX file of {kind}. {fix}")
     shape = struct.unpack(f">{rank}I", data[4:header])
     if len(data) - header != math.prod(shape):
-        raise ValueError(
+        raise InputError(
             f"{path} should hold {math.prod(shape):,} bytes after its header, "
             f"but holds {len(data) - header:,}. {fix}"
         )
@@ -36,7 +37,7 @@ def read_split(images_path: Path, labels_path: Path) -> tuple[np.ndarray, np.nda
     """Images of shape (n, height, width, 1) in [0, 1], and their labels."""
     images, labels = read(images_path, 3), read(labels_path, 1)
     if len(images) != len(labels):
-        raise ValueError(
+        raise InputError(
             f"{images_path} has {len(images):,} images but {labels_path} has {len(labels):,} "
             "labels. Use two files from the same download."
         )

@@ -5,8 +5,10 @@ import unicodedata
 
 import numpy as np
 
-from .dataset import Label
+from .._messages import InputError, flag
 from .limits import MOST_CLASSES
+
+Label = int | str
 
 _WHOLE = re.compile(r"[+-]?\d{1,18}(?:[.,]0*)?")
 _MISSING = ("", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "?")
@@ -29,7 +31,7 @@ def as_label(text: str) -> Label:
 def flatten(labels: np.ndarray, count: int, place: str) -> np.ndarray:
     """One label for each example, from a vector, a column or one-hot rows."""
     if labels.ndim == 0 or len(labels) != count:
-        raise ValueError(
+        raise InputError(
             f"{place} has {count:,} examples along its first axis but labels of shape "
             f"{labels.shape}. Give each example one label."
         )
@@ -38,7 +40,7 @@ def flatten(labels: np.ndarray, count: int, place: str) -> np.ndarray:
     numbers = labels.ndim == 2 and labels.dtype.kind in "biuf"
     if numbers and np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all():
         return labels.argmax(axis=1)
-    raise ValueError(
+    raise InputError(
         f"The labels of {place} have shape {labels.shape} and are not one-hot. Give each example "
         "one label."
     )
@@ -50,7 +52,7 @@ def number(parts: list[np.ndarray], place: str) -> tuple[list[np.ndarray], tuple
     texts = [[_text(value) for value in values] for values, _ in found]
     for own, (_, inverse) in zip(texts, found, strict=True):
         if missing := [i for i, text in enumerate(own) if is_missing(text)]:
-            raise ValueError(
+            raise InputError(
                 f"The label at index {np.isin(inverse, missing).argmax()} of {place} is missing. "
                 "Fill it in, or drop that example."
             )
@@ -70,28 +72,28 @@ def _text(value: object) -> str:
 
 def _check(labels: list[Label], count: int, place: str) -> None:
     if len(labels) < 2:
-        raise ValueError(
+        raise InputError(
             f"Every label of {place} is {labels[0]!r}. Give two classes, or no labels."
         )
     fractions = all(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", str(label)) for label in labels)
     measured = fractions and isinstance(labels[0], str) and len(labels) > 10
     if measured or len(labels) > min(MOST_CLASSES, max(count // 2, 10)):
-        raise ValueError(
+        raise InputError(
             f"The {count:,} labels of {place} take {len(labels):,} values, such as {labels[1]!r}, "
-            f"so they are not classes (at most {MOST_CLASSES:,}). Choose another --label, or "
-            "group the values."
+            f"so they are not classes (at most {MOST_CLASSES:,}). Choose another "
+            f"{flag('label')}, or group the values."
         )
     spellings: dict[str, Label] = {}
     for label in labels:
         # Single letters may well differ by case alone.
         plain = " ".join(str(label).casefold().rstrip(".").split())
         if len(plain) > 2 and (other := spellings.setdefault(plain, label)) != label:
-            raise ValueError(
+            raise InputError(
                 f"{place} has the labels {other!r} and {label!r}. Spell them alike if they are "
                 "one class, or rename one."
             )
     if labels[0] == -1 and labels != [-1, 1]:
-        raise ValueError(
+        raise InputError(
             f"{place} has the label -1, which often marks an unlabelled example. Drop those, or "
             "rename the class. Only two classes may be -1 and +1."
         )

@@ -2,20 +2,22 @@
 
 import math
 
+from .._messages import InputError, flag
+
 MOST_VALUES = 2**30
 MOST_PER_EXAMPLE = 2**18
 MOST_CLASSES = 1000
 
 
 def check_size(place: object, shape: tuple[int, ...], resizable: bool = False) -> None:
-    each, smaller = math.prod(shape[1:]), "shrink the images with --size, or " * resizable
+    each, smaller = math.prod(shape[1:]), f"shrink the images with {flag('size')}, or " * resizable
     if each > MOST_PER_EXAMPLE:
-        raise ValueError(
+        raise InputError(
             f"An example of {place} has {each:,} values, and the limit is {MOST_PER_EXAMPLE:,}. "
             f"To fit, {smaller}keep fewer features."
         )
     if shape[0] * each > MOST_VALUES:
-        raise ValueError(
+        raise InputError(
             f"{place} has about {shape[0] * each:,} values, and the limit is {MOST_VALUES:,} "
             f"(4 GiB in memory). To fit, {smaller}keep fewer examples."
         )

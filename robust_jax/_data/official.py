@@ -5,6 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
+from .._messages import InputError, flag, note
+from .._store.cache import cache_folder
 from . import cifar, download, files, idx, svhn, usps
 from .dataset import Dataset
 from .sources import SOURCES
@@ -18,17 +20,17 @@ Split = tuple[np.ndarray, np.ndarray]
 def load(name: str, folder: Path | None) -> Dataset:
     if name == "digits":
         return _digits(folder)
-    source, cache = SOURCES[name], download.cache_folder(name)
+    source, cache = SOURCES[name], cache_folder(name)
     # A folder that holds some of the files is the one meant, and must hold the rest.
     places = (place for place in (folder, cache, source.system_folder) if place)
     place = next((place for place in places if any(_paths(name, place).values())), None)
     if place is None:
         return _download(name, folder or cache)
     if folder and place != folder:
-        files.note(f"{folder} has no {name} files, so those in {place} are used.")
+        note(f"{folder} has no {name} files, so those in {place} are used.")
     data = _read(name, place)
     if source.sha256 not in (None, data.checksum()):
-        files.note(f"The files in {place} differ from the official {name} data.")
+        note(f"The files in {place} differ from the official {name} data.")
     return data
 
 
@@ -39,9 +41,9 @@ def _dataset(name: str, train: Split, test: Split) -> Dataset:
 
 def _digits(folder: Path | None) -> Dataset:
     if folder is not None:
-        raise ValueError(
-            "The digits are built in, so --data-dir would be ignored. Leave it out, or say which "
-            "files it holds with --data, such as --data mnist."
+        raise InputError(
+            f"The digits are built in, so {flag('data_dir')} would be ignored. Leave it out, or "
+            "name the data set that it holds, such as mnist."
         )
     from sklearn.datasets import load_digits
 
@@ -75,12 +77,12 @@ def _download(name: str, folder: Path) -> Dataset:
         if made and folder.is_dir() and not any(folder.iterdir()):
             folder.rmdir()
         package = f" Debian's dataset-{name} has them too." if source.system_folder else ""
-        raise ValueError(
+        raise InputError(
             f"Cannot find or download {name} ({str(error).rstrip('.')}). Put "
             f"{', '.join(source.downloads)} from {source.site} in {folder}, or pass their folder "
-            f"as --data-dir.{package}"
+            f"as {flag('data_dir')}.{package}"
         ) from None
-    files.note(f"Downloaded {name} to {folder}.")
+    note(f"Downloaded {name} to {folder}.")
     return data
 
 
@@ -89,9 +91,9 @@ def _read(name: str, folder: Path) -> Dataset:
     paths = [path for path in found.values() if path]
     if len(paths) < len(found):
         missing = ", ".join(file for file, path in found.items() if not path)
-        raise ValueError(
+        raise InputError(
             f"{folder} lacks the {name} files {missing}. Add them from {SOURCES[name].site}, "
-            "gzipped or not, or pass another --data-dir."
+            f"gzipped or not, or pass another {flag('data_dir')}."
         )
     if name == "usps":
         train, test = map(usps.read_split, paths)
@@ -103,7 +105,7 @@ def _read(name: str, folder: Path) -> Dataset:
         train, test = idx.read_split(*paths[:2]), idx.read_split(*paths[2:])
     first, second = train[0].shape, test[0].shape
     if first[1:] != second[1:] or min(first[1:3]) < 8 or min(first[0], second[0]) < _LEAST_EXAMPLES:
-        raise ValueError(
+        raise InputError(
             f"The training and test images in {folder} have shapes {first} and {second}. Each "
             f"needs {_LEAST_EXAMPLES} or more images, of one size and at least 8×8."
         )

@@ -10,8 +10,8 @@ from pathlib import Path
 import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
+from .._messages import InputError, flag, note
 from .examples import Examples, fit_image
-from .files import note
 from .limits import check_size
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
@@ -67,7 +67,8 @@ def read(folders: list[Path], size: int | None) -> list[Examples]:
 def mixed_size(sizes: list[tuple[int, ...]]) -> int:
     side = min(int(np.median([min(size[:2]) for size in sizes])), MIXED_SIDE)
     note(
-        f"The images differ in size, so they are cropped and resized to {side}×{side}: see --size."
+        f"The images differ in size, so they are cropped and resized to {side}×{side}: "
+        f"see {flag('size')}."
     )
     return side
 
@@ -95,9 +96,9 @@ def _splits(folder: Path) -> list[Path]:
         for each in inside.values()
     }
     if len(inside) > 1 and len(below) == 1 and len(shared := sorted(below.pop())) > 1:
-        raise ValueError(
+        raise InputError(
             f"Every folder in {folder} holds {', '.join(shared[:5])}, so it is unclear which level "
-            "has the classes. Pass one folder of classes as --data, and another as --test-data."
+            f"has the classes. Pass one folder of classes, and another as {flag('test_data')}."
         )
     return [folder]
 
@@ -115,15 +116,15 @@ def _list(folder: Path) -> tuple[list[Path], list[str]]:
             (paths if Path(name).suffix.lower() in SUFFIXES else others).append(Path(root, name))
     if not paths:
         example = f", only files such as {others[0].name}" if others else ""
-        raise ValueError(
-            f"{folder} has no images{example}. Pass one CSV or NumPy file as --data, or for "
-            "official files name the set, as in --data mnist --data-dir FOLDER."
+        raise InputError(
+            f"{folder} has no images{example}. Pass one CSV or NumPy file, or for official files "
+            f"name the set, such as mnist, and give this folder as {flag('data_dir')}."
         )
     if others:
         note(f"{folder}: skipping {len(others):,} files of other formats, such as {others[0]}.")
     loose = [path for path in paths if path.parent == folder]
     if loose and len(loose) < len(paths):
-        raise ValueError(f"{loose[0]} is in no class's folder. Move it into one, or away.")
+        raise InputError(f"{loose[0]} is in no class's folder. Move it into one, or away.")
     return paths, [] if loose else [path.relative_to(folder).parts[0] for path in paths]
 
 
@@ -136,14 +137,14 @@ def _opened(path: Path) -> Iterator[Image.Image]:
         ):
             yield image
     except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
-        raise ValueError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
+        raise InputError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
 
 
 def _plain(image: Image.Image, colour: bool) -> Image.Image:
     """Upright, with 8 bits a channel, and on white where it was transparent."""
     image = ImageOps.exif_transpose(image)
     if image.mode == "F":
-        raise ValueError("its pixels are floats, which belong in an .npy file")
+        raise InputError("its pixels are floats, which belong in an .npy file")
     if image.mode.startswith("I"):
         image = Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
     if image.has_transparency_data:

@@ -1,30 +1,20 @@
-"""The data sets that have a name: their files, their usual attack, and how to train on them."""
+"""The data sets that have a name: their files, and where those come from."""
 
 import dataclasses
 from pathlib import Path
-from typing import Any
 
 from . import cifar, idx, svhn, usps
 
 
 @dataclasses.dataclass(frozen=True)
 class Source:
-    """The attack is that of Zhu et al. (2020, D.1), where they give one.
+    """Where a named data set is.
 
     Attributes:
-        step_fraction: PGD's step, as a fraction of the radius.
-        overshoot: The radius that the cpu preset trains at, over the radius tested.
-        budget: Replaces the cpu preset's.
         downloads: The SHA-256 of each file at `site`. Where none is published, `sha256` guards it.
         sha256: `Dataset.checksum` of the official data.
     """
 
-    radius: float
-    step_fraction: float = 0.25
-    pgd_steps: int = 10
-    overshoot: float = 1.0
-    mirror: bool = False
-    budget: dict[str, Any] = dataclasses.field(default_factory=dict)
     files: tuple[str, ...] = ()
     site: str = ""
     downloads: dict[str, str | None] = dataclasses.field(default_factory=dict)
@@ -38,24 +28,14 @@ def _gzipped(files: tuple[str, ...], *checksums: str | None) -> dict[str, str | 
 
 SOURCES = {
     "cifar10": Source(
-        8 / 255,
-        0.01 * 255 / 8,
-        pgd_steps=7,
-        overshoot=1.25,
-        mirror=True,
-        budget={"width": 24},
         files=cifar.FILES,
         site="https://www.cs.toronto.edu/~kriz",
         downloads={
             cifar.ARCHIVE: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
         },
     ),
-    "digits": Source(0.1),
+    "digits": Source(),
     "fashion-mnist": Source(
-        0.1,
-        0.2,
-        overshoot=1.3,
-        budget={"steps": 12_000, "head_steps": 1500},
         files=idx.FILES,
         site="http://fashion-mnist.s3-website.eu-central-1.amazonaws.com",
         downloads=_gzipped(
@@ -69,9 +49,6 @@ SOURCES = {
         system_folder=Path("/usr/share/datasets/fashion-mnist"),
     ),
     "mnist": Source(
-        0.3,
-        1 / 3,
-        overshoot=1.15,
         files=idx.FILES,
         site="https://storage.googleapis.com/cvdf-datasets/mnist",
         downloads=_gzipped(
@@ -84,8 +61,6 @@ SOURCES = {
         sha256="9cb59c161f9465f71d90887a76645c3203a11caa68fbd50a8976a4fd3c777294",
     ),
     "svhn": Source(
-        4 / 255,
-        0.005 * 255 / 4,
         files=svhn.FILES,
         site="http://ufldl.stanford.edu/housenumbers",
         downloads={
@@ -94,7 +69,6 @@ SOURCES = {
         },
     ),
     "usps": Source(
-        0.1,
         files=usps.FILES,
         site="https://hastie.su.domains/ElemStatLearn/datasets",
         downloads=_gzipped(usps.FILES, None, None),

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from .._messages import InputError, flag
 from .examples import Examples, fit_array
 from .limits import check_size
 from .pictures import mixed_size
@@ -19,7 +20,7 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
     try:
         import tensorflow_datasets as tfds
     except ImportError:
-        raise ValueError(
+        raise InputError(
             "tfds: data needs the tfds extra: pip install tensorflow-datasets importlib_resources"
         ) from None
     root = folder or Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
@@ -30,12 +31,12 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
         builder = tfds.builder_from_directory(place)
         info = builder.info
         if info.file_format != tfds.core.FileFormat.ARRAY_RECORD:
-            raise ValueError("its records are in a format that needs TensorFlow")
+            raise InputError("its records are in a format that needs TensorFlow")
         test = next((split for split in ("test", "validation") if split in info.splits), None)
         splits = ["train", *filter(None, [test])] if "train" in info.splits else [*info.splits][:1]
         sources = [builder.as_data_source(split) for split in splits]
     except Exception as error:  # The library raises every kind.
-        raise ValueError(f"Cannot read {place} ({error}). {prepare} NEW_FOLDER") from None
+        raise InputError(f"Cannot read {place} ({error}). {prepare} NEW_FOLDER") from None
 
     keys = info.supervised_keys or ()
     inputs, target = keys[:2] if keys else ("image", "label" if "label" in info.features else None)
@@ -43,9 +44,9 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
     if not all(
         isinstance(key, str) and key in info.features for key in filter(None, (inputs, target))
     ):
-        raise ValueError(
+        raise InputError(
             f"tfds:{name} has the features {', '.join(info.features)}, but {inputs} and {target} "
-            "are needed. Name the labels with --label, or export the data as .npz."
+            f"are needed. Name the labels with {flag('label')}, or export the data as .npz."
         )
     feature = info.features[inputs]
     shape, count = getattr(feature, "shape", None), sum(map(len, sources))
@@ -54,7 +55,7 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
         side = size or (mixed_size(sizes) if len(set(sizes)) > 1 else None)
         shape = (side, side, sizes[0][2]) if side else sizes[0]
     if not isinstance(shape, tuple) or None in shape or isinstance(feature, tfds.features.Text):
-        raise ValueError(f"{inputs} in tfds:{name} is not an image or a tensor of fixed shape.")
+        raise InputError(f"{inputs} in tfds:{name} is not an image or a tensor of fixed shape.")
     check_size(f"tfds:{name}", (count, *shape), resizable=len(shape) == 3)
 
     parts = []
@@ -72,22 +73,22 @@ def _find(name: str, root: Path, fix: str) -> Path:
     """The newest prepared version of NAME[/CONFIG][:VERSION]."""
     base, _, version = name.partition(":")
     if not re.fullmatch(r"\w+(/[\w.-]+)?", base):
-        raise ValueError(f"tfds:{name} is not of the form tfds:NAME[/CONFIG][:VERSION].")
+        raise InputError(f"tfds:{name} is not of the form tfds:NAME[/CONFIG][:VERSION].")
     version = version or "*"
     for pattern in (f"{version}/{_INFO}", f"*/{version}/{_INFO}"):
         found = [path.parent for path in (root / base).glob(pattern)]
         found = [path for path in found if re.fullmatch(r"\d+\.\d+\.\d+", path.name)]
         if len(configs := sorted({path.parent.name for path in found})) > 1:
-            raise ValueError(f"Choose one of {', '.join(f'tfds:{base}/{c}' for c in configs)}.")
+            raise InputError(f"Choose one of {', '.join(f'tfds:{base}/{c}' for c in configs)}.")
         if found:
             return max(found, key=lambda path: [*map(int, path.name.split("."))])
-    raise ValueError(f"{root} has no prepared {name}. Pass its --data-dir. Or else: {fix}")
+    raise InputError(f"{root} has no prepared {name}. Pass its {flag('data_dir')}. Or else: {fix}")
 
 
 def _block(source: Any, start: int, place: Path) -> list[dict[str, Any]]:
     try:
         return list(source.__getitems__([*range(start, min(start + _BLOCK, len(source)))]))
     except Exception as error:
-        raise ValueError(
+        raise InputError(
             f"The records from {start} in {place} are damaged ({error}). Prepare it again."
         ) from None

@@ -1,12 +1,13 @@
 """The USPS digits as text: each line is a digit and then 256 grey values in [-1, 1]."""
 
-import json
 import re
 from pathlib import Path
 
 import numpy as np
 
+from .._messages import InputError
 from . import files
+from .text import encoding_of
 
 FILES = ("zip.train", "zip.test")
 
@@ -16,15 +17,14 @@ _SIDE = 16
 def read_split(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Images of shape (n, 16, 16, 1) in [0, 1], and their labels."""
     data = files.read(path)
-    # JSON's detection suits any text that starts in ASCII: UTF-8, 16 or 32, with a mark or not.
-    text = data.decode(json.detect_encoding(data), errors="replace")
+    text = data.decode(encoding_of(data, path)).lstrip("\ufeff")
     rows = [
         _row(fields, f"{path}, line {number},")
         for number, line in enumerate(text.splitlines(), 1)
         if (fields := _fields(line))
     ]
     if not rows:
-        raise ValueError(f"{path} is empty. {files.REFETCH}")
+        raise InputError(f"{path} is empty. {files.REFETCH}")
     table = np.stack(rows)
     images = (table[:, 1:].reshape(-1, _SIDE, _SIDE, 1) + 1) / 2
     return images.astype(np.float32), table[:, 0].astype(np.int32)
@@ -41,11 +41,11 @@ def _fields(line: str) -> list[str]:
 def _row(fields: list[str], place: str) -> np.ndarray:
     expected = f"a digit and {_SIDE**2} grey values from -1 to 1"
     if len(fields) != 1 + _SIDE**2:
-        raise ValueError(f"{place} has {len(fields)} values, not {expected}. {files.REFETCH}")
+        raise InputError(f"{place} has {len(fields)} values, not {expected}. {files.REFETCH}")
     try:
         row = np.array(fields, np.float64)
     except ValueError as error:
-        raise ValueError(f"{place} is not numbers ({error}). {files.REFETCH}") from None
+        raise InputError(f"{place} is not numbers ({error}). {files.REFETCH}") from None
     if row[0] not in range(10) or not (np.abs(row[1:]) <= 1).all():
-        raise ValueError(f"{place} is not {expected}. {files.REFETCH}")
+        raise InputError(f"{place} is not {expected}. {files.REFETCH}")
     return row

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,13 @@ from .._callables import STATIC, Traced
 from .._devices import across_devices
 from .._information.attacked import attacked_mi
 from .._information.bounds import donsker_varadhan
+from .._messages import Progress
 from .._scaling import Scaler
 from .._threat import Ball, rows
-from .._training.loop import Batch, Data, Progress, Snapshot, Task, cosine_adamw, fit, take
+from .._training.adversary import Adversary
+from .._training.loop import Batch, Data, Outcome, Snapshot, Task, fit, take
 from .._training.modules import Variables, bind, initialise
-from .._training.objectives import Adversary, Outcome
+from .._training.optimizers import cosine_adamw
 from ..nets import MLPCritic
 from .split import Split
 
@@ -67,8 +69,6 @@ def columns(values: Any) -> Any:
 class Clean:
     """A critic's task on batches of inputs and their codes."""
 
-    METRICS: ClassVar[tuple[str, ...]] = ()
-
     scalers: tuple[Scaler, Scaler]
 
     def scored(self, key: Array, critic: ScaledCritic, batch: Batch) -> Batch:
@@ -113,7 +113,7 @@ class Contested(Clean):
 
         # A critic collapses as an encoder does if it meets a large radius from the start.
         adversary = Adversary(self.ball, step_fraction=0.5, warm_up=0.5, steps=3)
-        x = adversary.attack(key, loss, batch[0], elapsed)
+        x = adversary.at(elapsed)(key, loss, batch[0])
         return x, self.encode(x)
 
     def merged(self, key: Array, centre: Array, x: Array) -> Array:

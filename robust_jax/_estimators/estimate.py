@@ -10,8 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._checks import check_count, check_data
+from .._messages import InputError, Progress
 from .._scaling import fit_scaler, moments
-from .._training.loop import Data, Progress, take
+from .._training.loop import Data, take
 from .._training.modules import Variables
 from .critic import Clean, columns, fit_critic, score_batch
 from .split import Split, split_examples
@@ -101,7 +102,7 @@ def estimate_mi(
     """
     x, z = check_data("x", x, LEAST_EXAMPLES), check_data("z", z, LEAST_EXAMPLES)
     if len(x) != len(z):
-        raise ValueError(f"x has {len(x)} examples but z has {len(z)}; they must be paired.")
+        raise InputError(f"x has {len(x)} examples but z has {len(z)}; they must be paired.")
     steps = 1000 if steps is None else steps
     check_count("steps", steps)
     split_key, fit_key, test_key = jax.random.split(key, 3)

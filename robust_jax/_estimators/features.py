@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,11 @@ from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batc
 from .._checks import check_count, check_data
 from .._devices import across_devices
 from .._information.bounds import donsker_varadhan
+from .._messages import Progress
 from .._scaling import Scaler
 from .._threat import Ball, check_dataset, rows
-from .._training.loop import Batch, Progress, take
+from .._training.loop import Batch, Outcome, take
 from .._training.modules import Variables
-from .._training.objectives import Outcome
 from .critic import Clean, Contested, ScaledCritic, first_critic, fit_critic, score_pairs
 from .estimate import LEAST_EXAMPLES, clean_task
 from .split import split_examples
@@ -57,8 +57,6 @@ def _column(encode: Traced, feature: Array, x: Array) -> Array:
 @dataclasses.dataclass(frozen=True)
 class _Features:
     """One critic's task for each column of the codes. Parameters have the feature axis first."""
-
-    METRICS: ClassVar[tuple[str, ...]] = ()
 
     scalers: tuple[Scaler, Scaler]
     encode: Traced

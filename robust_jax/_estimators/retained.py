@@ -12,10 +12,10 @@ from sklearn.exceptions import ConvergenceWarning
 from .._attacks.campaign import logits_under_pgd
 from .._callables import Traced, as_traced
 from .._information.entropy import entropy
+from .._messages import Progress
 from .._scaling import comparable
 from .._threat import Ball
 from .._training.heads import train_head
-from .._training.loop import Progress
 from ..nets import MLPHead
 from .estimate import MutualInformation
 from .split import Split

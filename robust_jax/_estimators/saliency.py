@@ -4,56 +4,84 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
+from .._attacks.accuracy import check_logits
 from .._attacks.margins import log_odds
-from .._callables import Encode, as_traced, in_batches
+from .._callables import Encode, Traced, check_model, in_batches
+from .._checks import check_count, check_data, check_labels
 from .._information.bounds import donsker_varadhan
+from .._messages import InputError
+from .._threat import Ball, check_dataset
 from .critic import ScaledCritic, fit_critic
-from .estimate import clean_task
+from .estimate import LEAST_EXAMPLES, clean_task
 from .split import split_examples
 
-
-def kernel_saliency(activations: Encode, x: np.ndarray, kernels: np.ndarray) -> np.ndarray:
-    """Shape (kernels, *x.shape): the gradient of each channel's mean activation."""
-
-    def total(point: Array, kernel: Array) -> Array:
-        return activations(point)[..., kernel].mean(axis=(1, 2)).sum()
-
-    return np.asarray(jax.jit(jax.vmap(jax.grad(total), (None, 0)))(x, kernels))
+_BATCH = 256
+_ANYWHERE = Ball("linf", 0, bounds=None)
 
 
-def loss_saliency(logits_fn: Encode, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-    """The gradient of the cross-entropy, up to a positive factor for each example."""
-
-    def loss(point: Array) -> Array:
-        # The cross-entropy's own gradient rounds to zero once the model is confident.
-        return log_odds(logits_fn(point), jnp.asarray(y), jnp.full(len(y), -1)).sum()
-
-    return np.asarray(jax.jit(jax.grad(loss))(x))
-
-
-def information_saliency(
-    key: Array, encode: Encode, train: np.ndarray, x: np.ndarray, steps: int
+def saliency(
+    key: Array,
+    model: Encode,
+    x: ArrayLike,
+    y: ArrayLike | None = None,
+    *,
+    train: ArrayLike | None = None,
+    steps: int | None = None,
 ) -> np.ndarray:
-    """The gradient of minus the batch's MI bound, under a critic fitted to `train`.
+    """For each input, the direction that most harms the model (Zhu et al. 2020, Figures 4 to 6).
 
-    It passes through the encoder only, or the map would show the critic's own input branch.
+    With `y` it is the gradient of the cross-entropy, up to a positive factor for each example.
+    Without, it is the gradient of minus the MI bound, through the encoder only, on batches of up
+    to 256 and under a critic that is fitted first.
+
+    Args:
+        key: Seeds the critic. It is not used with `y`.
+        model: With `y`, maps a batch to logits. Without, maps it to codes.
+        x: Inputs of shape (n, ...). Without `y`, n is at least 2.
+        y: Class indices of shape (n,).
+        train: Without `y`, at least 20 inputs to fit the critic on. By default `x`.
+        steps: The critic's training steps.
+
+    Returns:
+        An array shaped like `x`.
     """
+    x = check_dataset(x, _ANYWHERE, least=2 if y is None else 1)
+    traced = check_model("model", model, x)
+    batches = np.array_split(np.arange(len(x)), -(-len(x) // _BATCH))
+    if y is None:
+        critic = _fitted_critic(key, traced, x, x if train is None else train, steps)
+        return np.concatenate([_of_information(traced, critic, x[i]) for i in batches])
+    if train is not None or steps is not None:
+        raise InputError("train and steps are for the map without labels. Leave them out, or y.")
+    labels = check_labels(y, len(x), least_classes=1)
+    check_logits(in_batches(traced, x[:_BATCH]), labels, "model")
+    return np.concatenate([_of_loss(traced, x[i], labels[i]) for i in batches])
+
+
+def _fitted_critic(
+    key: Array, encode: Traced, x: np.ndarray, train: ArrayLike, steps: int | None
+) -> ScaledCritic:
+    inputs = check_dataset(check_data("train, or else x,", train, LEAST_EXAMPLES), _ANYWHERE, 1)
+    if inputs.shape[1:] != x.shape[1:]:
+        raise InputError(f"train has shape {inputs.shape}, unlike x's {x.shape}.")
+    steps = 400 if steps is None else steps
+    check_count("steps", steps)
     split_key, fit_key = jax.random.split(key)
-    split = split_examples(split_key, len(train), batch_size=256)
-    train = train[split.order]
-    task, pairs = clean_task(train, in_batches(as_traced(encode), train), split)
-    params = fit_critic(fit_key, task, pairs, split, steps)
-    critic = ScaledCritic(params, task.scalers)
-    loss = lambda point: -donsker_varadhan(critic(jnp.asarray(x), encode(point)))  # noqa: E731
-    return np.asarray(jax.jit(jax.grad(loss))(x))
+    split = split_examples(split_key, len(inputs), _BATCH)
+    inputs = inputs[split.order]
+    task, pairs = clean_task(inputs, in_batches(encode, inputs), split)
+    return ScaledCritic(fit_critic(fit_key, task, pairs, split, steps), task.scalers)
 
 
-def roughness(maps: np.ndarray) -> float:
-    """1 less the correlation of adjacent pixels: 1 for white noise, and near 0 for a smooth map."""
-    maps = maps.reshape(-1, *maps.shape[-3:]).astype(np.float64)
-    maps = maps - maps.mean(axis=(1, 2), keepdims=True)
-    power = np.mean(maps**2, axis=(1, 2, 3))
-    steps = sum(np.mean(np.diff(maps, axis=axis) ** 2, axis=(1, 2, 3)) for axis in (1, 2))
-    varies = power > 0
-    return float(np.mean(np.asarray(steps)[varies] / (4 * power[varies]))) if varies.any() else 0.0
+@jax.jit
+def _of_loss(logits_fn: Traced, x: Array, y: Array) -> Array:
+    # The cross-entropy's own gradient rounds to zero once the model is confident.
+    return jax.grad(lambda point: log_odds(logits_fn(point), y, jnp.full(len(y), -1)).sum())(x)
+
+
+@jax.jit
+def _of_information(encode: Traced, critic: ScaledCritic, x: Array) -> Array:
+    # Through both arguments, the map would show the critic's own input branch.
+    return jax.grad(lambda point: -donsker_varadhan(critic(x, encode(point))))(x)

@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._checks import check_data, class_indices
+from .._messages import InputError
 from .._threat import Ball, check_points
 from . import flows, groups
 from .collisions import NEVER, first_collisions
@@ -74,7 +75,7 @@ def check_size(counts: np.ndarray, remedy: str) -> None:
         found, limit = f"{counts.sum():,} points in {len(counts)} classes", f"{MAX_POINTS:,}"
     else:
         return
-    raise ValueError(f"{found} are too many for the ceiling, which takes up to {limit}. {remedy}")
+    raise InputError(f"{found} are too many for the ceiling, which takes up to {limit}. {remedy}")
 
 
 def ceilings(x: ArrayLike, y: ArrayLike, balls: Sequence[Ball]) -> Callable[[int], AccuracyCeiling]:

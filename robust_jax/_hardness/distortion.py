@@ -4,6 +4,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._checks import check_number
+from .._messages import InputError
 from .._transport import kernels, pairwise
 from .._transport.classes import check_classes
 from .._transport.kernels import Kernel
@@ -91,5 +92,5 @@ def _mean_scores(
 ) -> tuple[np.ndarray, np.ndarray]:
     x, z, p, q = check_classes(positives, negatives, a, b)
     if x.ndim > 2:
-        raise ValueError(f"Scores must have shape (points, classifiers), not {x.shape}.")
+        raise InputError(f"Scores must have shape (points, classifiers), not {x.shape}.")
     return p @ pairwise.flat(x), q @ pairwise.flat(z)

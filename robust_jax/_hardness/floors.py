@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._checks import check_data, check_number, class_indices
+from .._messages import InputError
 from .._threat import Ball, check_points
 from .._transport import simplex
 from .._transport.monge import remaining_gaps
@@ -71,7 +72,7 @@ def loss_floor(
     points = check_data("x", x, least=2)
     labels = class_indices(y, len(points))
     if labels.max() > 1:
-        raise ValueError(
+        raise InputError(
             f"loss_floor needs two classes, but y has {labels.max() + 1}. Keep two, or label one "
             "against the rest. accuracy_ceiling takes any number."
         )
@@ -121,7 +122,7 @@ def ipm_floor(distance: float, *, prior: float, loss: str | ProperLoss = "log") 
     proper, distance = _as_loss(loss), check_number("distance", distance)
     prior = check_number("prior", prior, 0, 1)
     if prior in (0, 1):
-        raise ValueError("prior must be above 0 and below 1, since there are two classes.")
+        raise InputError("prior must be above 0 and below 1, since there are two classes.")
     tangent = max(0.0, float(proper.bayes_risk(prior)) - prior * (1 - prior) * distance)
     jensen = max(tangent, float(_jensen(proper, prior, np.asarray(distance))))
     return LossFloor(jensen, proper.blunt, tangent, jensen, distance)
@@ -135,7 +136,7 @@ def joint_defeat(distortion: float, *, losses: Iterable[str | ProperLoss] = NAME
     """
     chosen = [losses] if isinstance(losses, str | ProperLoss) else list(losses)
     if not chosen:
-        raise ValueError(f"losses is empty. Name some of {', '.join(NAMES)}.")
+        raise InputError(f"losses is empty. Name some of {', '.join(NAMES)}.")
     floors = [distortion_floor(distortion, loss=loss) for loss in chosen]
     return max(0.0, *(1 - found.tangent / found.blunt for found in floors))
 

@@ -10,6 +10,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._checks import check_choice, is_concrete
+from .._messages import InputError
 
 # Takes NumPy or jax.numpy, and an array of that library.
 _Formula = Callable[[Any, Any], Any]
@@ -122,6 +123,6 @@ def _on_probabilities(formula: _Formula, values: ArrayLike) -> Any:
     xp, c = _with_library(values)
     valid = (c >= 0) & (c <= 1)
     if is_concrete(valid) and not valid.all():
-        raise ValueError("Probabilities must be from 0 to 1. For scores, use inverse_link first.")
+        raise InputError("Probabilities must be from 0 to 1. For scores, use inverse_link first.")
     with np.errstate(divide="ignore"):
         return xp.where(valid, formula(xp, c), xp.nan)[()]

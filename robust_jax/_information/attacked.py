@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from .._attacks.pgd import check_steps, pgd
 from .._callables import Encode, Traced, as_traced, jit_with_models
+from .._messages import InputError
 from .._threat import Ball, check_inputs
 from .bounds import check_negatives, donsker_varadhan
 
@@ -76,7 +77,7 @@ def _algorithm_1(
     def loss(point: Array) -> Array:
         scores = critic(point, encode(point))
         if scores.shape != (len(x), len(x)):
-            raise ValueError(
+            raise InputError(
                 f"critic(x, z) must score every pair, as shape {(len(x), len(x))}, "
                 f"not {scores.shape}."
             )

@@ -9,12 +9,13 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import check_count, is_concrete
+from .._messages import InputError
 
 
 def _as_scores(scores: ArrayLike) -> Array:
     scores = jnp.asarray(scores)
     if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or scores.size == 0:
-        raise ValueError(
+        raise InputError(
             f"scores must be a square matrix, scores[i, j] = T(x_i, z_j), not shape {scores.shape}."
         )
     return scores.astype(jnp.promote_types(scores.dtype, jnp.float32))
@@ -23,12 +24,12 @@ def _as_scores(scores: ArrayLike) -> Array:
 def check_negatives(negatives: ArrayLike, n: int) -> Array:
     mask = jnp.asarray(negatives)
     if mask.shape != (n, n) or mask.dtype != bool:
-        raise ValueError(
+        raise InputError(
             f"negatives must be a boolean mask of shape {(n, n)}, "
             f"not {mask.dtype} of shape {mask.shape}."
         )
     if is_concrete(negatives) and not np.any(np.asarray(negatives)):
-        raise ValueError("negatives selects no pair. Set at least one entry, or pass None.")
+        raise InputError("negatives selects no pair. Set at least one entry, or pass None.")
     return mask
 
 
@@ -81,7 +82,7 @@ def sample_negatives(key: Array, batch_size: int, count: int) -> Array:
     check_count("batch_size", batch_size)
     check_count("count", count)
     if count > batch_size:
-        raise ValueError(f"count ({count}) must be at most batch_size ({batch_size}).")
+        raise InputError(f"count ({count}) must be at most batch_size ({batch_size}).")
     row = jnp.arange(batch_size) < count
     return jax.random.permutation(key, jnp.tile(row[None], (batch_size, 1)), 1, independent=True)
 
@@ -114,7 +115,7 @@ def mine(
         decay: The weight of the past in the average, in [0, 1). 0 turns the correction off.
     """
     if is_concrete(decay) and not 0 <= float(np.asarray(decay)) < 1:
-        raise ValueError(f"decay must be in [0, 1), not {decay!r}.")
+        raise InputError(f"decay must be in [0, 1), not {decay!r}.")
     joint, marginal, shift = _terms(scores, negatives)
     now, past = lax.stop_gradient((marginal, log_average - shift))
     mixed = jnp.logaddexp(jnp.log(decay) + past, jnp.log1p(-decay) + now)

@@ -1,13 +1,11 @@
 """From the information in a code to a limit on any head's accuracy (Zhu et al. 2020, 3.4)."""
 
-import dataclasses
 import math
 
-import numpy as np
 from scipy.optimize import brentq
 
 from .._checks import check_count, check_number
-from .entropy import binary_entropy, entropy
+from .entropy import binary_entropy
 
 
 def fano_limit(
@@ -46,25 +44,3 @@ def fano_limit(
     if unknown <= 0:
         return 1.0
     return 1 - (chance if slack(chance) <= 1e-14 else float(brentq(slack, 0, chance)))
-
-
-@dataclasses.dataclass(frozen=True)
-class CodeLimits:
-    """Accuracies that no head can pass on one attacked sample, from the loosest."""
-
-    from_entropy: float
-    from_information: float
-    from_counts: float
-
-
-def code_limits(codes: np.ndarray, y: np.ndarray) -> CodeLimits:
-    """Sound limits for heads that read only these discrete codes, one for each attacked example."""
-    rows, columns = (np.unique(each, return_inverse=True)[1] for each in (y, codes))
-    counts = np.zeros((rows.max() + 1, columns.max() + 1))
-    np.add.at(counts, (rows, columns), 1)
-    of_label, of_code = entropy(counts.sum(axis=1)), entropy(counts.sum(axis=0))
-    loose, tight = (
-        fano_limit(nats, classes=len(counts), label_entropy=of_label)
-        for nats in (of_code, of_label + of_code - entropy(counts))
-    )
-    return CodeLimits(loose, tight, float(counts.max(axis=0).sum() / len(y)))

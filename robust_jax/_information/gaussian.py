@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from scipy.special import ndtr
 
 from .._checks import check_data
+from .._messages import InputError
 from .._threat import Ball, check_points, flat_radius
 from .entropy import binary_entropy
 
@@ -57,21 +58,21 @@ def gaussian_vulnerability(
     named = {"w": w, "mean": mean, "covariance": covariance}
     weights, centre, spread = (check_data(k, v).astype(np.float64) for k, v in named.items())
     if weights.ndim != 1 or centre.shape != weights.shape or spread.shape != 2 * weights.shape:
-        raise ValueError(
+        raise InputError(
             "w, mean and covariance must have shapes (d,), (d,) and (d, d), not "
             f"{weights.shape}, {centre.shape} and {spread.shape}."
         )
     if isinstance(ball, Ball) and ball.bounds is not None:
-        raise ValueError("A Gaussian fills all of space, so give the Ball bounds=None.")
+        raise InputError("A Gaussian fills all of space, so give the Ball bounds=None.")
     radius = flat_radius(ball, check_points("mean", centre[None], ball))
     slack = 1e-6 * np.abs(spread).max()
     if np.abs(spread - spread.T).max() > slack or np.linalg.eigvalsh(spread)[0] < -slack:
-        raise ValueError(
+        raise InputError(
             "covariance must be symmetric and positive semi-definite. For a factor L, pass L @ L.T."
         )
     variance = weights @ spread @ weights
     if variance <= 0:
-        raise ValueError("w · x must vary. Give a non-zero w and a positive definite covariance.")
+        raise InputError("w · x must vary. Give a non-zero w and a positive definite covariance.")
     margin = abs(weights @ centre) / math.sqrt(variance)
     reach = np.linalg.norm(radius * weights, _DUALS[ball.norm]) / math.sqrt(variance)
     risk, adversarial = float(ndtr(-margin)), float(ndtr(reach - margin))

@@ -1,55 +1,120 @@
 """Training a whole classifier with labels, as the paper's supervised baselines are."""
 
+import dataclasses
+import os
+
 import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.typing import ArrayLike
 
-from .._information.entropy import entropy
+from .._callables import STATIC, Encode
+from .._checks import check_labels
+from .._messages import Progress
 from .._scaling import Scaler
-from .._threat import Ball
-from ..nets import Encoder, MLPEncoder
-from .heads import Classifier
-from .loop import Progress, fit
-from .modules import bind
-from .objectives import Supervised
-from .presets import Preset
+from .._threat import Ball, check_dataset
+from ..nets import MLPHead
+from ..nets._catalog import entry
+from . import task
+from .heads import Classifier, check_classes
+from .modules import Variables, bind, check_module, mode
+from .objectives.supervised import Supervised
+from .optimizers import stepped_sgd
+from .presets import get_preset
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TrainedClassifier:
+    """The result of `train_classifier`.
+
+    Attributes:
+        encode: Maps a batch to the features that the head reads. A pytree.
+        logits: Maps a batch of inputs to logits. A pytree.
+        variables: The Flax variables of the "encoder" and of the "head".
+        history: "loss", and "nats", the labels' entropy less that, with an entry for each step.
+        module: The encoder's Linen module.
+        shape: The shape of one input.
+    """
+
+    encode: Encode
+    logits: Classifier
+    variables: Variables = dataclasses.field(repr=False)
+    history: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    module: nn.Module = dataclasses.field(repr=False, metadata=STATIC)
+    shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
 
 
 def train_classifier(
     key: Array,
-    body: nn.Module,
-    head: nn.Module,
-    x: np.ndarray,
-    y: np.ndarray,
-    ball: Ball,
-    preset: Preset,
+    x: ArrayLike,
+    y: ArrayLike,
+    ball: Ball | None,
     *,
+    encoder: nn.Module | None = None,
+    head: nn.Module | None = None,
+    optimizer: optax.GradientTransformation | None = None,
+    steps: int | None = None,
+    preset: str = "cpu",
+    batch_size: int | None = None,
+    attack_steps: int | None = None,
+    step_fraction: float | None = None,
     mirror: bool = False,
     bfloat16: bool = False,
     progress: Progress | None = None,
-) -> Classifier:
-    label_entropy = entropy(np.unique_counts(y).counts)
-    task = Supervised(preset.adversary(ball), body, head, mirror, bfloat16, label_entropy)
-    optimizer, steps = preset.encoder_optimizer(), preset.steps
-    if preset.constant_rate and not isinstance(body, Encoder | MLPEncoder):
-        # Zhu et al. (2020, D.1) give the deep networks 200 epochs to the others' 300.
-        steps = max(steps * 2 // 3, 1)
-        schedule = optax.exponential_decay(0.1, max(steps // 4, 1), 0.1, staircase=True)
-        optimizer = optax.chain(optax.add_decayed_weights(5e-4), optax.sgd(schedule, momentum=0.9))
-    init_key, fit_key = jax.random.split(key)
-    last, _ = fit(
-        fit_key,
-        task,
-        (x, y),
-        *task.init(init_key, x),
-        optimizer,
-        batch_size=preset.batch_size,
-        steps=steps,
-        progress=progress,
+    checkpoint: str | os.PathLike[str] | None = None,
+) -> TrainedClassifier:
+    """Trains an encoder and a head together, with labels and under attack (Madry et al. 2018).
+
+    The options that are not listed are those of `train_encoder`. Under the "paper" preset VGG,
+    ResNet and DenseNet take two thirds of the steps, by SGD, unless `optimizer` is given.
+
+    Args:
+        key: Seeds the weights, batches and attacks.
+        x: Training inputs of shape (n, ...).
+        y: Class indices of shape (n,).
+        ball: The attacker to withstand. None, or radius 0, gives standard training.
+        head: A Linen module from flattened codes to logits. The default is `nets.MLPHead`.
+    """
+    ball = Ball("linf", 0, bounds=None) if ball is None else ball
+    x = check_dataset(x, ball, least=2)
+    labels = check_labels(y, len(x))
+    settings = get_preset(preset, len(x)).overridden(
+        steps=steps, batch_size=batch_size, attack_steps=attack_steps, step_fraction=step_fraction
     )
-    encode = bind(body, last.params["encoder"], last.state["encoder"]).folded()
-    top = bind(head, last.params["partner"], last.state["partner"])
-    return Classifier(encode, Scaler(jnp.zeros(()), jnp.ones(())), top)
+    body = settings.encoder_for(x.shape[1:]) if encoder is None else encoder
+    head = MLPHead(int(labels.max()) + 1) if head is None else head
+    check_module("encoder", body)
+    check_module("head", head)
+
+    def untrained_logits(x: Array) -> Array:
+        z = body.init_with_output(key, x, **mode(body, False))[0].reshape(len(x), -1)
+        return head.init_with_output(key, z, **mode(head, False))[0]
+
+    check_classes(untrained_logits, x[:2], labels)
+    if optimizer is None and settings.constant_rate and entry(getattr(body, "network", body)).deep:
+        # Zhu et al. (2020, D.1) give the deep networks 200 epochs to the others' 300.
+        settings = settings.overridden(steps=max(settings.steps * 2 // 3, 1))
+        optimizer = stepped_sgd(settings.steps)
+    params, state, history = task.train(
+        key,
+        Supervised(head),
+        body,
+        x,
+        labels,
+        ball,
+        settings,
+        optimizer=optimizer,
+        mirror=mirror,
+        bfloat16=bfloat16,
+        progress=progress,
+        checkpoint=checkpoint,
+    )
+    bound = bind(body, params["encoder"], state["encoder"])
+    top = bind(head, params["partner"], state["partner"])
+    logits = Classifier(bound.folded(), Scaler(jnp.zeros(()), jnp.ones(())), top)
+    variables = {"encoder": bound.variables, "head": top.variables}
+    return TrainedClassifier(logits.encode, logits, variables, history, body, x.shape[1:])

@@ -1,7 +1,7 @@
 """Training a classifier on a frozen encoder."""
 
 import dataclasses
-from typing import ClassVar
+import os
 
 import flax.linen as nn
 import jax
@@ -13,13 +13,14 @@ from jax.typing import ArrayLike
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_data, check_labels
+from .._messages import InputError, Progress
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
-from .loop import Batch, Progress, Snapshot, fit
+from .adversary import Adversary
+from .loop import STEPS_PER_ROUND, Batch, Outcome, Snapshot, fit
 from .modules import Bound, Variables, bind, check_module, initialise
-from .objectives import Adversary, Outcome
-from .presets import get_preset
+from .presets import get_preset, open_checkpoint
 
 _MOST_VALIDATION = 1024
 
@@ -58,8 +59,6 @@ class TrainedHead:
 class _Probe:
     """With no adversary the codes never change, so batches hold them and there is no encoder."""
 
-    METRICS: ClassVar[tuple[str, ...]] = ()
-
     scaler: Scaler
     encode: Traced | None
     adversary: Adversary | None
@@ -76,7 +75,7 @@ class _Probe:
 
         if self.adversary and self.encode:
             model = Classifier(self.encode, self.scaler, head)
-            x_adv = self.adversary.attack(attack_key, lambda x: entropy(model(x)), z, elapsed)
+            x_adv = self.adversary.at(elapsed)(attack_key, lambda x: entropy(model(x)), z)
             z = rows(self.encode(x_adv))
         logits, after = head.training(train_key, self.scaler(z))
         return entropy(logits).mean(), (after, {})
@@ -97,19 +96,22 @@ def train_head(
     step_fraction: float | None = None,
     stop_early: Ball | None = None,
     progress: Progress | None = None,
+    checkpoint: str | os.PathLike[str] | None = None,
 ) -> TrainedHead:
     """Trains a classifier on the standardised codes of a frozen encoder.
+
+    The options that are not listed are those of `train_encoder`.
 
     Args:
         key: Seeds the weights, batches and attacks.
         encode: The encoder. It is not changed.
-        x, y: Training inputs of shape (n, ...), and class indices of shape (n,).
+        x: Training inputs of shape (n, ...).
+        y: Class indices of shape (n,).
         ball: The attacker to train against, through the encoder. None trains a standard head.
         head: A Linen module from codes to logits. The default is `nets.MLPHead`.
         stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
             of `x` (at most 1,024 examples) that the head does not train on. Ties go to the
             earliest, and `history` still covers every step.
-        optimizer, steps, preset, attack_steps, step_fraction, progress: As in `train_encoder`.
     """
     x = check_data("x", x, least=2) if ball is None else check_dataset(x, ball, 2)
     labels = check_labels(y, len(x))
@@ -117,7 +119,7 @@ def train_head(
     kept: np.ndarray | slice
     if stop_early is not None:
         if not isinstance(stop_early, Ball):
-            raise ValueError(f"stop_early must be the Ball to test in, not {stop_early!r}.")
+            raise InputError(f"stop_early must be the Ball to test in, not {stop_early!r}.")
         x = check_dataset(x, stop_early, least=12)
         order = np.asarray(jax.random.permutation(key, len(x)))
         held, kept = np.split(order, [min(len(x) // 6, _MOST_VALIDATION)])
@@ -140,16 +142,17 @@ def train_head(
     init_key, fit_key = jax.random.split(key)
     example = codes[:2].astype(np.float32)
     params, state = initialise(init_key, head, example)
-    classes = jax.eval_shape(bind(head, params, state), example).shape[-1]
-    if labels.max() >= classes:
-        raise ValueError(f"labels include {labels.max()}, but the head has {classes} classes.")
+    check_classes(bind(head, params, state), example, labels)
     if ball is None:
         inputs, task = codes, _Probe(scaler, None, None, head)
     else:
         adversary = dataclasses.replace(settings.adversary(ball), warm_up=0.0)
         inputs, task = x, _Probe(scaler, model, adversary, head)
-    checkpoints: list[Snapshot] = []
-    last, history = fit(
+    options = {"head": head, "x": x, "y": labels, "ball": ball, "stop_early": stop_early}
+    probe = {"encode": codes[:16] - codes[:16].mean(axis=0, keepdims=True)}
+    # Robustness peaks early, so the candidates thin out as training goes on.
+    doubling = [STEPS_PER_ROUND << i for i in range(32)]
+    trail = fit(
         fit_key,
         task,
         (inputs[kept], labels[kept]),
@@ -159,18 +162,25 @@ def train_head(
         batch_size=settings.batch_size,
         steps=settings.steps,
         progress=progress,
-        after_round=None if stop_early is None else checkpoints.append,
+        checkpoint=open_checkpoint(checkpoint, key, settings, optimizer, params, options, **probe),
+        keep=() if stop_early is None else doubling,
     )
 
     def classifier(snapshot: Snapshot) -> Classifier:
         return Classifier(model, scaler, bind(head, snapshot.params, snapshot.state))
 
+    last = trail.last
     if stop_early is not None:
-        # Robustness peaks early, so the candidates thin out as training goes on.
-        doubling = [checkpoints[2**i - 1] for i in range((len(checkpoints) - 1).bit_length())]
-        last = max([*doubling, last], key=lambda s: _survivors(key, classifier(s), *validation))
+        candidates = [*trail.kept.values(), last]
+        last = max(candidates, key=lambda each: _survivors(key, classifier(each), *validation))
     logits = classifier(last)
-    return TrainedHead(logits, logits.head.variables, history)
+    return TrainedHead(logits, logits.head.variables, trail.history)
+
+
+def check_classes(logits_fn: Encode, example: np.ndarray, labels: np.ndarray) -> None:
+    classes = jax.eval_shape(logits_fn, example).shape[-1]
+    if labels.max() >= classes:
+        raise InputError(f"labels include {labels.max()}, but the head has {classes} classes.")
 
 
 def _survivors(key: Array, logits: Classifier, x: np.ndarray, y: np.ndarray, ball: Ball) -> int:

@@ -3,8 +3,9 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Callable, Iterator
-from typing import Any, ClassVar, Protocol, runtime_checkable
+import time
+from collections.abc import Callable, Collection, Iterator
+from typing import Any, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -13,38 +14,26 @@ import optax
 from jax import Array, lax
 
 from .._devices import across_devices, detached, placed
+from .._messages import Progress, TrainingError
+from .._store.checkpoints import Checkpoint, Trail
 
-Progress = Callable[[int, int], None]
 Data = tuple[np.ndarray, ...]  # Each has a row for each example.
 Batch = tuple[Any, ...]
 Metrics = dict[str, Array]
 History = dict[str, np.ndarray]
+Outcome = tuple[Array, tuple[Any, Metrics]]
 
 STEPS_PER_ROUND = 50
 # A round whose batches are larger than this takes several dispatches.
 _TRANSFER_BYTES = 2**27
-
-
-class TrainingError(RuntimeError):
-    """Training diverged, or ended in an encoder that keeps no information."""
-
-
-class Collapse(TrainingError):
-    """Holds the useless encoder, for a comparison that must still score it."""
-
-    def __init__(self, message: str, encode: Callable[[Array], Array] | None = None) -> None:
-        super().__init__(message)
-        self.encode = encode
+# A dispatch cannot be interrupted, so slow steps run fewer at a time.
+_DISPATCH_SECONDS, _REPORT_SECONDS = 0.5, 3.0
 
 
 class Task(Protocol):
     """A pytree that says what to minimise."""
 
-    METRICS: ClassVar[tuple[str, ...]]
-
-    def loss(
-        self, params: Any, state: Any, key: Array, batch: Batch, elapsed: Array
-    ) -> tuple[Array, tuple[Any, Metrics]]:
+    def loss(self, params: Any, state: Any, key: Array, batch: Batch, elapsed: Array) -> Outcome:
         """The loss on some rows of each of the data's arrays, the new state, and metrics.
 
         `state` is whatever no gradient trains. `elapsed` is the share of the steps already run.
@@ -57,48 +46,6 @@ class Snapshot:
     params: Any
     state: Any
     optimizer_state: Any
-
-
-@runtime_checkable
-class Journal(Protocol):
-    """A `Progress` that also keeps the training's state, so that `fit` can resume."""
-
-    def restore(self, start: Snapshot) -> tuple[Snapshot, History] | None: ...
-    def due(self) -> bool: ...
-    def save(self, snapshot: Snapshot, history: History) -> None: ...
-
-
-@functools.lru_cache(maxsize=32)  # Equal settings give the same object, and so compile once.
-def cosine_adamw(
-    peak: float, steps: int, weight_decay: float = 1e-4
-) -> optax.GradientTransformation:
-    return optax.adamw(_cosine(peak, steps), weight_decay=weight_decay)
-
-
-@functools.lru_cache(maxsize=32)
-def cosine_muon(peak: float, steps: int) -> optax.GradientTransformation:
-    """Muon (Jordan et al. 2024) for the encoder's kernels, and AdamW for everything else."""
-
-    def matrices(params: Any) -> Any:
-        def axes(path: tuple[Any, ...], value: Array) -> Any:
-            if value.ndim < 2 or path[0] != jax.tree_util.DictKey("encoder"):
-                return None
-            return optax.contrib.MuonDimensionNumbers(tuple(range(value.ndim - 1)), value.ndim - 1)
-
-        return jax.tree.map_with_path(axes, params)
-
-    return optax.contrib.muon(
-        _cosine(peak, steps),
-        weight_decay=0.1,
-        adam_weight_decay=0.1,
-        muon_weight_dimension_numbers=matrices,
-        consistent_rms=0.2,
-    )
-
-
-def _cosine(peak: float, steps: int) -> optax.Schedule:
-    rise = steps // 20
-    return optax.warmup_cosine_decay_schedule(peak / 20, peak, rise, max(steps, rise + 1))
 
 
 def _batches(key: Array, examples: int, size: int) -> Iterator[np.ndarray]:
@@ -126,33 +73,74 @@ def dispatch(
     snapshot: Snapshot,
     key: Array,
     batches: Batch,
-    first: int,
+    start: int,
+    stop: int,
     total: int,
     optimizer: optax.GradientTransformation,
 ) -> tuple[Snapshot, Metrics, Array]:
-    """Runs the steps from `first`, one for each of `batches`, but none past `total`.
+    """Runs the steps from `start` to `stop`, and says whether the weights are still finite.
 
-    Also says whether the weights are still finite.
+    A step's place in `batches`, and in the metrics, is its number modulo their length.
     """
+    length = len(batches[0])
 
-    def step(now: Snapshot, number: Array, batch: Batch) -> tuple[Snapshot, Metrics]:
+    @functools.partial(jax.jit, inline=True)  # Asking for the metrics' names then costs no trace.
+    def step(now: Snapshot, number: Array) -> tuple[Snapshot, Metrics]:
+        batch = tuple(array[number % length] for array in batches)
         (loss, (state, metrics)), gradient = jax.value_and_grad(task.loss, has_aux=True)(
             now.params, now.state, jax.random.fold_in(key, number), batch, number / total
         )
         updates, optimizer_state = optimizer.update(gradient, now.optimizer_state, now.params)
         params = optax.apply_updates(now.params, updates)
-        return Snapshot(params, state, optimizer_state), {"loss": loss, **metrics}
+        return Snapshot(params, state, optimizer_state), {**metrics, "loss": loss}
 
-    def body(i: Array, carry: tuple[Snapshot, Metrics]) -> tuple[Snapshot, Metrics]:
-        now, metrics = step(carry[0], first + i, tuple(array[i] for array in batches))
-        return now, {name: log.at[i].set(metrics[name]) for name, log in carry[1].items()}
+    def body(number: Array, carry: tuple[Snapshot, Metrics]) -> tuple[Snapshot, Metrics]:
+        now, metrics = step(carry[0], jnp.int32(number))
+        return now, {n: log.at[number % length].set(metrics[n]) for n, log in carry[1].items()}
 
-    # A traced count lets a short last dispatch reuse the program.
-    count = jnp.minimum(len(batches[0]), total - first)
-    logs = {name: jnp.zeros(len(batches[0])) for name in ("loss", *task.METRICS)}
-    last, logs = lax.fori_loop(0, count, body, (snapshot, logs))
+    logs = {name: jnp.zeros(length) for name in step.eval_shape(snapshot, jnp.int32(start))[1]}
+    # Traced limits let a dispatch of any length reuse the program.
+    last, logs = lax.fori_loop(start, stop, body, (snapshot, logs))
     finite = [jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(last.params)]
     return last, logs, jnp.array(finite).all()
+
+
+def _steps(
+    key: Array,
+    task: Task,
+    data: Data,
+    snapshot: Snapshot,
+    optimizer: optax.GradientTransformation,
+    size: int,
+    done: int,
+    total: int,
+) -> Iterator[tuple[int, Snapshot, History]]:
+    """After each dispatch: the steps done, the snapshot, and that dispatch's metrics."""
+    fitting = max(_TRANSFER_BYTES // (size * sum(array[0].nbytes for array in data)), 1)
+    length = max(n for n in range(1, min(fitting, STEPS_PER_ROUND) + 1) if not STEPS_PER_ROUND % n)
+    indices = itertools.islice(_batches(key, len(data[0]), size), done - done % length, None)
+    stream = _stream(data, indices, length)
+    task, batches, pace = placed(task), next(stream), 1
+    while done < total:
+        # Hosts' clocks differ, and they must all make the same calls.
+        place, started = done % length, time.monotonic()
+        count = min(pace if jax.process_count() == 1 else length, length - place, total - done)
+        snapshot, metrics, sound = dispatch(
+            task, snapshot, key, batches, done, done + count, total, optimizer
+        )
+        if place + count == length and done + count < total:
+            batches = next(stream)  # While the devices work.
+        log = {name: np.asarray(values)[place : place + count] for name, values in metrics.items()}
+        finite = np.append(np.isfinite(log["loss"]), sound)
+        if not finite.all():
+            step = done + min(int(finite.argmin()) + 1, count)
+            raise TrainingError(
+                f"Training diverged at step {step}: the loss or the weights are not finite. Lower "
+                "the learning rate or the radius, or scale the inputs down."
+            )
+        pace = max(int(count * _DISPATCH_SECONDS / max(time.monotonic() - started, 1e-6)), 1)
+        done += count
+        yield done, snapshot, log
 
 
 def fit(
@@ -166,52 +154,39 @@ def fit(
     batch_size: int,
     steps: int,
     progress: Progress | None = None,
+    checkpoint: Checkpoint | None = None,
+    keep: Collection[int] = (),
     after_round: Callable[[Snapshot], None] | None = None,
-) -> tuple[Snapshot, History]:
-    """Minimises `task.loss`. Returns the last snapshot, and each metric at every step.
+) -> Trail:
+    """Minimises `task.loss`. The snapshots at the steps in `keep`, each the end of a round, stay.
 
     `data` stays on the host. The devices hold only the batches in use and those that come next.
     """
-    snapshot = Snapshot(params, state, jax.jit(optimizer.init)(params))
-    journal = progress if isinstance(progress, Journal) else None
-    logs: list[History] = []
-
-    def history() -> History:
-        return {name: np.concatenate([part[name] for part in logs]) for name in logs[0]}
-
-    if journal and (restored := journal.restore(snapshot)):
-        snapshot, logs = restored[0], [restored[1]]
-    done = sum(len(part["loss"]) for part in logs)
-    size = min(batch_size, len(data[0]))
-    fitting = max(_TRANSFER_BYTES // (size * sum(array[0].nbytes for array in data)), 1)
-    at_once = max(
-        n for n in range(1, STEPS_PER_ROUND + 1) if n <= fitting and not STEPS_PER_ROUND % n
-    )
-    stream = _stream(data, itertools.islice(_batches(key, len(data[0]), size), done, None), at_once)
-    task, batches = placed(task), next(stream)
-    for first in range(done, steps, at_once):
-        count = min(at_once, steps - first)
-        after, metrics, sound = dispatch(task, snapshot, key, batches, first, steps, optimizer)
-        if first + count < steps:
-            batches = next(stream)  # While the devices work.
-        log = {name: np.asarray(values)[:count] for name, values in metrics.items()}
-        finite = np.append(np.isfinite(log["loss"]), sound)
-        if not finite.all():
-            if journal and logs:
-                journal.save(snapshot, history())
-            step = first + min(int(finite.argmin()) + 1, count)
-            raise TrainingError(
-                f"Training diverged at step {step}: the loss or the weights are not finite. Lower "
-                "the learning rate or the radius, or scale the inputs down."
-            )
-        snapshot = after
-        logs.append(log)
-        if journal and (first + count == steps or journal.due()):
-            journal.save(snapshot, history())
-        if after_round and ((first + count) % STEPS_PER_ROUND == 0 or first + count == steps):
-            after_round(detached(snapshot))
-        if progress:
-            progress(first + count, steps)
-    if progress and done == steps:
+    start = Snapshot(params, state, jax.jit(optimizer.init)(params))
+    trail = (checkpoint and checkpoint.restore(start)) or Trail(start)
+    before = saved = len(trail.history.get("loss", ()))
+    size, reported = min(batch_size, len(data[0])), None
+    if progress and before == steps:
         progress(steps, steps)
-    return detached(snapshot), history()
+    try:
+        for done, last, log in _steps(key, task, data, trail.last, optimizer, size, before, steps):
+            history = {n: np.concatenate([trail.history.get(n, v[:0]), v]) for n, v in log.items()}
+            # One assignment, so that Ctrl-C cannot leave the weights and the history apart.
+            trail = Trail(last, history, trail.kept | ({done: last} if done in keep else {}))
+            if checkpoint and (done == steps or checkpoint.due()):
+                checkpoint.save(trail)
+                saved = done
+            ends_round = done % STEPS_PER_ROUND == 0 or done == steps
+            if after_round and ends_round:
+                after_round(detached(last))
+            reported = reported or time.monotonic()
+            if progress and (ends_round or time.monotonic() - reported > _REPORT_SECONDS):
+                progress(done, steps)
+                reported = time.monotonic()
+    except (TrainingError, KeyboardInterrupt) as error:
+        # Saving waits for every host, and only a divergence reaches them all at one step.
+        together = isinstance(error, TrainingError) or jax.process_count() == 1
+        if checkpoint and together and len(trail.history.get("loss", ())) > saved:
+            checkpoint.save(trail)
+        raise
+    return Trail(detached(trail.last), trail.history, detached(trail.kept))

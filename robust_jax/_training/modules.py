@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import inspect
 from typing import Any
 
 import flax.linen as nn
@@ -11,8 +10,10 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._callables import STATIC
-from ..nets import DotCritic, Encoder
+from .._messages import InputError
+from ..nets._catalog import entry
 from ..nets._conv import HalvingConv
+from ..nets._standardised import mode
 
 Variables = dict[str, Any]
 
@@ -21,17 +22,13 @@ _LAYERS = nn.Dense, nn.DenseGeneral, nn.Conv, HalvingConv, nn.BatchNorm
 
 def check_module(name: str, module: Any) -> None:
     if not isinstance(module, nn.Module):
-        raise ValueError(f"{name} must be an instance of a Flax Linen module, not {module!r}.")
+        raise InputError(f"{name} must be an instance of a Flax Linen module, not {module!r}.")
     try:
         hash(module)
     except TypeError:
-        raise ValueError(
+        raise InputError(
             f"{name} has an attribute that cannot be hashed. Use tuples in place of lists."
         ) from None
-
-
-def _mode(module: nn.Module, train: bool) -> dict[str, Any]:
-    return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
 
 
 @jax.tree_util.register_dataclass
@@ -46,19 +43,19 @@ class Bound:
     variables: Variables = dataclasses.field(repr=False)
     bfloat16: bool = dataclasses.field(default=False, metadata=STATIC)
 
-    def __call__(self, *inputs: Array) -> Any:
-        return self._apply(*inputs, **_mode(self.module, False))
+    def __call__(self, *inputs: Array, **options: Any) -> Any:
+        return self._apply(*inputs, **mode(self.module, False), **options)
 
     def training(self, key: Array, *inputs: Array) -> tuple[Array, Variables]:
         """The output in training mode, and the updated variables other than parameters."""
         mutable = [name for name in self.variables if name != "params"]
-        mode = _mode(self.module, True)
-        output, state = self._apply(*inputs, **mode, mutable=mutable, rngs={"dropout": key})
+        flags = mode(self.module, True)
+        output, state = self._apply(*inputs, **flags, mutable=mutable, rngs={"dropout": key})
         return output, dict(state)
 
     def folded(self) -> "Bound":
         """The same function, with the paper's networks' batch normalisation in their weights."""
-        if type(self.module) not in (Encoder, DotCritic) or "batch_stats" not in self.variables:
+        if "batch_stats" not in self.variables or not entry(self.module).folds:
             return self
         params = _fold(self.variables["params"], self.variables["batch_stats"])
         return Bound(self.module.clone(batch_norm=False), {"params": params}, self.bfloat16)
@@ -107,5 +104,5 @@ def bind(module: nn.Module, params: Variables, state: Variables, bfloat16: bool 
 )
 def initialise(key: Array, module: nn.Module, *inputs: Any) -> tuple[Variables, Variables]:
     """The parameters, and the other variables."""
-    state = dict(module.init(key, *inputs, **_mode(module, False)))
-    return state.pop("params"), state
+    state = dict(module.init(key, *inputs, **mode(module, False)))
+    return state.pop("params", {}), state

@@ -2,26 +2,25 @@
 
 import dataclasses
 import math
+import os
 from typing import Any, Self
 
+import flax.linen as nn
+import jax
 import numpy as np
 import optax
+from jax import Array
 
-from .._checks import check_choice, check_count
+from .._checks import check_choice, check_count, check_positive
+from .._store.checkpoints import Checkpoint
 from .._threat import Ball
-from ..nets import DotCritic, Encoder
-from .loop import cosine_adamw, cosine_muon
-from .objectives import Adversary
+from ..nets import DotCritic, Encoder, MLPCritic, MLPEncoder
+from ..nets._conv import is_image
+from .adversary import Adversary
+from .optimizers import constant_adam, cosine_adamw, cosine_muon, first_moves
 
 _BATCH_SIZE = 128
-# The Donsker-Varadhan critics have unbounded scores, and collapse on photographs at 4e-3.
-_PEAK_RATES = {
-    "neighbour": 1.5e-2,
-    "supervised": 1e-2,
-    "worst_case": 1e-3,
-    "infomax": 1e-3,
-    "head": 1e-2,
-}
+_HEAD_RATE = 1e-2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,18 +36,13 @@ class Preset:
     warm_up: float  # Of the steps.
     constant_rate: float | None = None
     batch_size: int = _BATCH_SIZE
-    neighbours: int = 10
-    temperature: float = 0.2
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
         check_count("head_steps", self.head_steps)
         check_count("batch_size", self.batch_size, least=2)
         check_count("attack_steps", self.attack_steps)
-        check_count("neighbours", self.neighbours)
-        for name in ("step_fraction", "temperature"):
-            if not 0 < getattr(self, name) < math.inf:
-                raise ValueError(f"{name} must be above 0, not {getattr(self, name)!r}.")
+        check_positive("step_fraction", self.step_fraction)
 
     def overridden(self, **options: Any) -> Self:
         return dataclasses.replace(self, **{k: v for k, v in options.items() if v is not None})
@@ -58,15 +52,41 @@ class Preset:
         steps = self.attack_steps if np.any(ball.radius) else 0
         return Adversary(ball, self.step_fraction, self.warm_up, steps)
 
-    def encoder_optimizer(self) -> optax.GradientTransformation:
+    def encoder_optimizer(self, peak: float) -> optax.GradientTransformation:
         if self.constant_rate:
-            return optax.adam(self.constant_rate)
-        return cosine_muon(_PEAK_RATES[self.objective], self.steps)
+            return constant_adam(self.constant_rate)
+        return cosine_muon(peak, self.steps)
 
     def head_optimizer(self) -> optax.GradientTransformation:
         if self.constant_rate:
-            return optax.adam(self.constant_rate)
-        return cosine_adamw(_PEAK_RATES["head"], self.steps)
+            return constant_adam(self.constant_rate)
+        return cosine_adamw(_HEAD_RATE, self.steps)
+
+    def encoder_for(self, shape: tuple[int, ...]) -> nn.Module:
+        return self.encoder if is_image(shape) else MLPEncoder()
+
+    def critic_for(self, shape: tuple[int, ...]) -> nn.Module:
+        return self.critic if is_image(shape) else MLPCritic()
+
+
+def open_checkpoint(
+    path: str | os.PathLike[str] | None,
+    key: Array,
+    preset: Preset,
+    optimizer: optax.GradientTransformation | None,
+    params: Any,
+    options: dict[str, Any],
+    **outputs: Any,
+) -> Checkpoint | None:
+    """A checkpoint that only a training with all of these can resume."""
+    if path is None:
+        return None
+    names = "steps", "batch_size", "attack_steps", "step_fraction", "constant_rate"
+    options = {"key": jax.random.key_data(key), **options, **{n: getattr(preset, n) for n in names}}
+    options["optimizer"] = "given" if optimizer else "the preset's"
+    if optimizer:
+        outputs["optimizer"] = first_moves(optimizer, params)
+    return Checkpoint(path, options, outputs)
 
 
 def get_preset(name: str, examples: int) -> Preset:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import check_count, check_data, check_number, is_concrete
+from .._messages import InputError
 from . import kernels, simplex
 from .classes import check_classes, check_power
 from .kernels import Kernel
@@ -62,14 +63,14 @@ def mixup(x: ArrayLike, target: ArrayLike, *, keep: ArrayLike) -> Any:
     xp = jnp if any(isinstance(each, Array) for each in (x, target, keep)) else np
     points, goal = xp.asarray(x, float), xp.asarray(target, float)
     if points.ndim == 0 or goal.shape not in ((), points.shape[1:], points.shape):
-        raise ValueError(
+        raise InputError(
             f"target has shape {goal.shape}, but must be one example of x, of shape "
             f"{points.shape[1:]}, or one for each, of shape {points.shape}."
         )
     if is_concrete(keep):
         check_number("keep", keep, 0, 1)
     elif jnp.shape(keep):
-        raise ValueError(f"keep must be one number, not of shape {jnp.shape(keep)}.")
+        raise InputError(f"keep must be one number, not of shape {jnp.shape(keep)}.")
     share = xp.asarray(keep, float)
     share = xp.where((share >= 0) & (share <= 1), share, xp.nan)
     return share * points + (1 - share) * xp.broadcast_to(goal, points.shape)
@@ -109,14 +110,14 @@ def contraction(adversary: Adversary, x: ArrayLike, *, kernel: Kernel | None = N
     """
     points = check_data("x", x, least=2)
     if len(points) > _MAX_CONTRACTION_POINTS:
-        raise ValueError(
+        raise InputError(
             f"contraction compares all pairs of up to {_MAX_CONTRACTION_POINTS:,} points, and x "
             f"has {len(points):,}. Use a random subset."
         )
     # Duplicates have no ratio of distances.
     points = np.unique(points, axis=0).astype(np.float64)
     if len(points) < 2:
-        raise ValueError("x needs at least two different points.")
+        raise InputError("x needs at least two different points.")
     with jax.enable_x64(True):
         moved = check_data("the adversary's output", adversary(points.copy()))
     _check_moved(moved.shape, points.shape)
@@ -145,7 +146,7 @@ def boosting_rounds(*, contraction: float, distance: float, target: float) -> in
     if eta == 1:
         return 1
     if eta == 0 or target == 0:
-        raise ValueError("No number of rounds is enough. contraction and target must be above 0.")
+        raise InputError("No number of rounds is enough. contraction and target must be above 0.")
     rounds = math.ceil((math.log(distance) - math.log(target)) / -math.log1p(-eta))
     # Logarithms can round an exact power up.
     return rounds - 1 if (1 - eta) ** (rounds - 1) * distance <= target else rounds
@@ -153,4 +154,4 @@ def boosting_rounds(*, contraction: float, distance: float, target: float) -> in
 
 def _check_moved(found: tuple[int, ...], expected: tuple[int, ...]) -> None:
     if found != expected:
-        raise ValueError(f"adversary must keep its input's shape {expected}, but gave {found}.")
+        raise InputError(f"adversary must keep its input's shape {expected}, but gave {found}.")

@@ -6,6 +6,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from .._messages import InputError
 from . import pairwise
 
 # Takes flattened points of shapes (n, d) and (m, d), and gives their n × m Gram matrix.
@@ -21,7 +22,7 @@ def blocks(count: int) -> list[slice]:
 def gram(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
     shapes = "points of shapes (n, d) and (m, d) to finite values of shape (n, m)"
     if not callable(kernel):
-        raise ValueError(
+        raise InputError(
             f"kernel must be a function from {shapes}, such as "
             f"sklearn.metrics.pairwise.rbf_kernel, not {kernel!r}."
         )
@@ -29,14 +30,14 @@ def gram(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
         values = np.asarray(kernel(pairwise.flat(x), pairwise.flat(z)), np.float64)
     if values.shape != (len(x), len(z)) or not np.isfinite(values).all():
         found = "NaN or infinity" if values.shape == (len(x), len(z)) else f"shape {values.shape}"
-        raise ValueError(f"kernel must map {shapes}, but gave {found} for n={len(x)}, m={len(z)}.")
+        raise InputError(f"kernel must map {shapes}, but gave {found} for n={len(x)}, m={len(z)}.")
     return values
 
 
 def root(squares: np.ndarray, scale: float) -> np.ndarray:
     """Norms from their squares, which only rounding may have made negative."""
     if np.min(squares) < -1e-6 * scale:
-        raise ValueError(
+        raise InputError(
             "kernel is not positive semi-definite: it gives a negative squared distance. Pass a "
             "similarity such as sklearn.metrics.pairwise.rbf_kernel, not a distance."
         )

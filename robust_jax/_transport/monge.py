@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from .._messages import InputError
 from .._threat import Ball, check_points, flat_radius, project_offset
 from . import pairwise, simplex
 from .classes import check_classes, check_power
@@ -50,12 +51,12 @@ class MongeAdversary:
         """
         points, labels = check_points("x", x, self.ball), np.asarray(y)
         if points.shape[1:] != self.positives.shape[1:]:
-            raise ValueError(
+            raise InputError(
                 f"x has shape {points.shape}, but the adversary was solved for examples of shape "
                 f"{self.positives.shape[1:]}."
             )
         if labels.shape not in ((), (len(points),)) or not np.isin(labels, (-1, 0, 1)).all():
-            raise ValueError(
+            raise InputError(
                 "y must be 1 for a positive and 0 or -1 for a negative: one label for each point, "
                 "or one for all."
             )

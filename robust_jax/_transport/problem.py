@@ -10,6 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._checks import is_concrete
+from .._messages import InputError
 
 # Masses normalised in float32 differ by about this much.
 MASS_TOLERANCE = 1e-5
@@ -34,7 +35,7 @@ class Transport:
 def _real_array(name: str, value: ArrayLike) -> Any:
     array = np.asarray(value) if is_concrete(value) else jnp.asarray(value)
     if array.dtype.kind in "OUSc":
-        raise ValueError(f"{name} must hold real numbers, not {array.dtype}.")
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
     return array
 
 
@@ -44,16 +45,16 @@ def check_weights(name: str, weights: ArrayLike | None, count: int) -> Any:
         return np.full(count, 1 / count)
     array = _real_array(name, weights)
     if array.shape != (count,):
-        raise ValueError(f"{name} must have shape ({count},), one mass a point, not {array.shape}.")
+        raise InputError(f"{name} must have shape ({count},), one mass a point, not {array.shape}.")
     if not is_concrete(array):
         return array
     array = array.astype(np.float64)
     bad = ~(np.isfinite(array) & (array >= 0))
     if bad.any():
         at = np.argmax(bad)
-        raise ValueError(f"{name} must be finite and at least 0, but {name}[{at}] is {array[at]}.")
+        raise InputError(f"{name} must be finite and at least 0, but {name}[{at}] is {array[at]}.")
     if not array.any():
-        raise ValueError(f"{name} is all zero. Give at least one point some mass.")
+        raise InputError(f"{name} is all zero. Give at least one point some mass.")
     return array
 
 
@@ -63,19 +64,19 @@ def check_problem(
     """Checks whatever is not traced, and leaves that on the host."""
     costs = _real_array("cost_matrix", cost_matrix)
     if costs.ndim != 2 or costs.size == 0:
-        raise ValueError(
+        raise InputError(
             f"cost_matrix must be a matrix with at least one row and one column, not of shape "
             f"{costs.shape}. For a stack of problems use jax.vmap."
         )
     if is_concrete(costs) and not np.isfinite(costs).all():
         i, j = np.argwhere(~np.isfinite(costs))[0]
-        raise ValueError(
+        raise InputError(
             f"cost_matrix must be finite, but is {costs[i, j]} at [{i}, {j}]. Repair any NaN, and "
             "forbid a route with a large finite cost, not infinity."
         )
     masses = check_weights("a", a, costs.shape[0]), check_weights("b", b, costs.shape[1])
     if is_concrete(masses) and not _balanced(*masses):
-        raise ValueError(
+        raise InputError(
             f"a and b must have equal mass, but sum to {masses[0].sum():.7g} and "
             f"{masses[1].sum():.7g}. Divide each by its sum."
         )

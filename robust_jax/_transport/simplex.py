@@ -4,6 +4,7 @@ import dataclasses
 
 import numpy as np
 
+from .._messages import InputError
 from . import shortlist
 
 # The solver needs about 50 bytes for each entry of the cost matrix.
@@ -26,7 +27,7 @@ class Plan:
 
 def check_size(n: int, m: int, remedy: str = "Use a random subset of each class.") -> None:
     if n * m > MAX_ENTRIES:
-        raise ValueError(
+        raise InputError(
             f"{n:,} × {m:,} points are too many for exact transport, which takes up to "
             f"{MAX_ENTRIES:,} pairs. {remedy}"
         )

@@ -13,6 +13,7 @@ from ott.problems.linear.linear_problem import LinearProblem
 from ott.solvers.linear.sinkhorn import Sinkhorn
 
 from .._checks import check_count, check_number, is_concrete
+from .._messages import InputError
 from .problem import Transport, check_problem, float_type, or_trivial, result
 
 _TOLERANCE = 1e-4
@@ -55,21 +56,32 @@ def sinkhorn(
         0.269 True
     """
     costs, supply, demand = check_problem(cost_matrix, a, b)
+    tolerance, max_steps = check_options(epsilon, tolerance, max_steps)
+    arrays = (jnp.asarray(each, float_type(costs)) for each in (costs, supply, demand, epsilon))
+    found = _solve(*arrays, tolerance=tolerance, max_steps=max_steps)
+    warn_unless(found.converged, "sinkhorn", max_steps)
+    return found
+
+
+def check_options(
+    epsilon: ArrayLike, tolerance: float | None, max_steps: int | None
+) -> tuple[float, int]:
     tolerance = _TOLERANCE if tolerance is None else check_number("tolerance", tolerance, 0, 1)
     max_steps = _MAX_STEPS if max_steps is None else max_steps
     check_count("max_steps", max_steps)
     if jnp.shape(epsilon) or (is_concrete(epsilon) and check_number("epsilon", epsilon) == 0):
-        raise ValueError("epsilon must be one number above 0. For 0, use exact_transport.")
-    arrays = (jnp.asarray(each, float_type(costs)) for each in (costs, supply, demand, epsilon))
-    found = _solve(*arrays, tolerance=tolerance, max_steps=max_steps)
-    if is_concrete(found.converged) and not found.converged:
+        raise InputError("epsilon must be one number above 0. For 0, use exact_transport.")
+    return tolerance, max_steps
+
+
+def warn_unless(converged: Array, name: str, max_steps: int) -> None:
+    if is_concrete(converged) and not converged:
         warnings.warn(
-            f"sinkhorn did not converge in {max_steps:,} steps, so its cost may be far off. Raise "
+            f"{name} did not converge in {max_steps:,} steps, so its cost may be far off. Raise "
             "epsilon or max_steps, or use exact_transport.",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=3,
         )
-    return found
 
 
 @functools.partial(jax.jit, static_argnames=("tolerance", "max_steps"))
@@ -92,16 +104,23 @@ def _solve(
     return result(valid, plan, jnp.sum(plan * excess) + jnp.sum(a * row_least), converged)
 
 
-@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
-def _plan(tolerance: float, max_steps: int, scores: Array, a: Array, b: Array) -> _Plans:
-    """The plan, with exact row sums, and how each row and column would spread a unit of mass."""
+def potentials(
+    tolerance: float, max_steps: int, scores: Array, a: Array, b: Array
+) -> tuple[Array, ...]:
+    """f and g such that exp(scores + f + g) has the row sums `a` and the column sums `b`."""
     solver = Sinkhorn(
         threshold=0.8 * tolerance,  # Leaves room for rounding when the caller checks the plan.
         max_iterations=max_steps,
         inner_iterations=math.gcd(max_steps, 10),
     )
     with jax.numpy_rank_promotion("allow"):
-        f, g = solver(LinearProblem(Geometry(-scores, epsilon=1.0), a, b)).potentials
+        return solver(LinearProblem(Geometry(-scores, epsilon=1.0), a, b)).potentials
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
+def _plan(tolerance: float, max_steps: int, scores: Array, a: Array, b: Array) -> _Plans:
+    """The plan, with exact row sums, and how each row and column would spread a unit of mass."""
+    f, g = potentials(tolerance, max_steps, scores, a, b)
     by_row = jax.nn.softmax(scores + g[None], axis=1, where=b[None] > 0)
     by_column = jax.nn.softmax(scores + f[:, None], axis=0, where=a[:, None] > 0)
     return a[:, None] * by_row, by_row, by_column

@@ -4,12 +4,14 @@ from ._critics import DotCritic, MLPCritic
 from ._deep import VGG16, DenseNet121, ResNet
 from ._encoders import Encoder, MLPEncoder
 from ._heads import LinearHead, MLPHead
+from ._linear import LinearEncoder
 
 __all__ = [
     "VGG16",
     "DenseNet121",
     "DotCritic",
     "Encoder",
+    "LinearEncoder",
     "LinearHead",
     "MLPCritic",
     "MLPEncoder",

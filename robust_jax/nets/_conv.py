@@ -8,6 +8,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .._checks import check_choice
+from .._messages import InputError
 from . import _winograd
 
 # Copying windows side by side costs more than four products, unless they are thin or small.
@@ -70,8 +71,8 @@ def activate(x: Array, name: str, batch_norm: bool, train: bool) -> Array:
 
 
 def check_images(x: Array) -> None:
-    if x.ndim != 4 or min(x.shape[1:3]) < 8:
-        raise ValueError(
+    if not is_image(x.shape[1:]):
+        raise InputError(
             f"Expected images of shape (n, height, width, channels), at least 8×8, not {x.shape}. "
             "Add the batch or channel axis, put channels last, or use MLPEncoder and MLPCritic."
         )
@@ -86,3 +87,8 @@ def conv_stack(
         x = HalvingConv(width * 2**i, lowering, name=f"conv{i + 1}")(x)
         x = activate(x, f"conv{i + 1}", batch_norm, train)
     return x
+
+
+def is_image(shape: tuple[int, ...]) -> bool:
+    """Whether one example of this shape suits the convolutional networks."""
+    return len(shape) == 3 and min(shape[:2]) >= 8

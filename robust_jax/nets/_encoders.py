@@ -3,6 +3,7 @@
 import flax.linen as nn
 from jax import Array
 
+from .._messages import InputError
 from ._conv import activate, conv_stack
 
 
@@ -10,7 +11,8 @@ class Encoder(nn.Module):
     """The feature extractor of Zhu et al. (2020, Table 2); the defaults are the paper's.
 
     Three 4×4 stride-2 convolutions and two dense layers map (n, height, width, channels),
-    at least 8×8, to (n, features).
+    at least 8×8, to (n, features). Called with `layer=1`, 2 or 3, it stops at that convolution
+    and gives its activations, of shape (n, height, width, channels).
 
     Attributes:
         width: Channels of the first convolution. The next two double it in turn.
@@ -31,9 +33,13 @@ class Encoder(nn.Module):
     centred: bool = False
 
     @nn.compact
-    def __call__(self, x: Array, *, train: bool = False) -> Array:
+    def __call__(self, x: Array, *, train: bool = False, layer: int | None = None) -> Array:
+        if layer not in (None, 1, 2, 3):
+            raise InputError(f"layer must be 1, 2 or 3, or None for the code, not {layer!r}.")
         x = 4 * x - 2 if self.centred else x
-        x = conv_stack(x, self.width, self.lowering, self.batch_norm, train)
+        x = conv_stack(x, self.width, self.lowering, self.batch_norm, train, layer or 3)
+        if layer:
+            return x
         x = nn.Dense(self.hidden, name="hidden")(x.reshape(len(x), -1))
         return nn.Dense(self.features, name="code")(activate(x, "hidden", self.batch_norm, train))
 

@@ -1,11 +1,20 @@
 """A network for inputs in units of their own."""
 
+import inspect
+from typing import Any
+
 import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
 from .._scaling import Scaler
-from ._encoders import Encoder
+
+Scaling = dict[str, list[float]]  # A "mean" and a "gain" for each column or channel.
+
+
+def mode(module: nn.Module, train: bool) -> dict[str, Any]:
+    """The keyword that sets a module's mode, if it has one."""
+    return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
 
 
 class Standardised(nn.Module):
@@ -15,8 +24,12 @@ class Standardised(nn.Module):
     mean: tuple[float, ...]
     gain: tuple[float, ...]
 
-    def __call__(self, x: Array, *others: Array, train: bool = False) -> Array:
+    def __call__(self, x: Array, *others: Array, train: bool = False, **options: Any) -> Array:
         x = Scaler(jnp.array(self.mean), jnp.array(self.gain))(x)
-        if isinstance(self.network, Encoder):
-            return self.network(x, train=train)
-        return self.network(x, *others)
+        return self.network(x, *others, **mode(self.network, train), **options)
+
+
+def standardised(module: nn.Module, scaling: Scaling | None) -> nn.Module:
+    if not scaling:
+        return module
+    return Standardised(module, tuple(scaling["mean"]), tuple(scaling["gain"]))

@@ -1,0 +1,1 @@
+"""What the experiments share. Like them, it uses only public names."""

@@ -1,0 +1,1 @@
+"""The commands' jobs, and the frame that they share with scripts."""

@@ -1,0 +1,76 @@
+"""An audit's results as tables and sentences, for the terminal and the report."""
+
+import textwrap
+from typing import Any
+
+from ..._reports import wording
+from ..._reports.tables import Table, as_text
+
+WEAKEST = 5
+
+
+def headline(results: dict[str, Any]) -> str:
+    settings = results["settings"]
+    split = "validation" if settings["validate"] else "test"
+    return (
+        f"{settings['model']} on {settings['data']}, {results['examples']['test']:,} {split} "
+        f"examples, {wording.threat(settings)}, seed {settings['seed']}."
+    )
+
+
+def information_table(results: dict[str, Any]) -> Table:
+    table = [["radius", "retained ", "at most", *wording.INFORMATION_COLUMNS]]
+    for radius, found in zip(results["radius"], results["information"], strict=True):
+        cells = *wording.retained_cells(found), *wording.information_cells(found)
+        table.append([f"{radius:.4g}", *cells])
+    return table
+
+
+def classifiers(results: dict[str, Any]) -> list[str]:
+    return [name for name in ("probe", "model") if name in results]
+
+
+def accuracy_table(results: dict[str, Any]) -> Table:
+    names = classifiers(results)
+    table = [["radius", *(f"{n} {kind}" for n in names for kind in ("clean", "robust")), "ceiling"]]
+    for k, (radius, ceiling) in enumerate(zip(results["radius"], results["ceiling"], strict=True)):
+        cells = [cell for name in names for cell in wording.percentages(results[name][k])[::2]]
+        table.append(
+            [f"{radius:.4g}", *cells, "n/a" if ceiling is None else f"{100 * ceiling:.1f}"]
+        )
+    return table
+
+
+def accuracy_notes(results: dict[str, Any]) -> list[str]:
+    notes = wording.accuracy_notes([found for n in classifiers(results) for found in results[n]])
+    return notes + ["n/a: too many --examples for the ceiling."] * (None in results["ceiling"])
+
+
+def feature_title(results: dict[str, Any]) -> str:
+    features = results["features"]
+    measured, total = len(features["index"]), features["total"]
+    among = f"all {total:,}" if measured == total else f"the {measured} of {total:,} that vary most"
+    return f"Weakest features at radius {results['settings']['main_radius']:.4g}, among {among}"
+
+
+def feature_table(results: dict[str, Any], count: int) -> Table:
+    features = results["features"]
+    columns = (features[name][:count] for name in ("index", "clean", "attacked_frozen", "drop"))
+    body = [[str(i), *(f"{v:z.2f}" for v in nats)] for i, *nats in zip(*columns, strict=True)]
+    return [["feature", "clean", "frozen critic", "lost"], *body]
+
+
+def summary(results: dict[str, Any]) -> str:
+    parts = [
+        textwrap.fill(headline(results), 88),
+        "Information under attack, nats (compare encoders by retained)\n"
+        f"{as_text(information_table(results), 0)}\n  {wording.cap_note(results['information'])}",
+        f"{feature_title(results)}, nats\n{as_text(feature_table(results, WEAKEST), 0)}",
+    ]
+    if classifiers(results):
+        notes = "".join(f"\n  {note}" for note in accuracy_notes(results))
+        parts.append(
+            "Accuracy, per cent (probe: a robust MLP on the codes; no classifier beats the ceiling)"
+            f"\n{as_text(accuracy_table(results), 0)}{notes}"
+        )
+    return "\n\n".join(parts)

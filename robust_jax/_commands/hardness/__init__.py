@@ -1,0 +1,1 @@
+"""The sweep of ceilings and floors."""

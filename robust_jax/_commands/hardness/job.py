@@ -1,0 +1,142 @@
+"""The hardness job: the ceiling, the Monge adversary and the loss floors at each radius."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._checks import check_count, check_number, check_seed
+from ..._data import attacker
+from ..._data.dataset import Dataset, Label, Sample
+from ..._hardness import ceiling, survey
+from ..._hardness.ceiling import AccuracyCeiling
+from ..._hardness.floors import loss_floor
+from ..._hardness.losses import ProperLoss
+from ..._messages import note
+from ..._store.claims import RESULTS
+from ..._store.files import read_arrays, remove, write_arrays
+from ..._threat import Ball
+from ..._transport import simplex
+from ..._transport.monge import monge_adversary
+from .. import frame
+from ..frame import Run
+from .report import write_report
+from .tables import summary
+
+_EVIDENCE = "evidence.npz"
+_DEFAULTS = {"per_class": 1000}
+_CEILING_KEYS = ("ceiling", "attained", "cross_entropy")
+_MONGE_KEYS = ("w1", "w2_squared", "tangent", "jensen", "floor")
+
+Settings = dict[str, Any]
+
+
+def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **given: Any) -> None:
+    """Does the radii that the folder still lacks. The arguments are the command's flags."""
+    check_number("--lipschitz", given["lipschitz"])
+    if given["seed"] is not None:
+        check_seed("--seed", given["seed"])
+    data.need_labels("hardness")
+    chosen = data.find_labels(classes)
+    which = (
+        "-".join(map(str, sorted(chosen, key=lambda c: (type(c) is str, c)))) if chosen else "all"
+    )
+    folder = frame.folder_for(out, "hardness", data.name, which, given["norm"])
+    defaults = {n: _DEFAULTS.get(n) for n in ("per_class", "split", "radius") if given[n] is None}
+    flags = given | frame.with_stored(folder, "hardness", defaults, unsaid=defaults)
+    check_count("--per-class", flags["per_class"])
+    split = flags["split"] or ("all" if data.joined else "train")
+    sample = data.sample(split, chosen, flags["per_class"], flags["seed"])
+
+    radii = attacker.Radii(tuple(flags["radius"] or ()), data.is_table and flags["norm"] == "linf")
+    if given["radius"] is not None:
+        radii = attacker.parse_radii(given["radius"])
+    bounds = attacker.parse_bounds(flags["bounds"], data)
+    if (scale := attacker.scale_of(radii, data, flags["norm"])) == "sd":
+        units, bounds = np.array(data.deviations), None
+        sample = dataclasses.replace(sample, x=sample.x / np.where(units > 0, units, 1))
+    labels, counts = np.unique(sample.y, return_counts=True)
+    smaller = "Lower --per-class, or name fewer --classes."
+    ceiling.check_size(counts, smaller)
+    pair = survey.closest_classes(sample.x, sample.y)
+    n, m = (int((sample.y == label).sum()) for label in pair)
+    simplex.check_size(n, m, smaller)
+    settings = {"data": data.name, "data_sha256": data.checksum(), "classes": labels.tolist()}
+    settings |= flags | {"split": split, "per_class": int(counts.max()), "bounds": bounds}
+    settings["radius"] = radii.values or survey.default_radii(sample.x, sample.y, flags["norm"])
+    settings |= {"scale": scale, "command": "hardness"}
+    del data
+
+    with frame.claimed(folder, settings, defaults=sorted(defaults)) as run:
+        steps = _sweep(run, sample, pair)
+        keys = (*_CEILING_KEYS, "radius", "exact", "monge", "examples")
+        results = frame.concluded(run, lambda: _measured(steps, settings, sample, pair), *keys)
+        write_report(folder, results, steps, sample)
+    print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
+
+
+def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label]) -> list[dict[str, Any]]:
+    """Each radius's arrays."""
+    path, settings = run.folder / _EVIDENCE, run.settings
+    balls = [Ball(settings["norm"], r, bounds=settings["bounds"]) for r in settings["radius"]]
+    steps = read_arrays(path) if path.is_file() else {}
+    if stored := len(steps):
+        note(f"Reusing {stored} of {len(balls)} radii from {run.folder}.")
+    if stored < len(balls):
+        remove(run.folder, RESULTS)
+        report = run.progress("Distances, then each radius")
+        ceiling_at = ceiling.ceilings(sample.x, np.unique_inverse(sample.y).inverse_indices, balls)
+        for index in range(stored, len(balls)):
+            steps[str(index)] = {
+                **_ceiling_step(ceiling_at(index), sample),
+                **_monge_step(balls[index], settings, sample, pair),
+            }
+            write_arrays(path, steps)
+            report(index + 1, len(balls))
+    return [steps[str(index)] for index in range(len(balls))]
+
+
+def _ceiling_step(found: AccuracyCeiling, sample: Sample) -> dict[str, Any]:
+    return {
+        "ceiling": found.accuracy,
+        "attained": found.attained,
+        "cross_entropy": found.cross_entropy,
+        "collisions": sample.rows[found.pairs],
+    }
+
+
+def _monge_step(
+    ball: Ball, settings: Settings, sample: Sample, pair: tuple[Label, Label]
+) -> dict[str, Any]:
+    first, second = (np.flatnonzero(sample.y == label) for label in pair)
+    both = np.concatenate([first, second])
+    x, y = sample.x[both], sample.y[both] == pair[0]
+    floor = loss_floor(x, y, ball, lipschitz=settings["lipschitz"], loss=settings["loss"])
+    adversary = monge_adversary(x[y], x[~y], ball)
+    matched = np.stack([first[adversary.pairs[:, 0]], second[adversary.pairs[:, 1]]], axis=1)
+    return {
+        "w1": floor.distance,
+        "w2_squared": adversary.cost,
+        "tangent": floor.tangent,
+        "jensen": floor.jensen,
+        "floor": floor.floor,
+        "monge_pairs": sample.rows[matched],
+        "monge_weights": adversary.weights,
+    }
+
+
+def _measured(
+    steps: list[dict[str, Any]], settings: Settings, sample: Sample, pair: tuple[Label, Label]
+) -> dict[str, Any]:
+    def columns(keys: tuple[str, ...]) -> dict[str, list[float]]:
+        return {key: [float(step[key]) for step in steps] for key in keys}
+
+    blunt = ProperLoss(settings["loss"]).blunt
+    return {
+        "radius": settings["radius"],
+        **columns(_CEILING_KEYS),
+        "exact": len(settings["classes"]) == 2,
+        "monge": {"classes": pair, **columns(_MONGE_KEYS), "blunt": blunt},
+        "examples": {"used": len(sample.x), "available": sample.available},
+    }

@@ -1,0 +1,108 @@
+"""The main job: a robust encoder beside plain InfoMax, from training to the report."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from ... import recipes
+from ..._checks import check_seed
+from ..._data.dataset import Dataset
+from ..._messages import TrainingError, note
+from ..._models.description import (
+    describe_model,
+    encoder_module,
+    head_modules,
+    usual_heads,
+    weights_path,
+)
+from ..._models.load import ENCODERS, load, read_run
+from ..._models.save import weights
+from ..._store.claims import RESULTS
+from ..._store.files import remove, write_arrays
+from ..._training.encoder import train_encoder
+from ...recipes import Recipe
+from .. import attacked, frame, stages
+from ..frame import Run
+from .report import write_report
+from .tables import summary
+
+
+def train(
+    data: Dataset, *, out: Path | None, validate: bool, seed: int, recipe: str | None, **parts: Any
+) -> None:
+    """Does whatever the folder still lacks. The arguments are the command's flags."""
+    check_seed("--seed", seed)
+    folder = frame.folder_for(out, data.name)
+    settings: dict[str, Any] = {"data": data.name, "validate": validate, "seed": seed}
+    chosen, extra = frame.resumed(folder, recipes.get(recipe, data, **parts), settings)
+    settings |= chosen.settings
+    model = describe_model(chosen.encoder["encoder"], usual_heads(data.classes), data.shape, data)
+    model["units"] = data.deviations if settings["scale"] == "sd" else None
+    with frame.claimed(folder, settings, model=model, source=data.source, **extra) as run:
+        stored = [name for name in ENCODERS if weights_path(folder, name).is_file()]
+        if stored or any(folder.glob("checkpoint-*.npz")):
+            note(f"Taking up the run in {folder} where it stopped.")
+        for name in stored:
+            load(folder, encoder=name)  # A damaged file should stop the run now, not later.
+        for name, own in zip(ENCODERS, (chosen, chosen.replace(objective="infomax")), strict=True):
+            if name not in stored:
+                remove(folder, RESULTS, frame.PARTS)  # They would describe weights that are gone.
+                _train(run, name, own)
+            remove(folder, f"checkpoint-{name}-*.npz")
+
+        measure = functools.partial(_measure, run, chosen)
+        results = frame.concluded(run, measure, "accuracy", "information", "examples")
+        robust, key = load(folder), stages.key(run, "examples")
+        logits, y = (robust.logits, data.y_test) if data.labels else (None, None)
+        found = attacked.find(key, robust.encode, logits, data.x_test, y, robust.ball)
+        write_report(folder, results, attacked.view(found, data, data.labels))
+    print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
+
+
+def _train(run: Run, name: str, recipe: Recipe) -> None:
+    # The networks are those of run.json, since their default sizes may have changed.
+    model, stem, heads = read_run(run.folder)["model"], f"checkpoint-{name}", {}
+    options: dict[str, Any] = recipe.encoder | {"encoder": encoder_module(model)}
+    try:
+        trained = train_encoder(
+            stages.key(run, "encoder"),
+            recipe.data.x_train,
+            recipe.training_ball,
+            progress=run.progress(f"{name}: encoder"),
+            checkpoint=run.folder / f"{stem}-encoder.npz",
+            **options,
+        )
+        for kind, head in head_modules(model).items():
+            heads[kind] = stages.fit_head(
+                run,
+                f"{name}: {kind} head",
+                trained.encode,
+                head,
+                recipe,
+                standard=kind.endswith("_standard"),
+                checkpoint=run.folder / f"{stem}-{kind}.npz",
+            )
+    except TrainingError as error:
+        if error.encode:
+            remove(run.folder, f"{stem}-*.npz")  # Of no use, and it would keep other settings out.
+            raise
+        kept = max(run.folder.glob(f"{stem}-*.npz"), key=lambda p: p.stat().st_mtime, default=None)
+        where = f" The last good checkpoint is {kept}." if kept else ""
+        raise TrainingError(f"{error}{where}") from None
+    write_arrays(weights_path(run.folder, name), weights(trained.variables, trained.history, heads))
+
+
+def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
+    """Scores the weights as they load from disk, so the figures are those of what was saved."""
+    accuracy: dict[str, Any] = {}
+    information, data = {}, recipe.data
+    for name in ENCODERS:
+        for head in head_modules(read_run(run.folder)["model"]):
+            logits, label = load(run.folder, encoder=name, head=head).logits, f"{name}: {head} head"
+            work = functools.partial(stages.measure_accuracy, run, label, logits, recipe)
+            accuracy.setdefault(name, {})[head] = run.once(f"{name}-{head}", work)
+        encode = load(run.folder, encoder=name).encode
+        work = functools.partial(stages.measure_information, run, name, encode, recipe)
+        information[name] = run.once(name, work)
+    examples = {"train": len(data.x_train), "test": len(data.x_test)}
+    return {"accuracy": accuracy, "information": information, "examples": examples}

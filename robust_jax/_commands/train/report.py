@@ -1,0 +1,62 @@
+"""The summary figure and the self-contained HTML report of a training run."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..._reports.figures import BLUE, ORANGE
+from ..._reports.page import write_page
+from ..._reports.wording import ESTIMATES
+from . import tables
+
+_COLOURS = {"robust": BLUE, "infomax": ORANGE}
+
+
+def _figure(results: dict[str, Any]) -> Figure:
+    information = results["information"]
+    panels: list[tuple[str, dict[str, str]]] = []
+    if "retained" in information["robust"]:
+        panels.append(("Retained under attack", {"retained": "without labels"}))
+    panels.append(("Mutual information of input and code", ESTIMATES))
+    widths = [2.0] * bool(results["accuracy"]) + [0.4 + 0.9 * len(each) for _, each in panels]
+    figure = Figure(figsize=(9.5, 3.4), layout="constrained")
+    grid = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
+    for side, (name, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
+        if results["accuracy"]:
+            heights = [100 * results["accuracy"][name]["mlp"][key] for key in ("clean", "robust")]
+            bars = grid[0].bar(np.arange(2) + side, heights, 0.38, color=colour)
+            grid[0].bar_label(bars, fmt="%.1f")
+            grid[0].set(title="Accuracy, adversarial MLP head", ylabel="per cent", ylim=(0, 108))
+            grid[0].set_xticks(range(2), ["clean", "robust"])
+        for axes, (title, shown) in zip(grid[-len(panels) :], panels, strict=True):
+            found, places = [information[name][key] for key in shown], np.arange(len(shown))
+            nats, errors = ([each[key] for each in found] for key in ("nats", "stderr"))
+            bars = axes.bar(places + side, nats, 0.38, color=colour, yerr=errors, label=name)
+            axes.bar_label(bars, fmt="{:z.2f}", bbox={"color": "white", "pad": 0}, padding=2)
+            cap = axes.axhline(found[0]["cap"], color="grey", linestyle="--", linewidth=1)
+            axes.set_xticks(places, list(shown.values()))
+            axes.set(
+                title=title,
+                ylabel="nats",
+                ylim=(
+                    min(0, *nats) - 0.1 * (min(nats) < 0) * found[0]["cap"],
+                    1.13 * found[0]["cap"] or 1,
+                ),
+            )
+    for axes in grid:
+        axes.title.set_fontsize(11)
+        axes.spines[["top", "right"]].set_visible(False)
+    handles = [*grid[-1].get_legend_handles_labels()[0], cap]
+    names = [*(f"{name} encoder" for name in _COLOURS), "the most that can be reported"]
+    figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False)
+    return figure
+
+
+def write_report(
+    folder: Path, results: dict[str, Any], shown: dict[str, Any] | None = None
+) -> None:
+    """`shown` has some attacked inputs."""
+    values = {"tables": tables, "summary": _figure(results), "shown": shown}
+    write_page(folder, "_commands/train/report.html", results, **values)

@@ -1,0 +1,77 @@
+"""A run's results as tables and sentences, for the terminal and the report."""
+
+from typing import Any
+
+from ..._reports.tables import Table, as_text
+from ..._reports.wording import (
+    INFORMATION_COLUMNS,
+    accuracy_notes,
+    cap_note,
+    information_cells,
+    percentages,
+    retained_cells,
+    threat,
+)
+
+HEAD_LABELS = {
+    "mlp": "MLP, adversarial",
+    "linear": "linear, adversarial",
+    "mlp_standard": "MLP, standard",
+    "linear_standard": "linear, standard",
+}
+RETAINED = "Information retained under attack, without labels"
+
+
+def headline(results: dict[str, Any]) -> str:
+    settings = results["settings"]
+    split = "validation" if settings["validate"] else "test"
+    labels = "with" if settings["objective"] == "supervised" else "without"
+    return (
+        f"{settings['data']}, {results['examples']['test']:,} {split} examples, "
+        f"{threat(settings, settings['radius'])}, seed {settings['seed']}.\n"
+        f"The robust encoder was trained {labels} labels, by the {settings['objective']} objective."
+    )
+
+
+def every_head(results: dict[str, Any]) -> list[dict[str, Any]]:
+    return [found for heads in results["accuracy"].values() for found in heads.values()]
+
+
+def accuracy_table(results: dict[str, Any]) -> Table:
+    table = [["encoder", "head", "clean", f"PGD-{results['settings']['pgd_steps']}", "robust"]]
+    for encoder, heads in results["accuracy"].items():
+        table += [[encoder, HEAD_LABELS[head], *percentages(heads[head])] for head in heads]
+    return table
+
+
+def retained_table(results: dict[str, Any]) -> Table:
+    """Empty for results that lack the figure."""
+    rows = [
+        [encoder, *retained_cells(found)]
+        for encoder, found in results["information"].items()
+        if "retained" in found
+    ]
+    return rows and [["encoder", "retained ", "at most"], *rows]
+
+
+def information_table(results: dict[str, Any]) -> Table:
+    rows = [[name, *information_cells(found)] for name, found in results["information"].items()]
+    return [["encoder", *INFORMATION_COLUMNS], *rows]
+
+
+def summary(results: dict[str, Any]) -> str:
+    parts = [headline(results)]
+    if results["accuracy"]:
+        notes = "".join(f"\n  {note}" for note in accuracy_notes(every_head(results)))
+        parts.append(
+            "Accuracy, per cent (robust: survives every attack tried)\n"
+            f"{as_text(accuracy_table(results), 2)}{notes}"
+        )
+    if table := retained_table(results):
+        parts.append(f"{RETAINED}, nats (compare encoders by this)\n{as_text(table, 1)}")
+    note = cap_note([*results["information"].values()])
+    parts.append(
+        "Mutual information between input and code, nats\n"
+        f"{as_text(information_table(results), 1)}\n  {note}"
+    )
+    return "\n\n".join(parts)

@@ -1,0 +1,105 @@
+"""The attacker that a user's words and the data describe together."""
+
+import dataclasses
+import fractions
+import re
+from typing import Any
+
+import numpy as np
+
+from .._checks import check_number
+from .._messages import InputError, flag, note
+from .._threat import Ball
+from .dataset import Dataset
+
+Bounds = tuple[float, float] | None
+
+_MAX_RADII = 100
+
+
+@dataclasses.dataclass(frozen=True)
+class Radii:
+    """As the user gave them. `sd` says that they count standard deviations."""
+
+    values: tuple[float, ...]
+    sd: bool = False
+
+
+def _number(option: str, text: str) -> float:
+    try:
+        return float(fractions.Fraction(text.replace(" ", "")))
+    except (ValueError, ZeroDivisionError, OverflowError):
+        raise InputError(
+            f"{flag(option)} takes numbers such as 0.1 or 8/255, not {text!r}."
+        ) from None
+
+
+def _split(words: Any) -> list[str]:
+    """An option's values, whether spaces or commas part them."""
+    text = " ".join(map(str, words)) if np.iterable(words) and not isinstance(words, str) else words
+    return re.findall(r"[^\s,]+", re.sub(r"\s*/\s*", "/", str(text).lower()))
+
+
+def parse_radii(given: str | tuple[str, ...]) -> Radii:
+    """A string is one radius."""
+    option = flag("radius")
+    if any(re.search(r"(?<![\d./])0,\d+(?![\d./,])", word) for word in [*given, str(given)]):
+        raise InputError(f"{option} takes a decimal point, as in 0.1. Part several with spaces.")
+    words = [given.strip().lower()] if isinstance(given, str) else _split(given)
+    sd = [word.endswith("sd") for word in words if word != "0"]
+    numbers = (_number("radius", word.removesuffix("sd")) for word in words)
+    radii = sorted({check_number(option, number) for number in numbers})
+    if not 1 <= len(radii) <= _MAX_RADII:
+        raise InputError(f"{option} takes from 1 to {_MAX_RADII} radii, not {len(radii)}.")
+    if any(sd) and not all(sd):
+        raise InputError(f"{option} mixes standard deviations with other units. Put sd after each.")
+    return Radii(tuple(radii), any(sd))
+
+
+def parse_bounds(given: Any, data: Dataset) -> Bounds:
+    """Two numbers or "none". None gives the usual bounds."""
+    if given is None:
+        return (0.0, 1.0) if data.pixels else None
+    if (parts := _split(given)) == ["none"]:
+        return None
+    if len(parts) != 2:
+        raise InputError(f"{flag('bounds')} takes two numbers, such as 0 1, or none, not {given}.")
+    low, high = (_number("bounds", part) for part in parts)
+    least, most = (0, 1) if data.pixels else data.extent()
+    if np.float32(low) > least or np.float32(high) < most:
+        raise InputError(
+            f"{flag('bounds')} {low:g} {high:g} must include the data's range, "
+            f"[{least:g}, {most:g}]."
+        )
+    return low, high
+
+
+def usual_radius(data: Dataset, norm: str, for_pixels: float | None) -> Radii:
+    if norm != "linf":
+        raise InputError(f"{flag('norm', norm)} has no default radius. Give {flag('radius')}.")
+    if data.pixels and for_pixels:
+        return Radii((for_pixels,))
+    if data.is_table:
+        return Radii((0.1,), sd=True)
+    share = for_pixels or (0.1 if data.shape[-1] == 1 else 8 / 255)
+    return Radii((share if data.pixels else float(f"{share * np.ptp(data.extent()):.2g}"),))
+
+
+def scale_of(radii: Radii, data: Dataset, norm: str) -> str | None:
+    """What the radius is measured in: None for pixels in [0, 1], "own" or "sd"."""
+    if radii.sd and (norm != "linf" or not data.is_table):
+        raise InputError("A radius in sd is for tables under the linf norm. Give a plain number.")
+    return "sd" if radii.sd else None if data.pixels else "own"
+
+
+def make_ball(norm: str, radius: Any, bounds: Any, units: Any = None) -> Ball:
+    return Ball(norm, radius if units is None else radius * np.asarray(units), bounds=bounds)
+
+
+def warn_of_a_slip(norm: str, radius: float, data: Dataset) -> None:
+    """Radii are often quoted on pixels from 0 to 255, and a run on that mistake is wasted."""
+    if data.pixels and norm == "linf" and radius >= 1:
+        note(
+            f"Warning: pixels are in [0, 1], so radius {radius:g} can turn any image into any "
+            f"other. Did you mean {flag('radius', f'{radius:g}/255')}?"
+        )

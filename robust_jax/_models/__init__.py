@@ -1,0 +1,1 @@
+"""Trained models in run folders."""

@@ -1,0 +1,50 @@
+"""The "model" of run.json: what it takes to rebuild a model, beside its weights."""
+
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+
+from .._data.dataset import Dataset
+from ..nets import LinearHead, MLPHead
+from ..nets._catalog import build, describe
+
+HEADS = ("mlp", "linear", "mlp_standard", "linear_standard")
+
+# The keys under which the earliest folders have these networks' sizes. They are still written.
+_KEYS = {"baseline-h": "encoder", "mlp": "mlp_encoder"}
+
+
+def weights_path(folder: Path, encoder: str) -> Path:
+    return folder / f"{encoder}.npz"
+
+
+def usual_heads(classes: int, hidden: int = MLPHead.hidden) -> dict[str, nn.Module]:
+    """The four that the train command fits."""
+    names = HEADS if classes else ()
+    return {n: MLPHead(classes, hidden) if "mlp" in n else LinearHead(classes) for n in names}
+
+
+def describe_model(
+    encoder: nn.Module, heads: dict[str, nn.Module], shape: tuple[int, ...], data: Dataset | None
+) -> dict[str, Any]:
+    model = describe(encoder)
+    model[_KEYS.get(model["network"], "sizes")] = model.pop("sizes")
+    model["heads"] = {name: describe(head) for name, head in heads.items()}
+    classes = max((head.classes for head in heads.values()), default=0)
+    model |= {"input_shape": shape, "classes": classes, "head_hidden": MLPHead.hidden}
+    if data is None:
+        return model | {"pixels": None}
+    model |= {"columns": data.columns, "pixels": data.pixels, "labels": data.labels}
+    return model | {"schema": data.schema}
+
+
+def encoder_module(model: dict[str, Any]) -> nn.Module:
+    name = model.get("network") or ("mlp" if "mlp_encoder" in model else "baseline-h")
+    return build({**model, "network": name, "sizes": model[_KEYS.get(name, "sizes")]})
+
+
+def head_modules(model: dict[str, Any]) -> dict[str, nn.Module]:
+    if "heads" not in model:
+        return usual_heads(model["classes"], model["head_hidden"])
+    return {name: build(head) for name, head in model["heads"].items()}

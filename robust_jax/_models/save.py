@@ -1,0 +1,124 @@
+"""Saving a trained encoder with its heads."""
+
+import hashlib
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from .._callables import as_traced, in_batches
+from .._data.dataset import Dataset
+from .._messages import InputError
+from .._store.claims import occupy
+from .._store.environment import environment
+from .._store.files import write_arrays
+from .._threat import Ball, check_points
+from .._training.classifier import TrainedClassifier
+from .._training.encoder import TrainedEncoder
+from .._training.heads import Classifier, TrainedHead
+from ..nets import LinearHead
+from .description import describe_model, weights_path
+
+
+def save(
+    run_folder: str | os.PathLike[str],
+    trained: TrainedEncoder | TrainedClassifier,
+    *,
+    ball: Ball,
+    heads: TrainedHead | Mapping[str, TrainedHead] | None = None,
+    data: Dataset | None = None,
+) -> None:
+    """Writes a run folder that `load` and `robust-jax audit` open.
+
+    A run folder holds no code, so the networks must be those of `nets`. The folder must be new or
+    empty, or hold this very model: nothing is overwritten.
+
+    Args:
+        run_folder: Where to write.
+        trained: From `train_encoder` or `train_classifier`.
+        ball: The attacker to score the model with.
+        heads: From `train_head` on this encoder, by the names that `load` is to know them by. A
+            single head, and a classifier's own, is named "mlp" or "linear".
+        data: What it was trained on. With it the folder has the labels, the columns and the
+            pixels' scale, and an audit finds the data again.
+    """
+    if not isinstance(trained, TrainedEncoder | TrainedClassifier) or trained.module is None:
+        raise InputError(
+            "trained must be the result of train_encoder or train_classifier. Pass the result of "
+            "train_head as heads."
+        )
+    shape = trained.shape or (data and data.shape)
+    if not shape or (data and data.shape != shape):
+        raise InputError(f"The model takes examples of shape {shape}. Pass the data that it had.")
+    unbounded = (
+        Ball.tree_unflatten(ball.norm, (ball.radius, None)) if isinstance(ball, Ball) else ball
+    )
+    check_points("an example", np.zeros((2, *shape)), unbounded)
+    variables, tops = trained.variables, _classifiers(trained, heads, shape, data)
+    if isinstance(trained, TrainedClassifier):
+        variables = variables["encoder"]
+    model = describe_model(trained.module, {n: t.head.module for n, t in tops.items()}, shape, data)
+    if tops and data and model["classes"] != data.classes:
+        raise InputError(
+            f"The heads have {model['classes']} classes, and {data.name} has {data.classes}. Pass "
+            "the data that they were trained on, or none."
+        )
+    settings = {"command": "save", "data": data and data.name, **_threat(ball, data)}
+    model["units"] = data.deviations if data and settings["scale"] == "sd" else None
+    arrays, digest = weights(variables, trained.history, tops), hashlib.sha256()
+    for leaf in jax.tree.leaves(arrays):
+        digest.update(np.asarray(leaf).tobytes())
+    settings |= {"heads": [*tops], "weights_sha256": digest.hexdigest()}
+    folder, source = Path(run_folder).expanduser(), data and data.source
+    with occupy(folder, {"settings": settings, **environment(), "model": model, "source": source}):
+        write_arrays(weights_path(folder, "robust"), arrays)
+
+
+def weights(variables: Any, history: Any, heads: dict[str, Classifier]) -> dict[str, Any]:
+    """The content of an encoder's file."""
+    tops = {n: {"variables": t.head.variables, "scaler": vars(t.scaler)} for n, t in heads.items()}
+    return {"encoder": variables, "history": history, "heads": tops}
+
+
+def _threat(ball: Ball, data: Dataset | None) -> dict[str, Any]:
+    radius, scale = ball.radius, None if data and data.pixels else "own"
+    if data and data.is_table and np.shape(radius) == data.shape and any(data.deviations):
+        widest = np.argmax(data.deviations)
+        count = float(f"{radius[widest] / data.deviations[widest]:.12g}")
+        if np.allclose(radius, count * np.array(data.deviations), rtol=1e-10, atol=0):
+            radius, scale = count, "sd"
+    return {"norm": ball.norm, "radius": radius, "bounds": ball.bounds, "scale": scale}
+
+
+def _classifiers(
+    trained: TrainedEncoder | TrainedClassifier,
+    heads: Any,
+    shape: tuple[int, ...],
+    data: Dataset | None,
+) -> dict[str, Classifier]:
+    def usual(logits: Classifier) -> str:
+        return "linear" if isinstance(logits.head.module, LinearHead) else "mlp"
+
+    found = (
+        {usual(trained.logits): trained.logits} if isinstance(trained, TrainedClassifier) else {}
+    )
+    given = {usual(heads.logits): heads} if isinstance(heads, TrainedHead) else heads or {}
+    if not isinstance(given, Mapping) or not all(
+        isinstance(h, TrainedHead) for h in given.values()
+    ):
+        raise InputError("heads must be the result of train_head, or a dictionary of such results.")
+    x = data.x_train[:8] if data else np.random.default_rng(0).random((8, *shape), np.float32)
+    for name, head in given.items():
+        if name in found or not re.fullmatch(r"[\w.-]+", str(name)):
+            raise InputError(f"Give the head {name!r} another name, of letters and digits.")
+        own, its = (in_batches(as_traced(f), x) for f in (trained.encode, head.logits.encode))
+        if own.shape != its.shape or np.abs(own - its).max() > 1e-3 * np.abs(own).max():
+            raise InputError(
+                f"The head {name!r} was trained on another encoder. Save it with that."
+            )
+        found[str(name)] = head.logits
+    return found

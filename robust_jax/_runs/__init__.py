@@ -1,1 +1,0 @@
-"""Run folders: settings, weights, results and reports."""

@@ -1,0 +1,1 @@
+"""Files that outlive a run. Nothing here knows a model."""

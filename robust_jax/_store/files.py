@@ -1,0 +1,111 @@
+"""Reading and writing files. Every write is atomic, and nothing is unpickled."""
+
+import contextlib
+import dataclasses
+import io
+import json
+import math
+import os
+import zipfile
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from flax.traverse_util import flatten_dict, unflatten_dict
+
+from .._messages import InputError
+from . import hosts
+
+FORMAT_VERSION = 1
+PARTIAL = ".partial"
+_RESTORE = "Restore it from a copy, or run again in a new folder."
+
+
+def write_bytes(path: Path, data: bytes) -> None:
+    hosts.on_first(lambda: write_here(path, data))
+
+
+def write_here(path: Path, data: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(partial, path)
+    except OSError as error:
+        raise OSError(f"Cannot write {path}: {error.strerror}. Fix that and run again.") from None
+    finally:
+        with contextlib.suppress(OSError):
+            partial.unlink()
+
+
+def plain(value: Any) -> Any:
+    """As it will read back from JSON, which has no arrays, tuples, NaN or infinity."""
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    elif hasattr(value, "tolist"):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {str(name): plain(each) for name, each in value.items()}
+    if isinstance(value, list | tuple | range):
+        return [plain(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    raise InputError(f"JSON cannot hold a {type(value).__name__}. Give numbers, text or arrays.")
+
+
+def as_json(content: dict[str, Any]) -> bytes:
+    text = json.dumps(
+        {"format_version": FORMAT_VERSION, **plain(content)}, indent=2, allow_nan=False
+    )
+    return f"{text}\n".encode()
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_bytes(path, as_json(content))
+
+
+def read_json(path: Path, *required: str, fix: str = _RESTORE) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+        newer = content["format_version"] > FORMAT_VERSION
+        if not newer and not all(name in content for name in required):
+            raise InputError(f"it needs the keys {', '.join(required)}")
+    except (ValueError, KeyError, TypeError) as error:
+        raise InputError(f"{path} is damaged ({error}). {fix}") from None
+    if newer:
+        raise InputError(f"{path} comes from a newer robust-jax. Upgrade robust-jax to open it.")
+    return content
+
+
+def write_arrays(path: Path, tree: dict[str, Any]) -> None:
+    buffer = io.BytesIO()
+    np.savez(buffer, **flatten_dict(tree, sep="/"))
+    write_bytes(path, buffer.getvalue())
+
+
+def read_arrays(path: Path, fix: str = _RESTORE, flat: bool = False) -> dict[str, Any]:
+    data = path.read_bytes()
+    try:
+        if not zipfile.is_zipfile(io.BytesIO(data)):
+            raise InputError("not a complete .npz file")
+        with np.load(io.BytesIO(data), allow_pickle=False) as archive:
+            return dict(archive) if flat else unflatten_dict(dict(archive), sep="/")
+    except Exception as error:  # One flipped bit can make zipfile or NumPy raise nearly anything.
+        raise InputError(f"{path} is damaged ({error}). {fix}") from None
+
+
+def remove(folder: Path, *patterns: str) -> None:
+    hosts.on_first(lambda: remove_here(folder, *patterns))
+
+
+def remove_here(folder: Path, *patterns: str) -> None:
+    for pattern in patterns:
+        for path in folder.glob(pattern):
+            path.unlink()

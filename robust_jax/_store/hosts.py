@@ -1,0 +1,62 @@
+"""Several hosts in one command. All work alike on a shared folder, and the first writes."""
+
+import os
+from collections.abc import Callable
+
+import jax
+import numpy as np
+from jax.experimental import multihost_utils
+
+from .._messages import Bar, InputError, note
+
+_ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+
+
+def join() -> None:
+    """Waits for the other hosts, if the environment names a coordinator."""
+    address, count, index = (os.environ.get(name, "") for name in (_ADDRESS, _COUNT, _INDEX))
+    if not (address or count or index) or jax.distributed.is_initialized():
+        return
+    numbered = count.isdecimal() and index.isdecimal() and int(index) < int(count)
+    if not address.rpartition(":")[2].isdecimal() or ((count or index) and not numbered):
+        raise InputError(
+            f"To join several hosts, set {_ADDRESS} to the first one's HOST:PORT, {_COUNT} to "
+            f"their number and {_INDEX} to this one's, counted from 0. They are {address!r}, "
+            f"{count!r} and {index!r}. For one host, unset all three."
+        )
+    note(f"Waiting for the other hosts at {address}, since {_ADDRESS} is set.")
+    if numbered:
+        jax.distributed.initialize(
+            address, int(count), int(index), cluster_detection_method="deactivate"
+        )
+    else:
+        jax.distributed.initialize(address)  # JAX asks Slurm, Open MPI or the TPU pod.
+
+
+def is_first() -> bool:
+    return jax.process_index() == 0
+
+
+def on_any(condition: bool) -> bool:
+    """Whether it holds on some host. Each waits here for the others."""
+    if jax.process_count() == 1:
+        return condition
+    return bool(multihost_utils.process_allgather(np.array(condition)).any())
+
+
+def on_first(change: Callable[[], object]) -> None:
+    """Changes the folder while no host reads it, so that all see the same files."""
+    on_any(False)
+    try:
+        if is_first():
+            change()
+    except Exception:
+        on_any(True)
+        raise
+    if on_any(False):
+        raise OSError("The first host could not write the run folder. Its message says why.")
+
+
+def bar(label: str) -> Bar:
+    """A progress bar that only the first host draws."""
+    return Bar(label, quiet=not is_first())

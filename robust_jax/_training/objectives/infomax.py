@@ -1,0 +1,70 @@
+"""Plain InfoMax, which knows no attacker."""
+
+import dataclasses
+from typing import Any, ClassVar
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._checks import check_count
+from ..._information.bounds import mine, sample_negatives
+from ...nets import MLPCritic
+from ..loop import Batch, Outcome
+from ..modules import Variables, bind, check_module, initialise
+from .base import Objective
+
+
+@dataclasses.dataclass(frozen=True)
+class InfoMax(Objective):
+    """The Donsker-Varadhan bound with MINE's gradient, as weighted terms with a critic each."""
+
+    # The critics have unbounded scores, and collapse on photographs at 4e-3.
+    learning_rate: ClassVar[float] = 1e-3
+    _mirror_stream: ClassVar[int] = 1
+
+    critic: nn.Module = dataclasses.field(default_factory=MLPCritic)
+    negatives: int | None = None
+
+    def __post_init__(self) -> None:
+        check_module("critic", self.critic)
+        if self.negatives is not None:
+            check_count("negatives", self.negatives)
+
+    @property
+    def weights(self) -> dict[str, float]:
+        return {"clean": 1.0}
+
+    def inputs(self, term: str, key: Array, x: Array, **models: Any) -> Array:
+        """The batch that a term is scored on."""
+        return x
+
+    def init(self, key: Array, x: np.ndarray, z: Array) -> tuple[Variables, Variables]:
+        params, state = (dict.fromkeys(self.weights, v) for v in initialise(key, self.critic, x, z))
+        averages = {name: jnp.full((), -jnp.inf, x.dtype) for name in self.weights}
+        return params, {**state, "log_average": averages}
+
+    def loss(
+        self, params: Any, state: Any, key: Array, batch: Batch, *, encoder: Any, adversary: Any
+    ) -> Outcome:
+        mask_key, _, attack_key, train_key = jax.random.split(key, 4)
+        mask, size = None, len(batch[0])
+        if self.negatives is not None:
+            mask = sample_negatives(mask_key, size, min(self.negatives, size))
+        after = {**state, "log_average": {}}
+        loss = jnp.zeros(())
+        for name, weight in self.weights.items():
+            critic = bind(self.critic, params[name], state[name], encoder.bfloat16)
+            models = {"encoder": encoder, "critic": critic, "adversary": adversary, "mask": mask}
+            x = self.inputs(name, attack_key, batch[0], **models)
+            z = encoder.training(train_key, x)
+            # Each critic climbs its own bound. Only the encoder feels the weight, which may be
+            # negative.
+            z = lax.stop_gradient(z) + weight * (z - lax.stop_gradient(z))
+            scores, after[name] = critic.training(train_key, x, z)
+            bound = mine(scores, state["log_average"][name], negatives=mask)
+            after["log_average"][name] = bound.log_average
+            loss -= bound.nats
+        return loss, (after, {"nats": bound.nats})

@@ -1,0 +1,73 @@
+"""The worst-case information about a near neighbour of the input."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..._checks import check_count, check_positive
+from ..._information.bounds import infonce
+from ..._scaling import comparable
+from ..._threat import Ball, rows
+from ...nets import MLPHead
+from ...nets._critics import all_dots
+from ..descriptors import describe_inputs
+from ..loop import Batch, Data, Outcome
+from ..modules import Variables, bind, initialise
+from ..neighbours import nearest_neighbours
+from .base import Objective
+
+_EMBEDDING = MLPHead(64, 256)
+
+
+@dataclasses.dataclass(frozen=True)
+class Neighbour(Objective):
+    """InfoNCE between an attacked input's code and the descriptor of one of its neighbours.
+
+    A batch has inputs, and for each the rows of `descriptors` that it may be paired with.
+    """
+
+    learning_rate: ClassVar[float] = 1.5e-2
+    _mirror_stream: ClassVar[int] = 1
+
+    neighbours: int = 10
+    temperature: Any = 0.2
+    descriptors: Any = None
+
+    def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
+        check_count("neighbours", self.neighbours)
+        temperature = jnp.asarray(check_positive("temperature", self.temperature))
+        # In a small data set the tenth neighbour is no longer near.
+        count = min(self.neighbours, max(len(x) // 20, 1))
+        points = describe_inputs(comparable(x, ball.norm, ball.radius))
+        ready = dataclasses.replace(self, temperature=temperature, descriptors=jnp.asarray(points))
+        return ready, (x, nearest_neighbours(points, count))
+
+    def init(self, key: Array, x: np.ndarray, z: Array) -> tuple[Variables, Variables]:
+        params, state = {}, {}
+        for name, values in (("code", rows(z)), ("descriptor", self.descriptors[:2])):
+            params[name], state[name] = initialise(key, _EMBEDDING, values)
+        return params, state
+
+    def loss(
+        self, params: Any, state: Any, key: Array, batch: Batch, *, encoder: Any, adversary: Any
+    ) -> Outcome:
+        pick_key, _, attack_key, train_key = jax.random.split(key, 4)
+        x, near = batch
+
+        def embed(name: str, values: Array) -> Array:
+            p = bind(_EMBEDDING, params[name], state[name], encoder.bfloat16)(rows(values))
+            return p * lax.rsqrt(jnp.sum(p**2, axis=1, keepdims=True) + 1e-12)
+
+        pick = jax.random.randint(pick_key, (len(x), 1), 0, near.shape[1])
+        anchors = embed("descriptor", self.descriptors[jnp.take_along_axis(near, pick, 1)[:, 0]])
+
+        def information(z: Array) -> Array:
+            return infonce(all_dots(embed("code", z), anchors) / self.temperature)
+
+        x_adv = adversary(attack_key, lambda x: -information(encoder(x)), x)
+        nats = information(encoder.training(train_key, x_adv))
+        return -nats, (state, {"nats": nats})

@@ -1,0 +1,160 @@
+"""An encoder and an objective, as a task for the loop."""
+
+import dataclasses
+import os
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+from jax.tree_util import Partial
+
+from .._callables import STATIC, Traced, as_traced
+from .._messages import InputError, Progress
+from .._threat import Ball
+from .adversary import Adversary
+from .loop import Batch, Data, History, Outcome, fit
+from .modules import Bound, Variables, bind, check_module, initialise
+from .objectives import Objective
+from .presets import Preset, open_checkpoint
+
+
+class Learner:
+    """The encoder as one step's objective sees it."""
+
+    def __init__(self, bound: Bound) -> None:
+        self.bound, self.evaluating, self.bfloat16 = bound, bound.folded(), bound.bfloat16
+
+    def __call__(self, x: Array, **options: Any) -> Array:
+        return self.evaluating(x, **options)
+
+    def training(self, key: Array, x: Array) -> Array:
+        z, state = self.bound.training(key, x)
+        self.bound = dataclasses.replace(self.bound, variables={**self.bound.variables, **state})
+        return z
+
+
+def _joined(encoder: Variables, own: Any) -> Variables:
+    """An objective's entries stand beside the encoder's, as checkpoints and optimisers expect."""
+    flat = type(own) is dict and all(isinstance(name, str) for name in own)
+    if flat and not {"encoder", "objective"} & own.keys():
+        return {"encoder": encoder, **own}
+    return {"encoder": encoder, "objective": own}
+
+
+def _own(joined: Variables) -> Any:
+    return joined.get("objective", {n: value for n, value in joined.items() if n != "encoder"})
+
+
+def mirrored(key: Array, x: Array) -> Array:
+    return jnp.where(jax.random.bernoulli(key, shape=(len(x), 1, 1, 1)), x[:, :, ::-1], x)
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class EncoderTask:
+    objective_loss: Traced
+    adversary: Adversary
+    encoder: nn.Module = dataclasses.field(metadata=STATIC)
+    mirror_stream: int | None = dataclasses.field(metadata=STATIC)
+    bfloat16: bool = dataclasses.field(metadata=STATIC)
+
+    @classmethod
+    def of(
+        cls,
+        objective: Objective,
+        adversary: Adversary,
+        encoder: nn.Module,
+        mirror: bool = False,
+        bfloat16: bool = False,
+    ) -> "EncoderTask":
+        ours = type(objective).__module__.startswith(f"{__package__}.")
+        loss = as_traced(Partial(type(objective).loss, objective), pure=ours)
+        stream = objective._mirror_stream if mirror else None
+        return cls(loss, adversary, encoder, stream, bool(bfloat16))
+
+    def loss(
+        self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
+    ) -> Outcome:
+        encoder = Learner(bind(self.encoder, params["encoder"], state["encoder"], self.bfloat16))
+        if self.mirror_stream is not None:
+            batch = mirrored(jax.random.fold_in(key, self.mirror_stream), batch[0]), *batch[1:]
+        models = {"encoder": encoder, "adversary": self.adversary.at(elapsed)}
+        match self.objective_loss(_own(params), _own(state), key, batch, **models):
+            case (loss, (after, dict(metrics))) if not any(
+                map(jnp.ndim, [loss, *metrics.values()])
+            ):
+                statistics = {name: encoder.bound.variables[name] for name in state["encoder"]}
+                return loss, (_joined(statistics, after), metrics)
+        raise InputError(
+            "An objective's loss must return loss, (state, metrics), where the loss is one number "
+            "and metrics is a dictionary of single numbers, or {}."
+        )
+
+
+def start(
+    key: Array, objective: Objective, encoder: nn.Module, x: np.ndarray
+) -> tuple[Variables, Variables]:
+    """The first parameters and state of both."""
+    encoder_key, own_key = jax.random.split(key)
+    params, state = initialise(encoder_key, encoder, x[:2])
+    z = jnp.zeros(jax.eval_shape(bind(encoder, params, state), x[:2]).shape)
+    own_params, own_state = jax.tree.map(jnp.asarray, objective.init(own_key, x[:2], z))
+    return _joined(params, own_params), _joined(state, own_state)
+
+
+def _prepared(
+    objective: Objective, x: np.ndarray, labels: np.ndarray | None, ball: Ball
+) -> tuple[Objective, Data]:
+    match objective.prepare(x, labels, ball):
+        case (Objective() as ready, [_, *_] as arrays) if len({*map(len, arrays)}) == 1:
+            return ready, tuple(map(np.asarray, arrays))
+    raise InputError(
+        "An objective's prepare must return the objective and a tuple of arrays with a row for "
+        "each example, as in: return self, (x,)."
+    )
+
+
+def train(
+    key: Array,
+    objective: Objective,
+    encoder: nn.Module,
+    x: np.ndarray,
+    labels: np.ndarray | None,
+    ball: Ball,
+    preset: Preset,
+    *,
+    optimizer: optax.GradientTransformation | None,
+    mirror: bool,
+    bfloat16: bool,
+    progress: Progress | None,
+    checkpoint: str | os.PathLike[str] | None,
+) -> tuple[Variables, Variables, History]:
+    """The last parameters and state, of the encoder and the objective, and the history."""
+    check_module("encoder", encoder)
+    if mirror and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
+        raise InputError(
+            "mirror needs images of shape (n, height, width, channels), and a ball whose radius "
+            "and bounds are the same for every pixel. Leave it out."
+        )
+    options = {"encoder": encoder, "objective": objective, "x": x, "labels": labels, "ball": ball}
+    options |= {"mirror": bool(mirror), "bfloat16": bool(bfloat16)}
+    objective, data = _prepared(objective, x, labels, ball)
+    init_key, fit_key = jax.random.split(key)
+    params, state = start(init_key, objective, encoder, data[0])
+    trail = fit(
+        fit_key,
+        EncoderTask.of(objective, preset.adversary(ball), encoder, mirror, bfloat16),
+        data,
+        params,
+        state,
+        optimizer or preset.encoder_optimizer(objective.learning_rate),
+        batch_size=preset.batch_size,
+        steps=preset.steps,
+        progress=progress,
+        checkpoint=open_checkpoint(checkpoint, key, preset, optimizer, params, options),
+    )
+    return trail.last.params, trail.last.state, trail.history
