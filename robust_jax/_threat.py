@@ -32,7 +32,7 @@ class Ball:
             example and, for "linf", by feature.
         bounds: (low, high), as scalars or arrays, or None for no box.
 
-    Example:
+    Examples:
         >>> ball = rj.Ball("linf", 0.25, bounds=(0, 1))
         >>> print(ball.project(jnp.array([2.0, 2.0]), jnp.array([0.5, 1.0])))
         [0.75 1.  ]

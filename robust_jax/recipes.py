@@ -183,7 +183,7 @@ def get(
             `head_steps`, `critic_steps`, `attack_steps`, `step_fraction`, `pgd_steps` and
             `pgd_step_size`. Each means what its flag does, and None changes nothing.
 
-    Example:
+    Examples:
         >>> recipe = rj.recipes.get("fashion-mnist", rj.load_dataset("digits"), steps=500)
         >>> print(recipe.ball.radius, recipe.training_ball.radius, recipe.encoder["steps"])
         0.1 0.13 500

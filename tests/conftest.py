@@ -10,9 +10,16 @@ import chex
 import jax
 import numpy as np
 import pytest
+import threadpoolctl
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
+# Workers that share cores wait on each other's threads. With one each they get more done.
+if (_WORKER := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    _CORES = sorted(os.sched_getaffinity(0))
+    _COUNT = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(_CORES))
+    os.sched_setaffinity(0, _CORES[int(_WORKER[2:]) % _COUNT :: _COUNT])
+    threadpoolctl.threadpool_limits(len(os.sched_getaffinity(0)))
 # Compiling takes most of the tests' time, and these halve it.
 _FLAGS = ["--xla_backend_optimization_level=1"]
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.

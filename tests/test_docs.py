@@ -1,6 +1,7 @@
 """The docs' examples run, and their links lead somewhere."""
 
 import re
+import runpy
 import shlex
 import shutil
 import sys
@@ -9,7 +10,9 @@ from pathlib import Path
 import pytest
 
 from robust_jax._cli import main
+from robust_jax._commands.frame import claimed
 from robust_jax._data.sources import SOURCES
+from robust_jax._store.claims import command
 
 ROOT = Path(__file__).parents[1]
 PAGES = {
@@ -22,8 +25,10 @@ class Reached(BaseException):
     """A command has its data, model and settings. The jobs themselves have tests of their own."""
 
 
-def stop(*arguments):
-    raise Reached
+def stop_a_command(folder, settings, **extra):
+    if command(settings) in ("train", "audit", "hardness"):
+        raise Reached
+    return claimed(folder, settings, **extra)
 
 
 @pytest.mark.parametrize(
@@ -33,16 +38,20 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     shutil.copytree(ROOT / "tests/runs/format_1", tmp_path / "runs/digits")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
-    for job in ("job.run_job", "audit.run_audit", "sweep.run_sweep"):
-        monkeypatch.setattr(f"robust_jax._runs.{job}", stop)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr("robust_jax._commands.frame.claimed", stop_a_command)
     names = {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.DOTALL):
         if file := re.match(r"# (\w+\.py)\n", block):
             Path(file[1]).write_text(block)
         elif language == "python":
             exec(block, names)
-        for command in re.findall(r"^robust-jax (.*)", block, re.MULTILINE):
-            words = shlex.split(command, comments=True)
+        for script in re.findall(r"^python (\w+\.py.*)", block, re.MULTILINE):
+            monkeypatch.setattr(sys, "argv", shlex.split(script, comments=True))
+            with pytest.raises(SystemExit, match=r"^0$"):
+                runpy.run_path(sys.argv[0], run_name="__main__")
+        for line in re.findall(r"^robust-jax (.*)", block, re.MULTILINE):
+            words = shlex.split(line, comments=True)
             try:
                 main(words)
             except Reached:

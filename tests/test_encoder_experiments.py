@@ -1,23 +1,27 @@
 """The experiments that train encoders and classifiers."""
 
 import json
+import shutil
+from pathlib import Path
 
+import chex
+import jax
 import numpy as np
 import pytest
-from robust_jax.experiments._training import second_layer
+
+import robust_jax as rj
+from robust_jax.experiments.common import controls
+from robust_jax.experiments.common.lab import Lab
 from robust_jax.experiments.ranking import FIGURES, Ranking, correlations
 from robust_jax.experiments.representations import Representations, summarise
 from robust_jax.experiments.saliency import Saliency
 from robust_jax.experiments.vulnerability import Vulnerability, kernels_on_patch
 
-import robust_jax as rj
-from robust_jax._runs import stages
-from robust_jax._training.controls import random_encoder
-
 
 def results_of(experiment, folder, figures, **options):
     experiment(preset="smoke", out=folder, **options).run()
     assert sorted(path.stem for path in folder.glob("*.png")) == figures
+    assert {p.stem for p in folder.glob("*.csv")} == {p.stem for p in folder.glob("*.tex")} != set()
     return json.loads((folder / "results.json").read_text())
 
 
@@ -27,7 +31,13 @@ def test_representations_keeps_its_trials_and_refuses_other_settings(tmp_path, m
     assert (len(found["rows"]), len(found["trials"])) == (4, 8)
     assert all(t["robust"] <= t["pgd"] <= t["clean"] for t in found["trials"])
     assert found["rows"][-1]["clean"]["mean"] > 0.3  # PCA needs no training.
-    monkeypatch.setattr(stages, "measure_accuracy", None)
+    data = rj.load_dataset("digits").first_tests(64)
+    for trial in found["trials"]:
+        name = "{encoder}-{training}-{head}-seed-{seed}".format(**trial)
+        logits = jax.jit(rj.load(tmp_path / "models" / name).logits)(data.x_test)
+        assert np.mean(logits.argmax(1) == data.y_test) == trial["clean"]
+    assert len([*tmp_path.glob("curves/*.png")]) == 8
+    monkeypatch.setattr(Lab, "accuracy", None)
     assert results_of(Representations, tmp_path, ["accuracy"], **options) == found
     with pytest.raises(ValueError, match="steps is 5 there and 6 here"):
         Representations(preset="smoke", out=tmp_path, steps=6).run()
@@ -66,11 +76,11 @@ def test_vulnerability_measures_every_kernel(tmp_path):
 def test_a_patch_is_all_that_a_kernel_sees(side, place, key, rng):
     x = rng.uniform(size=(3, side, side, 1)).astype(np.float32)
     module = rj.nets.Encoder(4, 4, 4, batch_norm=False, centred=True)
-    encode = random_encoder(key, module, x)
+    encode = controls.random(key, module, x)
     _, seen = module.apply(encode.variables, x, capture_intermediates=True)
     expected = np.maximum(seen["intermediates"]["conv2"]["__call__"][0][:, place, place], 0)
     window = slice(4 * place - 3, 4 * place + 7)
-    found = kernels_on_patch(second_layer(encode), x[:, window, window])
+    found = kernels_on_patch(encode.encode, x[:, window, window])
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
@@ -87,3 +97,39 @@ def test_a_collapsed_encoder_is_scored_and_does_not_end_the_table(tmp_path, monk
     found = results_of(Representations, tmp_path, ["accuracy"], seeds=(0,), **options)
     notes = capsys.readouterr().err
     assert len(found["rows"]) == 2 and "collapsed" in notes and "random is left out" in notes
+
+
+def test_an_experiment_resumes_inside_an_encoders_training(tmp_path, monkeypatch):
+    def progress(self, label):
+        def report(done, total):
+            seen.append((label, done))
+            if len(seen) == 2:
+                raise KeyboardInterrupt
+
+        return report
+
+    row = {"encoders": ("infomax",), "trainings": ("standard",), "heads": ("mlp",), "seeds": (0,)}
+    (straight,) = results_of(Representations, tmp_path / "a", ["accuracy"], **row)["trials"]
+    seen = []
+    monkeypatch.setattr("robust_jax._training.loop._DISPATCH_SECONDS", 0)
+    monkeypatch.setattr("robust_jax._training.loop._REPORT_SECONDS", -1)
+    monkeypatch.setattr(rj.Run, "progress", progress)
+    with pytest.raises(KeyboardInterrupt):
+        Representations(preset="smoke", out=tmp_path / "b", **row).run()
+    (resumed,) = results_of(Representations, tmp_path / "b", ["accuracy"], **row)["trials"]
+    assert [done for label, done in seen if label == "infomax, seed 0"] == [1, 2, 3, 4, 5]
+    assert resumed == {**straight, "seconds": None}
+    models = (rj.load(next((tmp_path / run).glob("models/*"))).logits for run in "ab")
+    chex.assert_trees_all_equal(*map(jax.tree.leaves, models))
+
+
+def test_a_released_experiments_rows_are_reused(tmp_path, monkeypatch):
+    stored = Path(__file__).parent / "runs/ranking_1"
+    folder = shutil.copytree(stored, tmp_path / "run")
+    monkeypatch.setattr(Lab, "probe", None)
+    monkeypatch.setitem(Ranking.SMOKE_BUDGET, "steps", 9)  # As if that default had changed.
+    before = json.loads((stored / "results.json").read_text())
+    found = results_of(Ranking, folder, ["ranking"])
+    assert (
+        found["rows"] == before["rows"] and before["settings"].items() <= found["settings"].items()
+    )

@@ -1,7 +1,14 @@
+import ast
 import json
+import re
+import runpy
+import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
+
 from robust_jax.experiments.fano import Fano
 from robust_jax.experiments.gaussian import Gaussian
 from robust_jax.experiments.monge_boosting import MongeBoosting
@@ -9,10 +16,13 @@ from robust_jax.experiments.monge_digits import MongeDigits
 from robust_jax.experiments.monge_toy import MongeToy
 from robust_jax.experiments.objectives import Objectives
 
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+
 
 def results_of(experiment, folder, figures, **options):
     experiment(preset="smoke", out=folder, **options).run()
     assert sorted(path.stem for path in folder.glob("*.png")) == figures
+    assert {p.stem for p in folder.glob("*.csv")} == {p.stem for p in folder.glob("*.tex")} != set()
     return json.loads((folder / "results.json").read_text())
 
 
@@ -80,3 +90,25 @@ def test_fanos_sound_limits_hold(tmp_path):
     found = results_of(Fano, tmp_path, ["fano"], validate=True)
     for row in (*found["standard"], *found["robust"]):
         assert row["robust"] <= row["counts"] <= row["information"] <= row["entropy"] + 1e-9
+
+
+@pytest.mark.parametrize("path", sorted(EXPERIMENTS.rglob("*.py")), ids=lambda path: path.stem)
+def test_experiments_use_only_public_names(path):
+    tree = ast.parse(path.read_text("utf-8"))
+    own = {node.name for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+    names = set()
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            names |= {getattr(node, "module", None) or "", *(each.name for each in node.names)}
+        elif isinstance(node, ast.Attribute) and node.attr not in own:
+            names.add(node.attr)
+    assert not [name for name in names if re.search(r"(^|\.)_(?!_)", name)]
+
+
+def test_a_copy_of_an_experiment_runs_elsewhere(tmp_path, monkeypatch):
+    copy = shutil.copy(EXPERIMENTS / "monge_toy.py", tmp_path / "mine.py")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["mine.py", "--preset", "smoke"])
+    with pytest.raises(SystemExit, match=r"^0$"):
+        runpy.run_path(str(copy), run_name="__main__")
+    assert (tmp_path / "runs/monge_toy-smoke/claims.csv").is_file()

@@ -3,11 +3,14 @@
 import dataclasses
 import doctest
 import inspect
+import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import pytest
 
 import robust_jax as rj
@@ -19,7 +22,7 @@ ARGUMENTS = {
     "Mine": "nats log_average",
     "Model": "encode logits ball labels",
     "MutualInformation": "nats stderr cap saturated",
-    "TrainedEncoder": "encode variables history",
+    "TrainedEncoder": "encode variables history module shape",
     "TrainedHead": "logits variables history",
     "Vulnerability": "clean attacked attacked_frozen drop retained masked",
     "FeatureVulnerability": "clean attacked_frozen drop cap",
@@ -33,9 +36,10 @@ ARGUMENTS = {
     "pgd": "key objective x ball * steps step_size restarts start",
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
-    "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress",
+    "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress "
+    "checkpoint",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
-    "stop_early progress",
+    "stop_early progress checkpoint",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
     "AccuracyCeiling": "accuracy exact cross_entropy attained pairs groups",
     "LossFloor": "floor blunt tangent jensen distance",
@@ -58,11 +62,26 @@ ARGUMENTS = {
     "monge_adversary": "positives negatives ball * power a b",
     "monge_efficiency": "positives negatives * power kernel a b",
     "sinkhorn": "cost_matrix a b * epsilon tolerance max_steps",
-    "RobustAccuracy": "clean robust x_adv interval pgd masked",
+    "RobustAccuracy": "clean robust x_adv interval pgd masked survived",
     "robust_accuracy": "key logits_fn x y ball * pgd_steps pgd_step_size progress",
     "GaussianVulnerability": "risk adversarial_risk gap vulnerability lower upper",
     "fano_limit": "nats * classes label_entropy sharp",
     "gaussian_vulnerability": "w mean covariance ball",
+    "DataFlags": "data data_dir label ignore test_data size * keep separator decimal header "
+    "encoding",
+    "Dataset": "x_train y_train x_test y_test name labels pixels columns rows joined deviations "
+    "schema source",
+    "SinkhornDivergence": "cost converged",
+    "TrainedClassifier": "encode logits variables history module shape",
+    "load_dataset": "name data_dir * label ignore test_data size keep separator decimal header "
+    "encoding",
+    "open_run": "folder settings * recipe",
+    "run_script": "flags",
+    "saliency": "key model x y * train steps",
+    "save": "run_folder trained * ball heads data",
+    "sinkhorn_divergence": "x y a b * epsilon tolerance max_steps",
+    "train_classifier": "key x y ball * encoder head optimizer steps preset batch_size "
+    "attack_steps step_fraction mirror bfloat16 progress checkpoint",
 }
 NETS = {
     "DotCritic": "width features batch_norm lowering",
@@ -70,23 +89,34 @@ NETS = {
     "DenseNet121": "growth",
     "ResNet": "depth width",
     "VGG16": "width",
+    "LinearEncoder": "features",
     "LinearHead": "classes",
     "MLPCritic": "hidden features",
     "MLPEncoder": "hidden features",
     "MLPHead": "classes hidden",
 }
-DATA = "data data-dir label ignore test-data size"
+DATA = "data data-dir label ignore test-data size keep separator decimal header encoding"
 FLAGS = {
     "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
     "head-steps",
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
-    "head-steps critic-steps bfloat16",
+    "head-steps critic-steps bfloat16 recipe network overshoot mirror neighbours temperature "
+    "attack-steps step-fraction pgd-steps pgd-step-size",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 
 
 def test_names():
-    assert set(rj.__all__) == {*ARGUMENTS, "TrainingError", "nets"}
+    assert set(rj.__all__) == {
+        *ARGUMENTS,
+        "InputError",
+        "Objective",
+        "Run",
+        "TrainingError",
+        "nets",
+        "recipes",
+    }
+    assert rj.recipes.__all__ == ["Recipe", "get"]
     assert set(rj.nets.__all__) == set(NETS)
 
 
@@ -111,16 +141,35 @@ def test_flags(command, capsys):
     assert {f"--{flag}" for flag in FLAGS[command].split()} <= set(capsys.readouterr().out.split())
 
 
+def loaded_by(code):
+    code = f"import atexit, sys; atexit.register(lambda: print(*sys.modules)); {code}"
+    return set(
+        subprocess.check_output([sys.executable, "-c", code], text=True).splitlines()[-1].split()
+    )
+
+
 def test_importing_loads_no_heavy_library():
-    code = "import sys, robust_jax; print(*sys.modules)"
-    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     heavy = {"flax", "optax", "ott", "ot", "matplotlib", "sklearn", "torch", "tensorflow"}
-    assert not heavy & set(loaded)
+    assert not heavy & loaded_by("from robust_jax import Ball, pgd, attacked_mi")
 
 
-@pytest.mark.parametrize("name", [name for name in ARGUMENTS if ">>>" in getattr(rj, name).__doc__])
-def test_docstring_examples(name):
-    names = {"rj": rj, "jax": jax, "jnp": jnp}
-    example = doctest.DocTestParser().get_doctest(getattr(rj, name).__doc__, names, name, None, 0)
+@pytest.mark.parametrize("command", FLAGS)
+def test_help_waits_for_no_numerical_library(command):
+    loaded = loaded_by(f"from robust_jax._cli import main; main(['{command}', '--help'])")
+    assert "tyro" in loaded and not {"jax", "numpy", "PIL", "matplotlib"} & loaded
+
+
+PUBLIC = {name: getattr(rj, name) for name in rj.__all__} | {"get": rj.recipes.get}
+
+
+@pytest.mark.parametrize(
+    "name", [n for n, each in PUBLIC.items() if inspect.isfunction(each) or ">>>" in each.__doc__]
+)
+def test_every_function_has_an_example_that_runs(name, tmp_path, monkeypatch):
+    shutil.copytree(Path(__file__).parent / "runs/format_1", tmp_path / "runs/digits")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "argv", ["script.py"])
+    names = {"rj": rj, "jax": jax, "jnp": jnp, "np": np, "__name__": __name__}
+    example = doctest.DocTestParser().get_doctest(PUBLIC[name].__doc__, names, name, None, 0)
     result = doctest.DocTestRunner().run(example)
     assert result.attempted and not result.failed

@@ -77,7 +77,7 @@ def robust_accuracy(
         pgd_step_size: Their size. By default a quarter of the radius.
         progress: Called now and then with the stages done and the total.
 
-    Example:
+    Examples:
         >>> x, y = jnp.array([[1.0, 0.0], [0.6, 0.5]]), jnp.array([0, 0])
         >>> ball = rj.Ball("linf", 0.1, bounds=(0, 1))
         >>> found = rj.robust_accuracy(jax.random.key(0), lambda x: x, x, y, ball)

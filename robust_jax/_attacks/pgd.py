@@ -56,7 +56,7 @@ def pgd(
         restarts: Independent runs. All but the first start at random.
         start: "random", "clean" or an array shaped like `x`.
 
-    Example:
+    Examples:
         >>> ball = rj.Ball("l2", 1.0, bounds=None)
         >>> score = lambda x: x @ jnp.array([3.0, 4.0])
         >>> x_adv = rj.pgd(jax.random.key(0), score, jnp.zeros((1, 2)), ball)

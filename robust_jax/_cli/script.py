@@ -28,6 +28,16 @@ def run_script(flags: type[Any]) -> NoReturn:
 
     An `InputError` or `OSError` prints one line and exits with 2, a `TrainingError` with 1, and
     Ctrl-C with 130 within two seconds. Any other error shows its traceback.
+
+    Examples:
+        >>> import dataclasses
+        >>> @dataclasses.dataclass(frozen=True)
+        ... class Count(rj.DataFlags):
+        ...     def run(self):
+        ...         print(self.load().classes)
+        >>> rj.run_script(Count)  # With no flags, on the digits.
+        Traceback (most recent call last):
+        SystemExit: 0
     """
     spec = getattr(sys.modules["__main__"], "__spec__", None)
     program = f"python -m {spec.name}" if spec else None

@@ -151,6 +151,15 @@ def open_run(
             entry named "command" says what wrote the folder.
         recipe: Its settings join these. Use `run.recipe` from then on: if a default has changed
             since the folder was begun, that has the stored value.
+
+    Examples:
+        >>> with rj.open_run("runs/squares", {"count": 2}) as run:
+        ...     squares = [run.once(f"square-{n}", lambda: n * n) for n in (2, 3)]
+        ...     run.results["squares"] = squares
+        ...     run.table([["n", "square"], *zip((2, 3), squares)], text_columns=1, name="squares")
+          n   square
+          2        4
+          3        9
     """
     path = Path(folder).expanduser()
     extra: dict[str, Any] = {}

@@ -51,7 +51,7 @@ def load_dataset(
         header: Whether it has a header, or the header's line, counted from 1.
         encoding: Its encoding, by Python's name.
 
-    Example:
+    Examples:
         >>> data = rj.load_dataset("digits")
         >>> print(data.x_train.shape, data.x_test.shape, data.classes)
         (1437, 8, 8, 1) (360, 8, 8, 1) 10

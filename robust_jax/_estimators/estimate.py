@@ -99,6 +99,12 @@ def estimate_mi(
         steps: The critic's training steps.
         batch_size: Sets the cap, ln(batch_size). It shrinks to n / 5 if that is smaller.
         progress: Called now and then with the steps done and the total.
+
+    Examples:
+        >>> x = np.random.default_rng(0).choice([-1.0, 1.0], (100, 2))
+        >>> found = rj.estimate_mi(jax.random.key(0), x, x[:, :1], steps=100)
+        >>> print(abs(found.nats - np.log(2)) < 0.15)  # One fair bit.
+        True
     """
     x, z = check_data("x", x, LEAST_EXAMPLES), check_data("z", z, LEAST_EXAMPLES)
     if len(x) != len(z):

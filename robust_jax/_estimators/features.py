@@ -128,6 +128,13 @@ def feature_vulnerability(
     Args:
         key, encode, x, ball, attack_steps, batch_size, progress: As in `vulnerability`.
         steps: Training steps of the clean critics. Those under attack take half as many more.
+
+    Examples:
+        >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
+        >>> x = np.random.default_rng(0).choice([-1.0, 1.0], (100, 2)) * [1, 0.01]
+        >>> found = rj.feature_vulnerability(key, lambda x: x, x, ball, steps=100)
+        >>> print(found.drop.argmax())  # The second is within the attacker's reach.
+        1
     """
     inputs = check_dataset(x, ball, LEAST_EXAMPLES)
     model = check_model("encode", encode, inputs)

@@ -46,6 +46,11 @@ def saliency(
 
     Returns:
         An array shaped like `x`.
+
+    Examples:
+        >>> logits = lambda x: x @ jnp.array([[2.0, 0.0], [0.0, 1.0]])
+        >>> print(rj.saliency(jax.random.key(0), logits, [[1.0, 1.0]], [0]))
+        [[-2.  1.]]
     """
     x = check_dataset(x, _ANYWHERE, least=2 if y is None else 1)
     traced = check_model("model", model, x)

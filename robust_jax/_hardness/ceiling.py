@@ -59,7 +59,7 @@ def accuracy_ceiling(x: ArrayLike, y: ArrayLike, ball: Ball) -> AccuracyCeiling:
         y: Their labels: whole numbers from 0, ±1, booleans or text.
         ball: One budget for all points.
 
-    Example:
+    Examples:
         >>> found = rj.accuracy_ceiling([0.0, 1.0], [0, 1], rj.Ball("linf", 0.5, bounds=None))
         >>> print(found.accuracy, found.exact, found.pairs)
         0.5 True [[0 1]]

@@ -27,6 +27,10 @@ def distortion(
         prior: The positives' share of the data.
         a: The positives' relative masses. By default equal.
         b: The negatives' relative masses. By default equal.
+
+    Examples:
+        >>> print(rj.distortion([[1.0, 0.5]], [[-1.0, 0.5]], prior=0.5))  # Two classifiers.
+        1.0
     """
     prior = check_number("prior", prior, 0, 1)
     on_positives, on_negatives = _mean_scores(positives, negatives, a, b)
@@ -43,6 +47,10 @@ def ipm(
     """The integral probability metric: the largest |E_P[h] - E_N[h]| among some classifiers h.
 
     The arguments are scores and masses, as for `distortion`.
+
+    Examples:
+        >>> print(rj.ipm([[1.0, 0.5]], [[-1.0, 0.5]]))
+        2.0
     """
     on_positives, on_negatives = _mean_scores(positives, negatives, a, b)
     return float(np.max(np.abs(on_positives - on_negatives)))
@@ -71,6 +79,10 @@ def mmd(
         prior: The positives' share of the data, for the weighted form.
         a: The positives' relative masses. By default equal.
         b: The negatives' relative masses. By default equal.
+
+    Examples:
+        >>> print(rj.mmd([[3.0, 4.0]], [[0.0, 0.0]]))
+        5.0
     """
     x, z, p, q = check_classes(positives, negatives, a, b)
     if prior is not None:

@@ -63,7 +63,7 @@ def loss_floor(
             A gradient norm sampled at some points is not an upper bound.
         loss: "log", "square" or "matsushita".
 
-    Example:
+    Examples:
         >>> found = rj.loss_floor([-2.0, 2.0], [0, 1], rj.Ball("l2", 1, bounds=None), lipschitz=1)
         >>> print(f"{found.tangent:.4f} {found.floor:.4f} {found.blunt:.4f}")
         0.1931 0.3133 0.6931
@@ -100,6 +100,11 @@ def distortion_floor(distortion: float, *, loss: str | ProperLoss = "log") -> Lo
     """The floor for classifiers whose `distortion` on attacked data is at most the one given.
 
     `tangent` is Theorem 2, blunt - distortion / 2. `floor` is the loss at that margin.
+
+    Examples:
+        >>> found = rj.distortion_floor(1.0)
+        >>> print(f"{found.tangent:.4f} {found.floor:.4f}")
+        0.1931 0.3133
     """
     proper, distortion = _as_loss(loss), check_number("distortion", distortion, -math.inf)
     tangent = max(0.0, proper.blunt - distortion / 2)
@@ -118,6 +123,11 @@ def ipm_floor(distance: float, *, prior: float, loss: str | ProperLoss = "log") 
             K × `monge_efficiency` for K-Lipschitz scores.
         prior: The positives' share of the data.
         loss: "log", "square" or "matsushita".
+
+    Examples:
+        >>> found = rj.ipm_floor(2.0, prior=0.5)
+        >>> print(f"{found.tangent:.4f} {found.floor:.4f}")
+        0.1931 0.3133
     """
     proper, distance = _as_loss(loss), check_number("distance", distance)
     prior = check_number("prior", prior, 0, 1)
@@ -133,6 +143,10 @@ def joint_defeat(distortion: float, *, losses: Iterable[str | ProperLoss] = NAME
 
     The distortion of canonical scores does not depend on the loss, so the attacker need not know
     which one is trained. This allows twice the distortion that the printed corollary does.
+
+    Examples:
+        >>> print(f"{rj.joint_defeat(0.1):.2f}")  # The square loss sets it: 0.05 / 0.25.
+        0.20
     """
     chosen = [losses] if isinstance(losses, str | ProperLoss) else list(losses)
     if not chosen:

@@ -72,7 +72,7 @@ class ProperLoss:
     Attributes:
         name: "log", "square" or "matsushita".
 
-    Example:
+    Examples:
         >>> loss = rj.ProperLoss("square")
         >>> print(loss.blunt, loss.link(0.75), loss.on_margin(0.5), loss.on_probability(0.75))
         0.25 0.5 0.0625 0.0625

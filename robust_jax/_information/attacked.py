@@ -50,7 +50,7 @@ def attacked_mi(
         steps, step_size: As in `pgd`.
         negatives: As in `donsker_varadhan`.
 
-    Example:
+    Examples:
         >>> x, ball = jnp.array([[-1.0], [1.0]]), rj.Ball("linf", 0.5, bounds=None)
         >>> result = rj.attacked_mi(jax.random.key(0), lambda x: x, lambda x, z: x @ z.T, x, ball)
         >>> print(result.x_adv.ravel())

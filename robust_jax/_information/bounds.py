@@ -56,7 +56,7 @@ def donsker_varadhan(scores: ArrayLike, *, negatives: ArrayLike | None = None) -
         negatives: A boolean mask of the pairs in the second mean. By default all n² are, which
             caps the value at ln n. With any other mask it has no cap and is biased upwards.
 
-    Example:
+    Examples:
         >>> print(rj.donsker_varadhan(100 * jnp.eye(4)).round(3))  # ln 4
         1.386
     """
@@ -68,6 +68,10 @@ def infonce(scores: ArrayLike) -> Array:
     """The InfoNCE bound in nats (van den Oord et al. 2018): mean_i (S_ii - ln mean_j exp S_ij).
 
     It lies between `donsker_varadhan(scores)` and ln n.
+
+    Examples:
+        >>> print(rj.infonce(100 * jnp.eye(4)).round(3))  # ln 4
+        1.386
     """
     scores = _as_scores(scores)
     shifted = scores - lax.stop_gradient(scores.max(axis=1, keepdims=True))
@@ -78,6 +82,10 @@ def sample_negatives(key: Array, batch_size: int, count: int) -> Array:
     """Zhu et al.'s pairing scheme: a boolean mask with `count` random columns in each row.
 
     A row may draw its own column, so `count = batch_size` selects all pairs.
+
+    Examples:
+        >>> print(rj.sample_negatives(jax.random.key(0), 4, 2).sum(axis=1))
+        [2 2 2 2]
     """
     check_count("batch_size", batch_size)
     check_count("count", count)
@@ -113,6 +121,11 @@ def mine(
         log_average: The last result's `log_average`, or -inf on the first step.
         negatives: As in `donsker_varadhan`.
         decay: The weight of the past in the average, in [0, 1). 0 turns the correction off.
+
+    Examples:
+        >>> first = rj.mine(100 * jnp.eye(4))
+        >>> print(rj.mine(100 * jnp.eye(4), first.log_average).nats.round(3))
+        1.386
     """
     if is_concrete(decay) and not 0 <= float(np.asarray(decay)) < 1:
         raise InputError(f"decay must be in [0, 1), not {decay!r}.")

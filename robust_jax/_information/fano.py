@@ -24,7 +24,7 @@ def fano_limit(
         sharp: Whether to solve Fano's inequality exactly. False gives Theorem 3.4's straight
             line, (nats + ln 2) / ln(classes), which says nothing for two classes.
 
-    Example:
+    Examples:
         >>> print(f"{rj.fano_limit(1.08, classes=10, sharp=False):.3f}")
         0.770
     """

@@ -50,7 +50,7 @@ def gaussian_vulnerability(
         covariance: Of shape (d, d).
         ball: The attacker, with `bounds=None`.
 
-    Example:
+    Examples:
         >>> found = rj.gaussian_vulnerability([1], [1], [[1]], rj.Ball("l2", 0.5, bounds=None))
         >>> print(f"{found.lower:.4f} <= {found.vulnerability:.4f} <= {found.upper:.4f}")
         0.0113 <= 0.0295 <= 0.0456

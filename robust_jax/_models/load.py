@@ -107,6 +107,11 @@ def load(
             "linear_standard", trained on clean inputs. After `save`, a name given to it; the
             default is "mlp" or else the first.
         encoder: "robust", or "infomax" for the baseline.
+
+    Examples:
+        >>> model = rj.load("runs/digits", head="linear")  # After robust-jax train.
+        >>> print(model.logits(jnp.zeros((4, 8, 8, 1))).shape, model.ball.radius)
+        (4, 10) 0.1
     """
     check_choice("encoder", encoder, ENCODERS)
     folder = Path(run_folder).expanduser()

@@ -45,6 +45,16 @@ def save(
             single head, and a classifier's own, is named "mlp" or "linear".
         data: What it was trained on. With it the folder has the labels, the columns and the
             pixels' scale, and an audit finds the data again.
+
+    Examples:
+        >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
+        >>> y = np.arange(100) % 2
+        >>> x = np.eye(2)[y] + np.random.default_rng(0).normal(0, 0.05, (100, 2))
+        >>> trained = rj.train_encoder(key, x, ball, steps=50)
+        >>> head = rj.train_head(key, trained.encode, x, y, ball, steps=50)
+        >>> rj.save("runs/mine", trained, ball=ball, heads=head)
+        >>> print(np.allclose(rj.load("runs/mine").logits(x), head.logits(x)))
+        True
     """
     if not isinstance(trained, TrainedEncoder | TrainedClassifier) or trained.module is None:
         raise InputError(

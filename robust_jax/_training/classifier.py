@@ -78,6 +78,14 @@ def train_classifier(
         y: Class indices of shape (n,).
         ball: The attacker to withstand. None, or radius 0, gives standard training.
         head: A Linen module from flattened codes to logits. The default is `nets.MLPHead`.
+
+    Examples:
+        >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
+        >>> y = np.arange(100) % 2
+        >>> x = np.eye(2)[y] + np.random.default_rng(0).normal(0, 0.05, (100, 2))
+        >>> trained = rj.train_classifier(key, x, y, ball, steps=50)
+        >>> print((trained.logits(x).argmax(axis=1) == y).all())
+        True
     """
     ball = Ball("linf", 0, bounds=None) if ball is None else ball
     x = check_dataset(x, ball, least=2)

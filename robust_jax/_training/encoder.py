@@ -104,6 +104,14 @@ def train_encoder(
 
     Raises:
         TrainingError: The loss diverged or the encoder collapsed.
+
+    Examples:
+        >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
+        >>> y = np.arange(100) % 2
+        >>> x = np.eye(2)[y] + np.random.default_rng(0).normal(0, 0.05, (100, 2))
+        >>> trained = rj.train_encoder(key, x, ball, steps=50)
+        >>> print(trained.encode(x).shape, trained.history["nats"].shape)
+        (100, 64) (50,)
     """
     x = check_dataset(x, ball, least=2)
     if (x.min(axis=0) == x.max(axis=0)).all():

@@ -112,6 +112,15 @@ def train_head(
         stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
             of `x` (at most 1,024 examples) that the head does not train on. Ties go to the
             earliest, and `history` still covers every step.
+
+    Examples:
+        >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
+        >>> y = np.arange(100) % 2
+        >>> x = np.eye(2)[y] + np.random.default_rng(0).normal(0, 0.05, (100, 2))
+        >>> trained = rj.train_encoder(key, x, ball, steps=50)
+        >>> head = rj.train_head(key, trained.encode, x, y, ball, steps=50)
+        >>> print((head.logits(x).argmax(axis=1) == y).all())
+        True
     """
     x = check_data("x", x, least=2) if ball is None else check_dataset(x, ball, 2)
     labels = check_labels(y, len(x))

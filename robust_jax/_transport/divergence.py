@@ -56,7 +56,7 @@ def sinkhorn_divergence(
         tolerance: As in `sinkhorn`.
         max_steps: As in `sinkhorn`.
 
-    Example:
+    Examples:
         >>> x = jnp.array([[0.0, 0.0], [1.0, 0.0]])
         >>> for y in (x, x + 2):
         ...     print(f"{rj.sinkhorn_divergence(x, y, epsilon=0.5).cost:z.3f}")

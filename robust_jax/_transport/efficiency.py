@@ -39,6 +39,10 @@ def monge_efficiency(
         kernel: Measures distances in this kernel's feature space. By default they are Euclidean.
         a: The positives' relative masses. By default equal.
         b: The negatives' relative masses. By default equal.
+
+    Examples:
+        >>> print(rj.monge_efficiency([0.0, 1.0], [3.0, 4.0]))
+        3.0
     """
     check_power(power)
     x, z, p, q = check_classes(positives, negatives, a, b)
@@ -59,6 +63,10 @@ def mixup(x: ArrayLike, target: ArrayLike, *, keep: ArrayLike) -> Any:
         x: Points of shape (n, ...).
         target: One point for all, or one for each.
         keep: From 0 to 1. A traced value outside that range gives NaN.
+
+    Examples:
+        >>> print(rj.mixup([0.0, 4.0], 2.0, keep=0.25))
+        [1.5 2.5]
     """
     xp = jnp if any(isinstance(each, Array) for each in (x, target, keep)) else np
     points, goal = xp.asarray(x, float), xp.asarray(target, float)
@@ -80,6 +88,10 @@ def boost(adversary: Adversary, x: ArrayLike, *, rounds: int) -> Any:
     """Applies `adversary`, a function from a batch to a batch, `rounds` times (Theorem 12).
 
     On a JAX array the rounds are one compiled loop. Anything else is passed as NumPy's float64.
+
+    Examples:
+        >>> print(rj.boost(lambda x: x / 2, [8.0, 16.0], rounds=3))
+        [1. 2.]
     """
     check_count("rounds", rounds, least=0)
 
@@ -107,6 +119,10 @@ def contraction(adversary: Adversary, x: ArrayLike, *, kernel: Kernel | None = N
         adversary: A function from a batch to a batch.
         x: Both classes together, 5,000 points at most.
         kernel: Measures distances in this kernel's feature space. By default they are Euclidean.
+
+    Examples:
+        >>> print(rj.contraction(lambda x: rj.mixup(x, 0.0, keep=0.75), [0.0, 1.0, 4.0]))
+        0.25
     """
     points = check_data("x", x, least=2)
     if len(points) > _MAX_CONTRACTION_POINTS:
@@ -138,6 +154,10 @@ def boosting_rounds(*, contraction: float, distance: float, target: float) -> in
         contraction: The weak adversary's η, above 0 and at most 1.
         distance: W1 between the clean classes, in the space where η holds.
         target: The Monge efficiency δ to reach, above 0.
+
+    Examples:
+        >>> print(rj.boosting_rounds(contraction=0.5, distance=100, target=1))
+        7
     """
     eta = check_number("contraction", contraction, 0, 1)
     distance, target = check_number("distance", distance), check_number("target", target)

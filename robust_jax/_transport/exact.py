@@ -28,7 +28,7 @@ def exact_transport(
     Returns:
         A `Transport`. Traced values that would have raised give NaN and `converged=False`.
 
-    Example:
+    Examples:
         >>> print(rj.exact_transport(jnp.array([[2, 1], [1, 1]])).cost)
         1.0
     """

@@ -97,7 +97,7 @@ def monge_adversary(
         a: The positives' relative masses. By default equal.
         b: The negatives' relative masses. By default equal.
 
-    Example:
+    Examples:
         >>> found = rj.monge_adversary([[0.0]], [[3.0]], rj.Ball("l2", 1, bounds=None))
         >>> print(found.positives, found.negatives, found.cost)
         [[1.]] [[2.]] 1.0

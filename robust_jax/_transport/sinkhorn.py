@@ -50,7 +50,7 @@ def sinkhorn(
         A `Transport`. If the plan misses the tolerance, `converged` is False, and a call that is
         not traced also warns. Traced values that would have raised give NaN.
 
-    Example:
+    Examples:
         >>> found = rj.sinkhorn(jnp.array([[0.0, 1.0], [1.0, 0.0]]), epsilon=1.0)
         >>> print(f"{found.cost:.3f}", found.converged)
         0.269 True

@@ -147,3 +147,10 @@ def test_nothing_left_to_attack(key):
     found = rj.robust_accuracy(key, lambda x: x, np.eye(2)[:1], [1], rj.Ball("l2", 1, bounds=None))
     assert (found.clean, found.robust, found.masked) == (0, 0, False)
     assert found.interval == pytest.approx((0, 0.975))
+
+
+def test_the_survivors_are_those_beyond_the_attackers_reach(key, rng):
+    x, y = rng.normal(size=(64, 2)), rng.integers(0, 2, 64)
+    found = rj.robust_accuracy(key, lambda x: x, x, y, rj.Ball("linf", 0.2, bounds=None))
+    np.testing.assert_array_equal(found.survived, (2 * y - 1) * (x[:, 1] - x[:, 0]) > 0.4)
+    assert found.survived.mean() == found.robust

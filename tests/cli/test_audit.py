@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from robust_jax import load_dataset
 from robust_jax._cli import main
-from robust_jax._data.datasets import load_dataset
 
 SHORT = "--label kind --radius 0 0.5 --critic-steps 100 --head-steps 50 --features 2"
 SOURCE = '''

@@ -6,7 +6,7 @@ from sklearn.datasets import load_digits
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._runs import sweep
+from robust_jax._commands.hardness import job
 
 PAIR = "--classes 3,1 --per-class 100 --norm l2 --radius 1.5 5/4 0.5"
 
@@ -77,7 +77,7 @@ def test_an_interrupted_sweep_resumes_to_the_same_result(tmp_path, pair_run, mon
             raise KeyboardInterrupt
         return rj.monge_adversary(positives, negatives, ball)
 
-    monkeypatch.setattr(sweep, "monge_adversary", once_interrupted)
+    monkeypatch.setattr(job, "monge_adversary", once_interrupted)
     assert (run(tmp_path, PAIR), run(tmp_path, PAIR)) == (130, 0)
     assert solved == [0.5, 1.25, 1.25, 1.5]
     assert results(tmp_path) == {**results(pair_run), "seconds": None}

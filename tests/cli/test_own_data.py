@@ -7,22 +7,24 @@ import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
-from robust_jax.experiments.monge_boosting import MongeBoosting
-from robust_jax.experiments.monge_digits import MongeDigits
-from robust_jax.experiments.saliency import Saliency
 from sklearn.datasets import load_wine
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._runs import stages
+from robust_jax._commands.train import job
+from robust_jax.experiments.monge_boosting import MongeBoosting
+from robust_jax.experiments.monge_digits import MongeDigits
+from robust_jax.experiments.saliency import Saliency
 
 pytestmark = pytest.mark.optimised  # As its subprocesses are, whose results must match.
 
 SHORT = "--steps 100 --head-steps 50 --critic-steps 10"
 AUDIT = "--critic-steps 10 --features 2"
+RUNS = Path(__file__).parents[1] / "runs"
 NAMES = np.array(["Barolo", "<b>Grignolino", "$Barbera_$"])
 
 
@@ -59,9 +61,10 @@ def on_two_hosts(*commands):
     shared |= {"JAX_NUM_PROCESSES": "2", "JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
     shared["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     # The second host fails if it so much as tries to write.
-    second = "from robust_jax._runs import folder; folder._write = folder._remove = None; "
+    second = "from robust_jax._store import files as f, claims as c; "
+    second += "f.write_here = f.remove_here = c.write_here = c.remove_here = None; "
     # Every exchange between processes is slow, and the other heads would show nothing new.
-    start = "from robust_jax._runs import job; job.HEADS = ['mlp']; "
+    start = "from robust_jax._models import description; description.HEADS = ['mlp']; "
     start += "from robust_jax._cli import main; raise SystemExit(main())"
     hosts = [
         subprocess.Popen(
@@ -137,6 +140,73 @@ def test_a_run_stopped_between_encoders_resumes_to_the_same_result(flags, straig
     assert results(copy) == {**results(straight), "seconds": None}
 
 
+def released(name, tmp_path):
+    """A copy of a folder that commit c7ca576 wrote, by the same command as `straight`."""
+    return shutil.copytree(RUNS / name, tmp_path / name)
+
+
+def assert_trained_as_released(folder):
+    """Another processor rounds differently, and training amplifies that."""
+    for name in ("robust.npz", "infomax.npz"):
+        ours, theirs = np.load(folder / name), np.load(RUNS / "finished_1" / name)
+        assert {n: a.shape for n, a in ours.items()} == {n: a.shape for n, a in theirs.items()}
+        np.testing.assert_allclose(
+            ours["history/loss"][:10], theirs["history/loss"][:10], atol=1e-3
+        )
+        kernels = [each["encoder/params/network/code/kernel"].ravel() for each in (ours, theirs)]
+        assert np.corrcoef(kernels)[0, 1] > 0.98
+
+
+def test_training_gives_the_released_weights_and_keys(straight):
+    assert_trained_as_released(straight)
+    before, now = results(RUNS / "finished_1"), results(straight)
+    assert before.keys() == now.keys() and before["settings"].items() <= now["settings"].items()
+
+
+def test_a_released_finished_run_and_its_audit_open_as_they_were(flags, wine, tmp_path):
+    folder, data = released("finished_1", tmp_path), rj.load_dataset(wine, label="grape")
+    assert main([*flags, str(folder)]) == 0
+    for encoder, heads in results(folder)["accuracy"].items():
+        for head, recorded in heads.items():
+            logits = rj.load(folder, encoder=encoder, head=head).logits(data.x_test)
+            assert np.mean(logits.argmax(1) == data.y_test) == pytest.approx(recorded["clean"])
+    model, audit = folder.rename(tmp_path / "wine"), released("audit_1", tmp_path)
+    given = ["--data", str(wine), "--label", "grape", *AUDIT.split(), "--head-steps", "50"]
+    assert main(["audit", str(model), *given, "--out", str(audit)]) == 0
+    for name, copy in (("finished_1", model), ("audit_1", audit)):
+        assert all(p.read_bytes() == (copy / p.name).read_bytes() for p in (RUNS / name).iterdir())
+        assert (copy / "report.html").is_file()
+
+
+def test_a_released_unfinished_run_goes_on_although_the_defaults_have_changed(
+    flags, tmp_path, monkeypatch, capsys
+):
+    def changed(name, examples):
+        return get_preset(name, examples).overridden(attack_steps=5, steps=7)
+
+    folder, get_preset = released("unfinished_1", tmp_path), rj.recipes.get_preset
+    monkeypatch.setattr(rj.recipes, "get_preset", changed)
+    monkeypatch.setattr(rj.recipes.Recipe, "_network", lambda self: rj.nets.MLPEncoder(32))
+    assert main([*flags, str(folder)]) == 0
+    assert "was begun with attack_steps 3" in capsys.readouterr().err
+    assert results(folder)["settings"]["attack_steps"] == 3
+    assert_trained_as_released(folder)
+    begun = np.load(RUNS / "unfinished_1/checkpoint-robust-encoder.npz")["history/loss"]
+    ours, theirs = (
+        np.load(p / "robust.npz")["history/loss"] for p in (folder, RUNS / "finished_1")
+    )
+    assert len(begun) == 50 and (ours[:50] == begun).all()
+    np.testing.assert_allclose(ours[50:55], theirs[50:55], atol=1e-3)
+
+
+def test_leaving_out_a_flag_that_was_given_is_another_run(flags, straight, capsys):
+    without = [word for word in flags if word not in ("--steps", "100")]
+    assert main([*without, str(straight)]) == 2
+    assert "steps is 100 there and 1000 here" in capsys.readouterr().err
+    assert main([*flags, str(straight), "--recipe", "mnist"]) == 2
+    assert "overshoot is 1.0 there and 1.15 here" in capsys.readouterr().err
+
+
 def test_compiled_programs_are_kept_in_the_users_cache(wine, tmp_path):
     env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
     env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
@@ -165,11 +235,11 @@ def test_images_without_labels_get_everything_label_free(tmp_path, rng, capsys):
 
 
 def test_divergence_is_reported_with_the_checkpoint(wine, tmp_path, monkeypatch, capsys):
-    def diverge(label, objective, settings, data, stem):
-        stem.with_name(f"{stem.name}-encoder.npz").write_bytes(b"good")
+    def diverge(*arguments, checkpoint, **options):
+        checkpoint.write_bytes(b"good")
         raise rj.TrainingError("Training diverged.")
 
-    monkeypatch.setattr(stages, "fit_encoder", diverge)
+    monkeypatch.setattr(job, "train_encoder", diverge)
     assert main(["train", "--data", str(wine), "--label", "grape", "--out", str(tmp_path)]) == 1
     kept = tmp_path / "checkpoint-robust-encoder.npz"
     assert f"last good checkpoint is {kept}" in capsys.readouterr().err and kept.is_file()

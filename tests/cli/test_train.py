@@ -5,16 +5,17 @@ import io
 import json
 import shutil
 
+import chex
 import jax
 import numpy as np
 import optax
 import pytest
-from robust_jax.experiments.representations import Representations
 
 import robust_jax as rj
+from robust_jax import load_dataset
 from robust_jax._cli import main
-from robust_jax._data.datasets import load_dataset
-from robust_jax._runs import stages
+from robust_jax._commands.train import job
+from robust_jax.experiments.representations import Representations
 
 pytestmark = pytest.mark.optimised
 
@@ -95,6 +96,10 @@ def test_the_accuracy_table_trains_what_the_command_does(run, tmp_path):
     Representations(steps=400, head_steps=150, out=tmp_path, **row).run()
     (trial,) = json.loads((tmp_path / "results.json").read_text())["trials"]
     assert run[1]["accuracy"]["robust"]["mlp"].items() <= trial.items()
+    saved = tmp_path / "models/neighbour-robust-mlp-seed-0"
+    chex.assert_trees_all_equal(
+        *(jax.tree.leaves(rj.load(each).logits) for each in (saved, run[0]))
+    )
 
 
 def test_the_same_command_changes_nothing_and_another_is_refused(copy, capsys):
@@ -113,11 +118,13 @@ def test_a_collapse_fails_and_frees_the_folder(tmp_path, capsys):
 
 def test_idx_files_and_flags_reach_the_encoder(idx_folder, tmp_path, monkeypatch):
     def record(key, x, ball, **options):
-        calls.append((x.shape, ball, options["beta"], options["labels"], options["encoder"].width))
+        calls.append(
+            (x.shape, ball, options["beta"], options.get("labels"), options["encoder"].width)
+        )
         raise KeyboardInterrupt
 
     calls = []
-    monkeypatch.setattr(stages, "train_encoder", record)
+    monkeypatch.setattr(job, "train_encoder", record)
     flags = "train --data mnist --validate --norm l2 --radius 3/2 --bounds none --width 5"
     paths = ["--data-dir", str(idx_folder[0]), "--out", str(tmp_path / "out")]
     assert main([*flags.split(), "--objective", "worst_case", "--beta", "0.5", *paths]) == 130
@@ -143,6 +150,11 @@ def test_a_folder_of_other_files_is_left_alone(tmp_path, capsys):
         ("--steps 0", "--steps"),
         ("--seed=-1", "--seed"),
         ("--beta 0.5", "--objective worst_case"),
+        ("--recipe imagenet", "fashion-mnist"),
+        ("--objective best", "worst_case"),
+        ("--network mlp --width 8", "--width is for convolutional"),
+        ("--overshoot 0", "--overshoot must be above 0"),
+        ("--objective worst_case --temperature 1", "--objective neighbour"),
         ("--data mnist", "--data-dir"),
         ("--data-dir .", "built in"),
     ],

@@ -1,12 +1,11 @@
 import gzip
+import types
 
 import numpy as np
 import pytest
 from scipy.io import savemat
 
-from robust_jax._data.datasets import load_dataset
-from robust_jax._runs.settings import resolve
-from robust_jax._runs.threat import Radii
+from robust_jax import load_dataset, recipes
 
 
 @pytest.fixture
@@ -37,7 +36,7 @@ def test_the_official_layout_and_the_papers_attack(name, train, attack, folder, 
     np.testing.assert_allclose(data.x_test, images[0] / 255, rtol=1e-6)
     np.testing.assert_array_equal(data.y_train, np.resize(images[1], train))
     assert ("2 of CIFAR-10's 5" in capsys.readouterr().err) == (name == "cifar10")
-    paper = resolve(data, validate=False, seed=0, preset="paper")
+    paper = types.SimpleNamespace(**recipes.get(None, data, preset="paper").settings)
     assert (paper.radius, paper.pgd_steps, paper.pgd_step_size) == pytest.approx(attack)
     assert (paper.attack_steps, paper.overshoot, paper.mirror) == (attack[1], 1, False)
 
@@ -47,7 +46,7 @@ def test_the_official_layout_and_the_papers_attack(name, train, attack, folder, 
 )
 def test_a_radius_meant_for_bytes_is_queried(norm, radius, warned, folder, capsys):
     data = load_dataset("svhn", folder)
-    resolve(data, validate=False, seed=0, preset="cpu", norm=norm, radius=Radii((radius,)))
+    recipes.get(None, data, norm=norm, radius=radius)
     assert ("--radius 8/255" in capsys.readouterr().err) == warned
 
 

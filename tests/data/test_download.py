@@ -12,8 +12,8 @@ import threading
 import numpy as np
 import pytest
 
+from robust_jax import load_dataset
 from robust_jax._data import cifar
-from robust_jax._data.datasets import load_dataset
 from robust_jax._data.sources import SOURCES
 
 

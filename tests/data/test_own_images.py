@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from robust_jax._data.datasets import load_dataset
+from robust_jax import load_dataset
 
 X = np.random.default_rng(0).integers(0, 256, (30, 9, 12, 3), np.uint8)
 Y = np.arange(30) % 3

@@ -1,13 +1,16 @@
 """CSV files. Each way of saving one must give the clean file's data, or name the fault."""
 
+import bz2
 import gzip
 import tracemalloc
+import unicodedata
 
 import numpy as np
 import pytest
 
-from robust_jax._data import table
-from robust_jax._data.datasets import load_dataset
+from robust_jax import load_dataset
+from robust_jax._data import dialect, table, text
+from robust_jax._data.schema import TableOptions
 
 NAMES = ["größe", "weight", "kind"]
 VALUES = np.random.default_rng(0).normal([0, 2000], [1, 1500], (30, 2)).round(2)
@@ -54,6 +57,7 @@ SAME = {
     "NumPy header": ("# " + CLEAN).encode(),
     "trailing separators": CLEAN.replace("\n", ",\n").encode(),
     "decomposed accents": CLEAN.replace("é", "e\u0301", 3).encode(),
+    "bzip2, level 1": bz2.compress(CLEAN.encode(), 1),
     "gzip": gzip.compress(CLEAN.encode()),
 }
 
@@ -93,10 +97,12 @@ def test_a_label_may_start_like_a_comment(tmp_path):
 
 def test_a_test_file_shares_the_classes_and_must_share_the_columns(tmp_path):
     (tmp_path / "test.csv").write_text("größe;weight;kind\n1,5;2;émeu\n3;4;ox\n", "utf-8")
-    data = load(tmp_path, CLEAN, label="kind", test=tmp_path / "test.csv")
+    data = load(tmp_path, CLEAN, label="kind", test_data=tmp_path / "test.csv")
     assert len(data.x_train) == 30 and {data.labels[i] for i in data.y_test} == {"émeu", "ox"}
     with pytest.raises(ValueError, match=r"columns of .* differ: mass, weight"):
-        load(tmp_path, CLEAN.replace("weight", "mass"), label="kind", test=tmp_path / "test.csv")
+        load(
+            tmp_path, CLEAN.replace("weight", "mass"), label="kind", test_data=tmp_path / "test.csv"
+        )
 
 
 @pytest.mark.parametrize(
@@ -151,11 +157,90 @@ def test_a_huge_file_is_refused_from_its_first_lines(tmp_path):
         load_dataset(str(tmp_path / "t.csv"))
 
 
-def test_reading_holds_little_more_than_the_numbers(tmp_path, rng):
+def test_reading_holds_little_more_than_the_numbers(tmp_path, rng, monkeypatch):
+    def decoded(data, path):
+        encoding = text.encoding_of(data, path)
+        assert tracemalloc.get_traced_memory()[1] < 2.5 * len(data)
+        return encoding
+
+    def rows(*arguments):
+        tracemalloc.reset_peak()  # The text is gone by now.
+        return read_rows(*arguments)
+
+    read_rows = table._read_rows
+    monkeypatch.setattr(dialect, "encoding_of", decoded)
+    monkeypatch.setattr(table, "_read_rows", rows)
     x = rng.normal(size=(20_000, 20))
     np.savetxt(tmp_path / "t.csv", x, "%.3f", ",")
     tracemalloc.start()
-    table.read(tmp_path / "t.csv", None, ())
+    table.read(tmp_path / "t.csv", TableOptions())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 2.5 * 4 * x.size
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
+def test_short_files_and_late_accents_are_not_misjudged(encoding, tmp_path, rng):
+    words = ["größe", "émeu", "µm", "°C", "Ñandú", "€", "Ø", "São Paulo", "½", "cat"]
+    for plain_rows in (*[0] * 20, 3000):
+        name, *labels = rng.choice(words, 3, replace=False).tolist()
+        rows = "1.5,a\n" * plain_rows + "".join(f"{i}.5,{labels[i % 2]}\n" for i in range(4))
+        header = "v" if plain_rows else name
+        data = load(tmp_path, f"{header},label\n{rows}".encode(encoding))
+        assert {*data.labels} - {"a"} == {*text_labels(labels)} and data.columns == (header,)
+
+
+def text_labels(labels):
+    return [unicodedata.normalize("NFKC", label) for label in labels]
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "columns", "values"),
+    [
+        ("a:b\n1:2\n3:4\n", {"separator": ":"}, ("a", "b"), [1, 2, 3, 4]),
+        ("a b\tc\n1\t2\n3\t4\n", {"separator": "tab"}, ("a b", "c"), [1, 2, 3, 4]),
+        ('a,b\n"1,234",2\n"5,500",3\n', {"decimal": "."}, ("a", "b"), [1234, 2, 5500, 3]),
+        ('a,b\n"1,250",2\n"5,500",3\n', {"decimal": ","}, ("a", "b"), [1.25, 2, 5.5, 3]),
+        ("400,402\n1,2\n3,4\n", {"header": True}, ("400", "402"), [1, 2, 3, 4]),
+        ("0,1,2\n3,4,5\n", {"header": "no"}, (), [0, 1, 2, 3, 4, 5]),
+        ("x,y\n7,8\n1,2\n3,4\n", {"header": 2}, ("7", "8"), [1, 2, 3, 4]),
+        ("id,b\n7,2\n9,4\n", {"keep": "id"}, ("id", "b"), [7, 2, 9, 4]),
+        ("a,class\n7,2\n9,4\n", {"keep": ["class"]}, ("a", "class"), [7, 2, 9, 4]),
+        (
+            "é,b\n1,2\n3,4\n".encode("utf-16-le"),
+            {"encoding": "utf-16-le"},
+            ("é", "b"),
+            [1, 2, 3, 4],
+        ),
+    ],
+)
+def test_an_option_overrules_each_guess(content, options, columns, values, tmp_path):
+    data = load(tmp_path, content, **options)
+    assert data.columns == columns
+    assert data.x_train[np.argsort(data.rows[0])].ravel().tolist() == values
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"separator": ",,"}, "--separator takes one character"),
+        ({"decimal": ";"}, "--decimal takes"),
+        ({"header": 0}, "--header takes"),
+        ({"header": 99}, "nothing on line 99"),
+        ({"encoding": "klingon"}, "another --encoding"),
+        ({"encoding": "ascii"}, "another --encoding"),
+        ({"keep": "weight", "ignore": "weight"}, "both name 'weight'"),
+    ],
+)
+def test_a_bad_option_is_named(options, message, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        load(tmp_path, CLEAN, label="kind", **options)
+
+
+def test_columns_are_chosen_once_printed_and_matched_by_name(tmp_path, capsys):
+    rows = "".join(f"{i + 1},{i / 4},{-i},{'xy'[i % 2]}\n" for i in range(30))
+    (tmp_path / "test.csv").write_text("b,label,a,passenger\n-5,x,6,31\n-7,y,8,32\n")
+    data = load(tmp_path, "passenger,a,b,label\n" + rows, test_data=tmp_path / "test.csv")
+    assert sorted(data.x_test.tolist()) == [[6, -5], [8, -7]]
+    assert (data.schema.label, [*data.schema.left_out]) == ("label", ["passenger"])
+    assert "leaving out 'passenger', which only counts the rows. --keep" in capsys.readouterr().err

@@ -3,7 +3,7 @@ import gzip
 import numpy as np
 import pytest
 
-from robust_jax._data.datasets import load_dataset
+from robust_jax import load_dataset
 
 
 def rewrite(folder, change):

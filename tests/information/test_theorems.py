@@ -1,10 +1,8 @@
-import dataclasses
-
 import numpy as np
 import pytest
 
 import robust_jax as rj
-from robust_jax._information.fano import code_limits
+from robust_jax.experiments.fano import code_limits
 
 W, MEAN, COVARIANCE = [0.6, -0.8], [1, -0.5], [[1, 0.3], [0.3, 0.5]]
 
@@ -62,7 +60,7 @@ def test_limits_from_a_table_of_codes():
     counts = np.array([[6, 2, 2, 0], [1, 5, 2, 2], [1, 1, 4, 4]])
     y, codes = np.repeat(np.indices(counts.shape).reshape(2, -1), counts.ravel(), axis=1)
     expected = (1, 1 - 0.31459989781, 1 - 0.36666666667)
-    assert dataclasses.astuple(code_limits(codes, y)) == pytest.approx(expected)
+    assert tuple(code_limits(codes, y).values()) == pytest.approx(expected)
 
 
 def test_no_head_passes_the_limits_whatever_the_class_sizes(rng):
@@ -71,9 +69,7 @@ def test_no_head_passes_the_limits_whatever_the_class_sizes(rng):
         codes = np.where(rng.random(62) < rng.random(), y, rng.integers(0, 2, 62))
         best = sum(np.bincount(y[codes == code]).max() for code in set(codes)) / 62
         found = code_limits(codes, y)
-        assert (
-            best == found.from_counts <= found.from_information + 1e-7 <= found.from_entropy + 2e-7
-        )
+        assert best == found["counts"] <= found["information"] + 1e-7 <= found["entropy"] + 2e-7
 
 
 @pytest.mark.parametrize(

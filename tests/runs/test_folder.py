@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import robust_jax as rj
+from robust_jax import load_dataset
 from robust_jax._cli import main
-from robust_jax._data.datasets import load_dataset
-from robust_jax._runs.folder import write_bytes
-from robust_jax._runs.report import write_report
+from robust_jax._commands.train.report import write_report
+from robust_jax._store.files import write_bytes
 
 FORMAT_1 = Path(__file__).parent / "format_1"
 

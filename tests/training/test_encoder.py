@@ -8,9 +8,11 @@ import pytest
 from scipy.spatial.distance import cdist
 
 import robust_jax as rj
+from robust_jax._training.adversary import Adversary
 from robust_jax._training.descriptors import describe_inputs
 from robust_jax._training.neighbours import nearest_neighbours
-from robust_jax._training.objectives import Adversary, WorstCase
+from robust_jax._training.objectives.worst_case import WorstCase
+from robust_jax._training.task import EncoderTask, mirrored, start
 
 BALL = rj.Ball("linf", 0.3, bounds=None)
 SMALL = {"encoder": rj.nets.MLPEncoder(16, 4), "batch_size": 32}
@@ -59,11 +61,12 @@ def test_the_seed_decides_the_result(key, clusters):
 @pytest.mark.usefixtures("full_precision")
 def test_beta_weighs_the_encoders_gradient_and_not_the_critics(key, clusters):
     def task(beta):
-        adversary, critic = Adversary(BALL, 0.5, 0.5, 2), rj.nets.MLPCritic(8, 4)
-        return WorstCase(adversary, SMALL["encoder"], critic, False, False, beta, 8)
+        return EncoderTask.of(
+            WorstCase(critic, 8, beta), Adversary(BALL, 0.5, 0.5, 2), SMALL["encoder"]
+        )
 
-    x = clusters[0][:32].astype(np.float32)
-    params, state = task(0.5).init(key, x)
+    x, critic = clusters[0][:32].astype(np.float32), rj.nets.MLPCritic(8, 4)
+    params, state = start(key, WorstCase(critic, 8, 0.5), SMALL["encoder"], x)
 
     def gradient(beta):
         return jax.jit(jax.grad(lambda p: task(beta).loss(p, state, key, (x,), 1.0)[0]))(params)
@@ -78,7 +81,7 @@ def test_beta_weighs_the_encoders_gradient_and_not_the_critics(key, clusters):
 
 def test_the_radius_warms_up(key):
     adversary = Adversary(BALL, step_fraction=1.0, warm_up=0.5, steps=2)
-    attack = jax.jit(lambda elapsed: adversary.attack(key, jnp.sum, jnp.zeros(1), elapsed)[0])
+    attack = jax.jit(lambda elapsed: adversary.at(elapsed)(key, jnp.sum, jnp.zeros(1))[0])
     np.testing.assert_allclose(
         [attack(t) for t in (0.0, 0.25, 0.5, 0.9)], [0, 0.15, 0.3, 0.3], 1e-6
     )
@@ -91,8 +94,9 @@ def test_an_attacker_who_can_reach_everything_collapses_the_encoder(key, cluster
 
 def test_constant_codes_are_a_failure_however_short_the_run(key, clusters):
     dead = nn.Dense(4, kernel_init=nn.initializers.zeros)
-    with pytest.raises(rj.TrainingError, match="same code"):
+    with pytest.raises(rj.TrainingError, match="same code") as caught:
         rj.train_encoder(key, clusters[0], BALL, encoder=dead, optimizer=optax.sgd(0.0), steps=1)
+    assert not caught.value.encode(clusters[0]).any()
 
 
 def test_the_paper_preset_takes_a_step(key, rng):
@@ -144,7 +148,7 @@ def test_colour_images_are_neighbours_by_texture_and_not_by_brightness(rng):
 
 def test_mirror_flips_some_images_left_to_right(key, rng):
     x = jnp.asarray(rng.uniform(size=(64, 3, 4, 2)))
-    batch = WorstCase(None, None, None, True, False, 0.0, None).view(key, x)
+    batch = mirrored(key, x)
     same, flipped = ((batch == each).all(axis=(1, 2, 3)) for each in (x, np.flip(x, 2)))
     assert (same != flipped).all() and 16 < flipped.sum() < 48
 

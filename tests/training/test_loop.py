@@ -14,7 +14,6 @@ from robust_jax._training.loop import dispatch, fit
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass
 class Square:
-    METRICS = ("elapsed", "repeats")
     traces = []  # noqa: RUF012
 
     def loss(self, params, state, key, batch, elapsed):
@@ -26,7 +25,8 @@ class Square:
 
 def run(key, rate, **options):
     start = jnp.ones(()), jnp.zeros(())
-    return fit(key, Square(), (np.arange(10),), *start, optax.sgd(rate), batch_size=4, **options)
+    found = fit(key, Square(), (np.arange(10),), *start, optax.sgd(rate), batch_size=4, **options)
+    return found.last, found.history
 
 
 def test_runs_exactly_the_steps_asked_for_in_one_program(key):
@@ -42,17 +42,26 @@ def test_runs_exactly_the_steps_asked_for_in_one_program(key):
 
 
 def test_smaller_transfers_from_the_host_give_the_same_steps(key, monkeypatch):
-    def record(task, snapshot, key, batches, *rest):
-        sizes.append(batches[0].size)
-        return dispatch(task, snapshot, key, batches, *rest)
+    def record(task, snapshot, key, batches, start, *rest):
+        sizes[start // 2] = batches[0].size
+        return dispatch(task, snapshot, key, batches, start, *rest)
 
-    sizes, whole = [], run(key, 0.005, steps=23)
+    sizes, whole = {}, run(key, 0.005, steps=23)
     monkeypatch.setattr("robust_jax._training.loop._TRANSFER_BYTES", 64)
     monkeypatch.setattr("robust_jax._training.loop.dispatch", record)
     chex.assert_trees_all_equal(run(key, 0.005, steps=23), whole)
-    assert sizes == [8] * 12  # Two batches of four 8-byte rows, and never all ten rows.
+    assert [*sizes.values()] == [8] * 12  # Two batches of four 8-byte rows, and never all ten rows.
 
 
 def test_divergence_stops_training(key):
     with pytest.raises(rj.TrainingError, match="diverged"):
         run(key, 100.0, steps=500)
+
+
+def test_slow_steps_are_dispatched_and_reported_one_by_one_to_the_same_result(key, monkeypatch):
+    calls, whole = [], run(key, 0.005, steps=60)
+    monkeypatch.setattr("robust_jax._training.loop._DISPATCH_SECONDS", 0)
+    monkeypatch.setattr("robust_jax._training.loop._REPORT_SECONDS", -1)
+    found = run(key, 0.005, steps=60, progress=lambda done, total: calls.append(done))
+    chex.assert_trees_all_equal(found, whole)
+    assert calls == [*range(1, 61)]

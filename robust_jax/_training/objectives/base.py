@@ -21,6 +21,17 @@ class Objective:
     Attributes:
         learning_rate: The peak rate of the `cpu` preset's optimiser.
         needs_labels: Whether `train_encoder` must be given `labels`.
+
+    Examples:
+        >>> class Steady(rj.Objective):
+        ...     def loss(self, params, state, key, batch, *, encoder, adversary):
+        ...         error = lambda x: jnp.sum((encoder(x) - batch[0]) ** 2, axis=1)
+        ...         return error(adversary(key, error, batch[0])).mean(), (state, {})
+        >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
+        >>> x, encoder = np.random.default_rng(0).normal(size=(100, 2)), rj.nets.MLPEncoder(32, 2)
+        >>> found = rj.train_encoder(key, x, ball, encoder=encoder, objective=Steady(), steps=50)
+        >>> print(found.history["loss"][-1] < found.history["loss"][0])
+        True
     """
 
     learning_rate: ClassVar[float] = 3e-3
