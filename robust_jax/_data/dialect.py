@@ -40,7 +40,7 @@ _NUMBERS = {
 
 def lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
     with path.open("rb") as file:
-        start = file.read(6)
+        start = file.read(10)
     opener = next((each for magic, each in _UNPACKERS.items() if re.match(magic, start)), open)
     try:
         with opener(path, "rb") as raw:
