@@ -17,7 +17,18 @@ from robust_jax._checks import check_count
 from . import agreement, harness
 from .cases import Cases
 
-Name = Literal["pgd", "mlp", "accuracy", "step", "features", "transport", "monge", "neighbours"]
+Name = Literal[
+    "pgd",
+    "mlp",
+    "resnet",
+    "vit",
+    "accuracy",
+    "step",
+    "features",
+    "transport",
+    "monge",
+    "neighbours",
+]
 
 LEGEND = """\
 Median time, compile time and peak host memory. Then our rate of work, or our speed-up over that

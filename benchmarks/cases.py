@@ -15,7 +15,7 @@ from robust_jax._training.descriptors import describe_inputs
 from robust_jax._training.heads import Classifier
 from robust_jax._training.modules import initialise
 
-from . import ours, peers
+from . import ours, peers, users
 from .harness import Case, Side
 from .ours import Weights
 
@@ -129,6 +129,22 @@ class Cases:
         )
         yield self._pgd("a 784-64-10 MLP", self._mlp, 256 * scale, 40, *others)
 
+    def _users(self, name: str, title: str, scale: int, target: float) -> Iterator[Case]:
+        """With random weights, on images padded to 32×32 in colour and labelled by the model."""
+        x = np.pad(self._tests(64 * scale)[0], ((0, 0), (2, 2), (2, 2), (0, 0))).repeat(3, axis=3)
+        variables = jax.device_get(jax.jit(users.MODELS[name].init)(jax.random.key(0), x[:1]))
+        weights = {"user": name, "variables": variables}
+        y = np.asarray(jax.jit(ours.classifier(weights))(x)).argmax(axis=1)
+        sides = Side(_OURS, ours.pgd), Side("torchattacks", peers.torchattacks_pgd, target)
+        judge = attack_judge(weights, x, y, "linf", 2 / 255)
+        yield Case(f"PGD-10, {title}, batch {len(x):,}", (weights, x, y, 2 / 255, 10), sides, judge)
+
+    def resnet(self, scale: int) -> Iterator[Case]:
+        return self._users("resnet", "a user's ResNet-18", scale, 1)
+
+    def vit(self, scale: int) -> Iterator[Case]:
+        return self._users("vit", "a user's ViT", scale, 1.2)
+
     def accuracy(self, scale: int) -> Iterator[Case]:
         x, y = self._tests((100 if self.quick else 1000) * scale)
         inputs = self._robust, x, y, "linf", RADIUS
@@ -167,6 +183,15 @@ class Cases:
             lambda nats: f"first step {nats:.3f} nats",
             flops=(2 * 10 + 3) * len(x) * flops,
         )
+
+    def bfloat16(self, scale: int) -> Iterator[Case]:
+        sides = (
+            Side(f"{_OURS}, bfloat16", functools.partial(ours.training, bfloat16=True)),
+            Side("float32", functools.partial(ours.training, bfloat16=False), 1.5),
+        )
+        title = f"{100 * scale:,} training steps of the cpu preset's networks, worst_case"
+        inputs = self.data.x_train[:2000], RADIUS, 100 * scale
+        yield Case(title, inputs, sides, "ends at {:.2f} nats".format, slow=True)
 
     def features(self, scale: int) -> Iterator[Case]:
         x = self.data.x_train[: 640 * scale]

@@ -19,6 +19,7 @@ from robust_jax._training.neighbours import nearest_neighbours
 from robust_jax._training.objectives.worst_case import WorstCase
 from robust_jax._training.task import EncoderTask
 
+from . import users
 from .harness import Work
 
 Weights = dict[str, Any]
@@ -42,7 +43,12 @@ def encoder(weights: Weights) -> Bound:
 
 
 def classifier(weights: Weights) -> Encode:
-    """`weights` has a "head", and for a convolutional model an "encoder" and "centred"."""
+    """`weights` has a "head", and for a convolutional model an "encoder" and "centred".
+
+    Or it names a "user" model, and has that one's "variables".
+    """
+    if "user" in weights:
+        return Partial(users.MODELS[weights["user"]].apply, jax.device_put(weights["variables"]))
     sizes = (len(weights["head"]["params"][name]["bias"]) for name in ("logits", "hidden"))
     head = Bound(rj.nets.MLPHead(*sizes), jax.device_put(weights["head"]))
     body = encoder(weights) if "encoder" in weights else Partial(lambda x: x.reshape(len(x), -1))
@@ -86,6 +92,14 @@ def step(weights: Weights, x: np.ndarray, radius: float, *, bfloat16: bool = Fal
         return float(logs["nats"][0])
 
     return work
+
+
+def training(x: np.ndarray, radius: float, steps: int, *, bfloat16: bool) -> Work:
+    options = {"steps": steps, "bfloat16": bfloat16, "objective": "worst_case"}
+    train: Any = rj.train_encoder
+    return lambda: (
+        train(jax.random.key(0), x, _ball(radius), **options).history["nats"][-20:].mean()
+    )
 
 
 def _hidden(kernel: Array, bias: Array, x: Array) -> Array:

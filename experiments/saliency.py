@@ -56,7 +56,7 @@ def find_maps(lab: Lab, objectives: list[str]) -> tuple[Maps, Maps]:
         model = lab.probe(name, functools.partial(lab.encoder, name, name, recipe), head)
         losses[f"{name}, cross-entropy"] = rj.saliency(key, model.logits, x, y)
         losses[f"{name}, MI"] = rj.saliency(
-            key, model.encode, x, train=train[:10_000], **recipe.information
+            key, model.encode, x, train=train[:10_000], steps=recipe.settings["critic_steps"]
         )
     return losses, kernels
 

@@ -12,6 +12,7 @@ from jax import Array
 
 from ._checks import check_data
 from ._devices import across_devices, placed
+from ._memory import fitting
 from ._messages import InputError
 
 Encode = Callable[[Array], Array]
@@ -95,7 +96,7 @@ def jit_with_models(function: Callable[..., Any], *static: str) -> Callable[...,
     return call
 
 
-@across_devices("x")
+@across_devices("x", exact=True)
 def _apply(model: Traced, x: Array) -> Array:
     return model(x)
 
@@ -103,10 +104,13 @@ def _apply(model: Traced, x: Array) -> Array:
 def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
     host, model = np.asarray(x), placed(model)
-    size = min(_BATCH, len(host))
-    starts = range(0, len(host), size)
-    batches = (np.take(host, range(i, i + size), axis=0, mode="wrap") for i in starts)
-    return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(host)]
+
+    def outputs(size: int) -> np.ndarray:
+        starts = range(0, len(host), size)
+        batches = (np.take(host, range(i, i + size), axis=0, mode="wrap") for i in starts)
+        return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(host)]
+
+    return fitting(outputs, min(_BATCH, len(host)))[0]
 
 
 def _accepts(model: Traced, x: np.ndarray) -> bool:
@@ -122,19 +126,25 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     traced = as_traced(model)
     batch = x[:_BATCH]
     try:
-        output = _apply(traced, batch)
+        output, size = fitting(lambda n: jax.block_until_ready(_apply(traced, x[:n])), len(batch))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise InputError(
             f"{name} reads its input's values outside JAX, so it cannot be attacked. Write it as "
             "differentiable JAX code, with jax.numpy for NumPy and jnp.where for if."
         ) from error
     except (TypeError, ValueError) as error:
+        if "mesh" in str(error).lower() or "sharding" in type(error).__name__.lower():
+            raise InputError(
+                f"{name} reads arrays on a mesh of your own, which cannot be moved from inside a "
+                "function. Pass them with it, as jax.tree_util.Partial(apply, weights)."
+            ) from error
         if not _accepts(traced, batch[0]):
             raise
         raise InputError(
             f"{name} takes one example, not a batch. Wrap it in jax.vmap, or an Equinox model in "
             "equinox.filter_vmap."
         ) from error
+    batch = x[:size]
     if not isinstance(output, Array) or output.shape[:1] != batch.shape[:1]:
         raise InputError(
             f"{name} must return one array with a row for each example. For {len(batch)} "

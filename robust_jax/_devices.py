@@ -15,6 +15,8 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from ._convolutions import fast_convolutions
+
 Tree = TypeVar("Tree")
 
 
@@ -57,12 +59,16 @@ def detached(tree: Tree) -> Tree:
 
 
 def across_devices(
-    *batched: str, axis: int = 0, static: tuple[str, ...] = ()
+    *batched: str, axis: int = 0, static: tuple[str, ...] = (), exact: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """`jax.jit` that divides the arguments named `batched` along `axis`. Results come whole."""
+    """`jax.jit` that divides the arguments named `batched` along `axis`. Results come whole.
+
+    `exact` is for a pass whose outputs are a verdict on the model: see `fast_convolutions`.
+    """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        alone, signature = jax.jit(function, static_argnames=static), inspect.signature(function)
+        function, signature = fast_convolutions(function, exact), inspect.signature(function)
+        alone = jax.jit(function, static_argnames=static)
 
         @functools.cache
         def divided(mesh: Mesh) -> Callable[..., Any]:

@@ -31,7 +31,9 @@ def shrink_l2(size: Array, room: Array, radius: Array) -> Array:
         more = fit(clipped) > room
         return clipped | more, jnp.any(more)
 
-    clipped, _ = lax.while_loop(lambda state: state[1], grow, (room <= 0, jnp.array(True)))
+    # Under shard_map a loop's state must vary by device from the start, so it comes from the data.
+    start = (room <= 0) & (size == size) & (radius == radius)
+    clipped, _ = lax.while_loop(lambda state: state[1], grow, (start, jnp.any(start | ~start)))
     return fit(clipped)
 
 
@@ -52,7 +54,7 @@ def shrink_l1(size: Array, room: Array, radius: Array) -> Array:
         return jnp.where(fits, low, middle), jnp.where(fits, middle, high)
 
     top = lax.bitcast_convert_type(lax.stop_gradient(jnp.max(size, 1, keepdims=True)), integer)
-    low, high = lax.fori_loop(0, bits - 1, halve, (jnp.zeros_like(top), top))
+    low, high = lax.fori_loop(0, bits - 1, halve, (0 * top, top))
     over, under = shrunk(low), shrunk(high)
     gap = row_sum(over - under)
     share = jnp.clip((radius - row_sum(under)) / jnp.where(gap > 0, gap, 1), 0, 1)

@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from ._checks import check_choice, check_data, is_concrete
+from ._meshes import on_any_mesh
 from ._messages import InputError
 from ._projections import shrink_l1, shrink_l2
 
@@ -248,6 +249,7 @@ def _boxed(ball: Ball, x: Array) -> Array:
 
 
 @jax.jit
+@on_any_mesh
 def _checked_project(ball: Ball, x_adv: Array, x: Array) -> Array:
     offset = project_offset(ball, x_adv - x, x)
     # x + (x_adv - x) need not round back to x_adv.

@@ -51,7 +51,17 @@ _COUNTS = (
     "neighbours",
 )
 _SIZES = ("step_fraction", "pgd_step_size", "overshoot", "temperature")
-_PARTS = (*_COUNTS, *_SIZES, "bounds", "objective", "network", "beta", "mirror", "bfloat16")
+_PARTS = (
+    *_COUNTS,
+    *_SIZES,
+    "batch_size",
+    "bounds",
+    "objective",
+    "network",
+    "beta",
+    "mirror",
+    "bfloat16",
+)
 _OF_OBJECTIVES = ("beta", "neighbours", "temperature")
 _LEAST_TRAIN, _LEAST_TEST = 32, 8
 _SCALING_SAMPLE = 10_000
@@ -116,19 +126,22 @@ class Recipe:
     @property
     def head(self) -> dict[str, Any]:
         """Keywords for `train_head`."""
-        attack = self._picked("preset", "attack_steps", "step_fraction")
+        attack = self._picked("preset", "batch_size", "attack_steps", "step_fraction")
         return {**attack, "steps": self.settings["head_steps"]}
 
     @property
     def accuracy(self) -> dict[str, Any]:
         """Keywords for `robust_accuracy`."""
         size = self.settings["pgd_step_size"] * np.asarray(self._units or 1.0)
-        return {"pgd_steps": self.settings["pgd_steps"], "pgd_step_size": size}
+        return {**self._picked("pgd_steps", "batch_size"), "pgd_step_size": size}
 
     @property
     def information(self) -> dict[str, Any]:
         """Keywords for `vulnerability`."""
-        return {"steps": self.settings["critic_steps"]}
+        return {
+            "steps": self.settings["critic_steps"],
+            "batch_size": self.settings["batch_size"] or 256,
+        }
 
     def _picked(self, *names: str) -> dict[str, Any]:
         return {name: self.settings[name] for name in names}
@@ -179,7 +192,8 @@ def get(
         norm: "linf", "l2" or "l1". Only the first has a default radius.
         radius: A number, or text such as "8/255" or "0.1sd".
         **changes: Any of `bounds` (two numbers, or "none"), `objective`, `beta`, `neighbours`,
-            `temperature`, `network`, `width`, `overshoot`, `mirror`, `bfloat16`, `steps`,
+            `temperature`, `network`, `width`, `overshoot`, `mirror`, `bfloat16`, `batch_size`,
+            `steps`,
             `head_steps`, `critic_steps`, `attack_steps`, `step_fraction`, `pgd_steps` and
             `pgd_step_size`. Each means what its flag does, and None changes nothing.
 
@@ -232,6 +246,7 @@ def get(
         "steps": base.steps,
         "head_steps": base.head_steps,
         "critic_steps": base.critic_steps,
+        "batch_size": None,
         # The paper trains against the attack that it tests with.
         "attack_steps": named.pgd_steps if paper else base.attack_steps,
         "step_fraction": named.pgd_fraction if paper else base.step_fraction,
@@ -271,6 +286,8 @@ def _checked(changes: dict[str, Any], data: Dataset) -> dict[str, Any]:
     for part, value in given.items():
         if part in _COUNTS:
             check_count(flag(part), value)
+        elif part == "batch_size":
+            check_count(flag(part), value, least=2)
         elif part in _SIZES:
             given[part] = check_positive(flag(part), value)
         elif part == "beta":

@@ -39,7 +39,7 @@ ARGUMENTS = {
     "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress "
     "checkpoint",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
-    "stop_early progress checkpoint",
+    "stop_early progress checkpoint batch_size",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
     "AccuracyCeiling": "accuracy exact cross_entropy attained pairs groups",
     "LossFloor": "floor blunt tangent jensen distance",
@@ -63,7 +63,7 @@ ARGUMENTS = {
     "monge_efficiency": "positives negatives * power kernel a b",
     "sinkhorn": "cost_matrix a b * epsilon tolerance max_steps",
     "RobustAccuracy": "clean robust x_adv interval pgd masked survived",
-    "robust_accuracy": "key logits_fn x y ball * pgd_steps pgd_step_size progress",
+    "robust_accuracy": "key logits_fn x y ball * pgd_steps pgd_step_size batch_size progress",
     "GaussianVulnerability": "risk adversarial_risk gap vulnerability lower upper",
     "fano_limit": "nats * classes label_entropy sharp",
     "gaussian_vulnerability": "w mean covariance ball",
@@ -98,10 +98,10 @@ NETS = {
 DATA = "data data-dir label ignore test-data size keep separator decimal header encoding"
 FLAGS = {
     "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
-    "head-steps",
+    "head-steps batch-size",
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
     "head-steps critic-steps bfloat16 recipe network overshoot mirror neighbours temperature "
-    "attack-steps step-fraction pgd-steps pgd-step-size",
+    "attack-steps step-fraction pgd-steps pgd-step-size batch-size",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 

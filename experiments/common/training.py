@@ -32,6 +32,8 @@ class TrainingOptions(Options, rj.DataFlags):
     """Training steps of each encoder or classifier."""
     head_steps: int | None = None
     """Training steps of each head on a frozen encoder, if the experiment has any."""
+    batch_size: int | None = dataclasses.field(default=None, kw_only=True)
+    """Examples at once, as for robust-jax train."""
     images: int | None = None
     """Score on only this many of the first test examples."""
 
@@ -48,7 +50,7 @@ class TrainingOptions(Options, rj.DataFlags):
             self.preset, {}
         )
         budget = budget | ({"width": 2} if smoke and is_image(data) else {})
-        flags = {"steps": self.steps, "head_steps": self.head_steps}
+        flags = {"steps": self.steps, "head_steps": self.head_steps, "batch_size": self.batch_size}
         given: dict[str, Any] = {part: value for part, value in flags.items() if value is not None}
         preset = "cpu" if smoke else self.preset
         recipe = rj.recipes.get(

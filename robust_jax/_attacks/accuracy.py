@@ -10,8 +10,9 @@ from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import betaincinv
 
+from .. import _procedures
 from .._callables import Encode, check_model, in_batches
-from .._checks import check_data, check_labels
+from .._checks import check_count, check_data, check_labels
 from .._messages import InputError
 from .._threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
@@ -51,6 +52,7 @@ class RobustAccuracy:
     survived: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool), repr=False)
 
 
+@_procedures.scores
 def robust_accuracy(
     key: Array,
     logits_fn: Encode,
@@ -60,6 +62,7 @@ def robust_accuracy(
     *,
     pgd_steps: int = PGD_STEPS,
     pgd_step_size: ArrayLike | None = None,
+    batch_size: int | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> RobustAccuracy:
     """The share of examples that no attack in the ball could make the model misclassify.
@@ -75,6 +78,8 @@ def robust_accuracy(
         ball: One budget for all examples.
         pgd_steps: The steps of the attack behind `pgd`.
         pgd_step_size: Their size. By default a quarter of the radius.
+        batch_size: Examples attacked at once: by default 64 on a CPU and otherwise 512. It is
+            halved whenever the device runs out of memory.
         progress: Called now and then with the stages done and the total.
 
     Examples:
@@ -86,11 +91,13 @@ def robust_accuracy(
     """
     inputs = check_dataset(x, ball, least=1)
     step_size = check_steps(pgd_steps, pgd_step_size, inputs[:1], ball)
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
     labels = check_labels(y, len(inputs), least_classes=1)
     model = check_model("logits_fn", logits_fn, inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
     check_logits(logits, labels, "logits_fn")
-    campaign = Campaign(key, model, inputs, labels, ball, logits)
+    campaign = Campaign(key, model, inputs, labels, ball, logits, batch_size)
     report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
     clean, wide = float(campaign.standing.mean()), _WIDENING[ball.norm]
 

@@ -1,5 +1,6 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -11,6 +12,7 @@ from jax import Array
 
 from .._callables import Traced
 from .._devices import across_devices, placed
+from .._memory import fitting
 from .._messages import InputError
 from .._threat import Ball, move
 from .apgd import apgd
@@ -46,7 +48,7 @@ def entropy_pgd(
     return pgd(key, entropy, x, ball, steps=steps, step_size=step_size, restarts=restarts) - x
 
 
-@across_devices("x", "y", "offset")
+@across_devices("x", "y", "offset", exact=True)
 def visit(logits_fn: Traced, x: Array, y: Array, ball: Ball, offset: Array) -> tuple[Array, ...]:
     """The points at these offsets, their logits and their margins."""
     point = move(ball, offset, x)
@@ -73,6 +75,7 @@ class Campaign:
         y: np.ndarray,
         ball: Ball,
         logits: np.ndarray,
+        batch_size: int | None = None,
     ) -> None:
         self.key, self.model, self.x, self.y, self.ball = key, placed(model), x, y, ball
         self.x_adv, self.standing = x.copy(), logits.argmax(axis=1) == y
@@ -81,7 +84,7 @@ class Campaign:
         # In the logits' own units, so that scaling them changes nothing.
         self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
-        self.size = min(len(x), 64 if jax.default_backend() == "cpu" else 512)
+        self.size = min(len(x), batch_size or (64 if jax.default_backend() == "cpu" else 512))
 
     def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
@@ -122,16 +125,18 @@ class Campaign:
 
     def _run(self, attack: Attack, rows: np.ndarray, patience: float) -> int:
         before, survived = self.standing.sum(), 0
-        for start in range(0, len(rows), self.size):
-            index = rows[start : start + self.size]
+        while len(rows) and survived < patience:
             self.key, key = jax.random.split(self.key)
-            # Padding a short batch with repeats lets it reuse the compiled attack.
-            padded = np.resize(index, self.size)
-            self._record(index, padded, attack(key, padded))
+            index, self.size = fitting(functools.partial(self._batch, attack, key, rows), self.size)
             survived = survived + len(index) if self.standing[index].all() else 0
-            if survived >= patience:
-                break
+            rows = rows[len(index) :]
         return int(before - self.standing.sum())
+
+    def _batch(self, attack: Attack, key: Array, rows: np.ndarray, size: int) -> np.ndarray:
+        # Padding a short batch with repeats lets it reuse the compiled attack.
+        index, padded = rows[:size], np.resize(rows[:size], size)
+        self._record(index, padded, attack(key, padded))
+        return index
 
     def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
         """Believes no attack: an example falls only if the model errs at the point that is kept."""

@@ -11,6 +11,8 @@ from jax.typing import ArrayLike
 
 from .._callables import Traced, as_traced, jit_with_models
 from .._checks import check_choice, check_count
+from .._convolutions import fast_convolutions
+from .._meshes import on_any_mesh
 from .._messages import InputError
 from .._threat import (
     Ball,
@@ -88,6 +90,8 @@ def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, 
     return step_size
 
 
+@on_any_mesh
+@fast_convolutions
 def _search(
     key: Array,
     objective: Traced,

@@ -41,6 +41,9 @@ class Audit(DataFlags):
     """Training steps of each critic that measures information, by default 400."""
     head_steps: int | None = None
     """Training steps of each probe, by default 300."""
+    batch_size: int | None = None
+    """Examples at once, in probes, critics and attacks. Lower it if memory runs out. The most
+    information that can be reported is its logarithm."""
 
     def run(self) -> None:
         from .._commands.audit.job import audit

@@ -47,7 +47,10 @@ def run_script(flags: type[Any]) -> NoReturn:
 def leave(work: Callable[[], int]) -> NoReturn:
     """Ends the process with the code that `work` returns."""
     with _watching_for_interrupts():
-        code = work()
+        try:
+            code = work()
+        except KeyboardInterrupt:  # While the flags were parsed.
+            code = _INTERRUPTED
         if code == _INTERRUPTED:
             _end()
     raise SystemExit(code)

@@ -65,6 +65,9 @@ class Train(DataFlags):
     """Training steps of each head."""
     critic_steps: int | None = None
     """Training steps of each critic that measures information."""
+    batch_size: int | None = None
+    """Examples at once, in training, critics and attacks. Lower it if memory runs out. The most
+    information that can be reported is its logarithm."""
     overshoot: float | None = None
     """The radius that the encoders train at, over the radius that is tested."""
     mirror: Annotated[bool | None, _SWITCH] = None

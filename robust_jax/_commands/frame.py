@@ -51,7 +51,9 @@ class Run:
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         """What `work()` gives, as JSON holds it. It is kept, so a repeated run does not redo it."""
         path = self.folder / PARTS.replace("*", urllib.parse.quote(name, safe=" "))
-        if not path.is_file():
+        if path.is_file():
+            note(f"Reusing {path.name}, which an earlier run finished.")
+        else:
             write_json(path, {"result": work()})
         fix = "Delete it, and that part will be done again."
         return read_json(path, "result", fix=fix)["result"]

@@ -1,5 +1,6 @@
 """Fetching official files, and checking them before they are used."""
 
+import contextlib
 import hashlib
 import http.client
 import os
@@ -10,7 +11,7 @@ from tqdm import tqdm
 
 MIRROR = "ROBUST_JAX_MIRROR"
 
-_SECONDS = 5
+_SECONDS, _TRIES = 30, 3
 _MOST_BYTES = 2**28  # The largest official file has 182 MB.
 
 
@@ -22,16 +23,24 @@ def fetch(name: str, site: str, checksums: dict[str, str | None], folder: Path) 
     site = f"{mirror.rstrip('/')}/{name}" if mirror else site
     for file, checksum in checksums.items():
         try:
-            found = _save(f"{site}/{file}", folder / file)
+            found = _retried(f"{site}/{file}", folder / file)
         except (OSError, ValueError, http.client.HTTPException) as error:
             raise OSError(f"{site}/{file}: {getattr(error, 'reason', error)}") from None
         if checksum not in (None, found):
             raise OSError(f"{site}/{file} has the SHA-256 {found}, not {checksum}")
 
 
+def _retried(url: str, path: Path) -> str:
+    """A transfer that stalls or breaks off is tried again. A refusal or no network is final."""
+    for _ in range(_TRIES - 1):
+        with contextlib.suppress(ConnectionError, TimeoutError, http.client.IncompleteRead):
+            return _save(url, path)
+    return _save(url, path)
+
+
 def _save(url: str, path: Path) -> str:
     digest = hashlib.sha256()
-    with urllib.request.urlopen(url, timeout=_SECONDS) as reply, path.open("xb") as file:
+    with urllib.request.urlopen(url, timeout=_SECONDS) as reply, path.open("wb") as file:
         total = int(reply.headers.get("Content-Length") or 0) or None
         with tqdm(desc=path.name, total=total, unit="B", unit_scale=True, delay=2) as bar:
             while block := reply.read(2**16):
@@ -39,4 +48,6 @@ def _save(url: str, path: Path) -> str:
                 bar.update(file.write(block))
                 if file.tell() > _MOST_BYTES:
                     raise OSError("the file is far too large")
+        if total and file.tell() < total:
+            raise ConnectionError(f"it broke off after {file.tell():,} of {total:,} bytes")
     return digest.hexdigest()

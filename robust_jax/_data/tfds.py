@@ -1,5 +1,6 @@
 """Data sets that tensorflow-datasets has prepared. Neither TensorFlow nor the network is used."""
 
+import importlib.util
 import os
 import re
 from pathlib import Path
@@ -24,9 +25,21 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
             "tfds: data needs the tfds extra: pip install tensorflow-datasets importlib_resources"
         ) from None
     root = folder or Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
-    prepare = f"Prepare it with: tfds build {name} --file_format array_record --data_dir"
+    if importlib.util.find_spec("array_record") is None:
+        raise InputError(
+            "tfds: data needs the array-record package, which tensorflow-datasets installs only on "
+            "Linux. Install it if your system has it, or save the data as .npz elsewhere."
+        )
+
+    def prepare(place: object) -> str:
+        return (
+            f"Prepare it in Python with tfds.builder({name!r}, data_dir={str(place)!r}, "
+            "file_format='array_record').download_and_prepare(). Most stock sets need TensorFlow "
+            "for that step."
+        )
+
     # Loading by name would ask cloud storage about the data set, so this opens its folder.
-    place = _find(name, root, f"{prepare} {root}")
+    place = _find(name, root, prepare(root))
     try:
         builder = tfds.builder_from_directory(place)
         info = builder.info
@@ -36,7 +49,7 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
         splits = ["train", *filter(None, [test])] if "train" in info.splits else [*info.splits][:1]
         sources = [builder.as_data_source(split) for split in splits]
     except Exception as error:  # The library raises every kind.
-        raise InputError(f"Cannot read {place} ({error}). {prepare} NEW_FOLDER") from None
+        raise InputError(f"Cannot read {place} ({error}). {prepare('NEW_FOLDER')}") from None
 
     keys = info.supervised_keys or ()
     inputs, target = keys[:2] if keys else ("image", "label" if "label" in info.features else None)

@@ -9,6 +9,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .. import _procedures
 from .._checks import check_count, check_data
 from .._messages import InputError, Progress
 from .._scaling import fit_scaler, moments
@@ -79,6 +80,7 @@ def held_out_estimate(
     return _summarise(values, variances, split.test.shape[1])
 
 
+@_procedures.scores
 def estimate_mi(
     key: Array,
     x: ArrayLike,

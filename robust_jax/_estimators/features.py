@@ -12,6 +12,7 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
+from .. import _procedures
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_count, check_data
 from .._devices import across_devices
@@ -109,6 +110,7 @@ def _score_merged(
     return features.each(one, batch, params, centres)
 
 
+@_procedures.scores
 def feature_vulnerability(
     key: Array,
     encode: Encode,

@@ -35,6 +35,7 @@ def retained_information(
     *,
     steps: int,
     attack_steps: int,
+    batch_size: int,
     progress: Progress | None = None,
 ) -> MutualInformation:
     """I(C; g(X')) >= H(C) - cross-entropy, where C is the clean input's k-means cluster.
@@ -59,6 +60,7 @@ def retained_information(
         ball,
         head=MLPHead(count),
         steps=steps,
+        batch_size=min(batch_size, 128),
         progress=progress,
     ).logits
     log_prior = np.log((np.bincount(seen, minlength=count) + 1) / (len(seen) + count))

@@ -6,6 +6,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from .. import _procedures
 from .._attacks.accuracy import check_logits
 from .._attacks.margins import log_odds
 from .._callables import Encode, Traced, check_model, in_batches
@@ -21,6 +22,7 @@ _BATCH = 256
 _ANYWHERE = Ball("linf", 0, bounds=None)
 
 
+@_procedures.scores
 def saliency(
     key: Array,
     model: Encode,

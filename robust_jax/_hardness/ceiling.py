@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._checks import check_data, class_indices
+from .._meshes import off_the_mesh
 from .._messages import InputError
 from .._threat import Ball, check_points
 from . import flows, groups
@@ -46,6 +47,7 @@ class AccuracyCeiling:
     groups: np.ndarray
 
 
+@off_the_mesh
 def accuracy_ceiling(x: ArrayLike, y: ArrayLike, ball: Ball) -> AccuracyCeiling:
     """The robust accuracy that no deterministic classifier can beat on these points.
 

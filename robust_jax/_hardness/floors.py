@@ -9,6 +9,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from .._checks import check_data, check_number, class_indices
+from .._meshes import off_the_mesh
 from .._messages import InputError
 from .._threat import Ball, check_points
 from .._transport import simplex
@@ -46,6 +47,7 @@ class LossFloor:
         return max(0.0, 1 - self.floor / self.blunt)
 
 
+@off_the_mesh
 def loss_floor(
     x: ArrayLike, y: ArrayLike, ball: Ball, *, lipschitz: float, loss: str | ProperLoss = "log"
 ) -> LossFloor:

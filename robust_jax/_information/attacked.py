@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 
 from .._attacks.pgd import check_steps, pgd
 from .._callables import Encode, Traced, as_traced, jit_with_models
+from .._meshes import on_any_mesh
 from .._messages import InputError
 from .._threat import Ball, check_inputs
 from .bounds import check_negatives, donsker_varadhan
@@ -63,6 +64,7 @@ def attacked_mi(
     return _compiled(key, *models, x, ball, step_size, mask, steps=steps)
 
 
+@on_any_mesh
 def _algorithm_1(
     key: Array,
     encode: Traced,

@@ -9,11 +9,12 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import check_count, is_concrete
+from .._meshes import whole
 from .._messages import InputError
 
 
 def _as_scores(scores: ArrayLike) -> Array:
-    scores = jnp.asarray(scores)
+    scores = whole(jnp.asarray(scores))
     if scores.ndim != 2 or scores.shape[0] != scores.shape[1] or scores.size == 0:
         raise InputError(
             f"scores must be a square matrix, scores[i, j] = T(x_i, z_j), not shape {scores.shape}."
@@ -22,7 +23,7 @@ def _as_scores(scores: ArrayLike) -> Array:
 
 
 def check_negatives(negatives: ArrayLike, n: int) -> Array:
-    mask = jnp.asarray(negatives)
+    mask = whole(jnp.asarray(negatives))
     if mask.shape != (n, n) or mask.dtype != bool:
         raise InputError(
             f"negatives must be a boolean mask of shape {(n, n)}, "

@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from .._callables import STATIC, Encode
 from .._checks import check_choice, is_concrete
 from .._data.attacker import make_ball
+from .._meshes import off_the_mesh
 from .._messages import InputError
 from .._scaling import Scaler
 from .._store.claims import RUN, command
@@ -86,7 +87,8 @@ def _no_logits(x: Array) -> Array:
 def read_run(folder: Path) -> dict[str, Any]:
     """The run.json of a training run."""
     if not (folder / RUN).is_file():
-        raise InputError(f"{folder} has no {RUN}. Give the --out folder of robust-jax train.")
+        lacks = f"has no {RUN}" if folder.exists() else "does not exist"
+        raise InputError(f"{folder} {lacks}. Give a folder that robust-jax train or save wrote.")
     writer = command(read_json(folder / RUN, "settings")["settings"])
     if writer not in ("train", "save"):
         raise InputError(
@@ -96,6 +98,7 @@ def read_run(folder: Path) -> dict[str, Any]:
     return read_json(folder / RUN, "settings", "model")
 
 
+@off_the_mesh
 def load(
     run_folder: str | os.PathLike[str], *, head: str | None = None, encoder: str = "robust"
 ) -> Model:

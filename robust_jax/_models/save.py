@@ -12,6 +12,7 @@ import numpy as np
 
 from .._callables import as_traced, in_batches
 from .._data.dataset import Dataset
+from .._meshes import off_the_mesh
 from .._messages import InputError
 from .._store.claims import occupy
 from .._store.environment import environment
@@ -24,6 +25,7 @@ from ..nets import LinearHead
 from .description import describe_model, weights_path
 
 
+@off_the_mesh
 def save(
     run_folder: str | os.PathLike[str],
     trained: TrainedEncoder | TrainedClassifier,
@@ -123,8 +125,13 @@ def _classifiers(
         raise InputError("heads must be the result of train_head, or a dictionary of such results.")
     x = data.x_train[:8] if data else np.random.default_rng(0).random((8, *shape), np.float32)
     for name, head in given.items():
-        if name in found or not re.fullmatch(r"[\w.-]+", str(name)):
-            raise InputError(f"Give the head {name!r} another name, of letters and digits.")
+        if name in found:
+            raise InputError(
+                f"The classifier's own head is named {name!r}. Give this one another name, as in "
+                "heads={'probe': head}."
+            )
+        if not re.fullmatch(r"[\w.-]+", str(name)):
+            raise InputError(f"Give the head {name!r} a name of letters, digits, _, . and -.")
         own, its = (in_batches(as_traced(f), x) for f in (trained.encode, head.logits.encode))
         if own.shape != its.shape or np.abs(own - its).max() > 1e-3 * np.abs(own).max():
             raise InputError(

@@ -50,7 +50,8 @@ class Checkpoint:
             raise InputError(f"{self.path} is a folder. Name a file, such as checkpoint.npz.")
         if not self.path.is_file():
             return None
-        stored = read_arrays(self.path, _FIX, flat=True)
+        fix = "Delete it if it is this training's checkpoint, or else use another path."
+        stored = read_arrays(self.path, fix, flat=True)
         if changes := self._changes(stored):
             raise InputError(
                 f"{self.path} is a checkpoint of another training: {'; '.join(changes)}. {_FIX}"
@@ -58,7 +59,8 @@ class Checkpoint:
         named, history = _named(start), _under("history/", stored)
         fits = all(name in stored and stored[name].shape == v.shape for name, v in named.items())
         if not fits or "loss" not in history:
-            raise InputError(f"{self.path} is not a checkpoint of this run and library. {_FIX}")
+            fix = _FIX if "loss" in history else "Give the checkpoint another path."
+            raise InputError(f"{self.path} is not a checkpoint of this run and library. {fix}")
 
         def snapshot(prefix: str) -> Any:
             # NumPy stores bfloat16 as plain bytes.

@@ -62,7 +62,7 @@ def occupy(folder: Path, run: dict[str, Any]) -> Iterator[None]:
     """
     with contextlib.ExitStack() as stack:
         hosts.on_first(lambda: stack.enter_context(_occupied(folder, run)))
-        if hosts.on_any(not (hosts.is_first() or _holds(folder, run))):
+        if hosts.on_any(not (hosts.is_first() or hosts.comes_true(lambda: _holds(folder, run)))):
             raise InputError(
                 f"The hosts do not all see this run in {folder}. Give each the same command and "
                 "data, and a folder on a file system that they share."
@@ -139,6 +139,10 @@ def _claim(folder: Path, run: dict[str, Any]) -> None:
     if command(before["settings"]) != command(run["settings"]):
         raise InputError(f"{folder} holds the results of {command(before['settings'])}. {fix}")
     if found := changes(before, run):
+        if (there := before.get("recipe", run.get("recipe"))) != run.get("recipe"):
+            found.insert(
+                0, f"the recipe is {there or 'none'} there and {run.get('recipe') or 'none'} here"
+            )
         raise InputError(f"{folder} holds a run with other settings: {'; '.join(found)}. {fix}")
     unfinished = not (folder / RESULTS).is_file()
     if unfinished and any(before.get(key) != run.get(key) for key in ("versions", "hardware")):

@@ -22,7 +22,7 @@ _RESTORE = "Restore it from a copy, or run again in a new folder."
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    hosts.on_first(lambda: write_here(path, data))
+    hosts.on_first(lambda: write_here(path, data), path.is_file)
 
 
 def write_here(path: Path, data: bytes) -> None:
@@ -102,7 +102,10 @@ def read_arrays(path: Path, fix: str = _RESTORE, flat: bool = False) -> dict[str
 
 
 def remove(folder: Path, *patterns: str) -> None:
-    hosts.on_first(lambda: remove_here(folder, *patterns))
+    def gone() -> bool:
+        return not any(any(folder.glob(pattern)) for pattern in patterns)
+
+    hosts.on_first(lambda: remove_here(folder, *patterns), gone)
 
 
 def remove_here(folder: Path, *patterns: str) -> None:

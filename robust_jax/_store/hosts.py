@@ -1,6 +1,7 @@
 """Several hosts in one command. All work alike on a shared folder, and the first writes."""
 
 import os
+import time
 from collections.abc import Callable
 
 import jax
@@ -10,6 +11,7 @@ from jax.experimental import multihost_utils
 from .._messages import Bar, InputError, note
 
 _ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
+_PATIENCE = 70.0  # NFS keeps a folder's attributes for up to a minute.
 
 
 def join() -> None:
@@ -25,12 +27,19 @@ def join() -> None:
             f"{count!r} and {index!r}. For one host, unset all three."
         )
     note(f"Waiting for the other hosts at {address}, since {_ADDRESS} is set.")
+    # Otherwise JAX takes SIGTERM for a notice, and the process lives on.
+    if "JAX_ENABLE_PREEMPTION_SERVICE" not in os.environ:
+        jax.config.update("jax_enable_preemption_service", False)
     if numbered:
         jax.distributed.initialize(
             address, int(count), int(index), cluster_detection_method="deactivate"
         )
     else:
         jax.distributed.initialize(address)  # JAX asks Slurm, Open MPI or the TPU pod.
+    note(
+        f"Joined {jax.process_count()} processes with {jax.device_count()} devices in all. This "
+        f"one has {jax.local_device_count()}."
+    )
 
 
 def is_first() -> bool:
@@ -44,7 +53,7 @@ def on_any(condition: bool) -> bool:
     return bool(multihost_utils.process_allgather(np.array(condition)).any())
 
 
-def on_first(change: Callable[[], object]) -> None:
+def on_first(change: Callable[[], object], seen: Callable[[], bool] = lambda: True) -> None:
     """Changes the folder while no host reads it, so that all see the same files."""
     on_any(False)
     try:
@@ -55,6 +64,18 @@ def on_first(change: Callable[[], object]) -> None:
         raise
     if on_any(False):
         raise OSError("The first host could not write the run folder. Its message says why.")
+    if on_any(not (is_first() or comes_true(seen))):
+        raise OSError("A host does not see what the first one wrote. Check their file system.")
+
+
+def comes_true(seen: Callable[[], bool]) -> bool:
+    """Whether this host soon sees what the first did. NFS may remember an older state a while."""
+    deadline = time.monotonic() + _PATIENCE
+    while not seen():
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.2)
+    return True
 
 
 def bar(label: str) -> Bar:

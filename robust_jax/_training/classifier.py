@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from .. import _procedures
 from .._callables import STATIC, Encode
 from .._checks import check_labels
 from .._messages import Progress
@@ -48,6 +49,7 @@ class TrainedClassifier:
     shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
 
 
+@_procedures.trains
 def train_classifier(
     key: Array,
     x: ArrayLike,

@@ -6,10 +6,11 @@ import numpy as np
 from jax import Array
 from sklearn.decomposition import PCA
 
-from .._callables import as_traced, in_batches
+from .._callables import Traced, as_traced, in_batches
 
 _COMPONENTS = 128
 _SAMPLE = 5000  # Examples that the principal components are fitted to.
+_BLOCK = 2048
 _LEAST_SIDE = 16  # Smaller images are no more than a patch or two.
 _PATCH, _ATOMS, _GRID = 6, 128, 4
 
@@ -19,20 +20,34 @@ def describe_inputs(x: np.ndarray) -> np.ndarray:
     images = x.ndim == 4 and x.min() >= 0
     patches = images and min(x.shape[1:3]) >= _LEAST_SIDE and x.shape[-1] <= 4
     colour = patches and x.shape[-1] > 1
-    if images:
-        x = x / (x.max() or 1)
-    if images and not colour:
-        x = np.sqrt(x)  # Makes an image's outline count for more than its brightness.
-    # The pixels of a colour photograph say more about its background than about its subject.
-    parts = [] if colour else [x.reshape(len(x), -1)]
-    if patches:
-        parts.append(_patch_responses(x))
-    stride = -(-len(x) // _SAMPLE)
-    flat = np.concatenate([p / (np.sqrt(p[::stride].var(axis=0).sum()) or 1) for p in parts], 1)
-    sample = flat[::stride]
+    top = (x.max() or 1) if images else None
+
+    def values(some: np.ndarray) -> np.ndarray:
+        some = some if top is None else some / top
+        # The root makes an image's outline count for more than its brightness.
+        return np.sqrt(some) if images and not colour else some
+
+    respond = _responder(values(x[:: -(-len(x) // 500)])) if patches else None
+
+    def parts(some: np.ndarray) -> list[np.ndarray]:
+        some = values(some)
+        # The pixels of a colour photograph say more about its background than about its subject.
+        pixels = [] if colour else [some.reshape(len(some), -1)]
+        return [*pixels, in_batches(respond, some)] if respond else pixels
+
+    sampled = parts(x[:: -(-len(x) // _SAMPLE)])
+    scales = [np.sqrt(part.var(axis=0).sum()) or 1 for part in sampled]
+
+    def joined(found: list[np.ndarray]) -> np.ndarray:
+        return np.concatenate([part / scale for part, scale in zip(found, scales, strict=True)], 1)
+
+    sample = joined(sampled)
+    del sampled
     pca = PCA(min(_COMPONENTS, *sample.shape), iterated_power=2, random_state=0).fit(sample)
     variance = np.maximum(pca.explained_variance_, 1e-6 * pca.explained_variance_[0])
-    points = pca.transform(flat) * variance ** (-0.3 if colour else -0.15)
+    # The responses are five times the size of a small image, so they are never all held.
+    blocks = (pca.transform(joined(parts(x[i : i + _BLOCK]))) for i in range(0, len(x), _BLOCK))
+    points = np.concatenate([*blocks]) * variance ** (-0.3 if colour else -0.15)
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     if points.shape[1] <= 2:  # With so few components a direction says too little.
         lengths = lengths.mean()
@@ -70,9 +85,9 @@ def _respond(filters: Array, mean: Array, threshold: Array, pooling: Array, x: A
     return jnp.sqrt(jnp.concatenate(pooled, axis=-1)).reshape(len(x), -1)
 
 
-def _patch_responses(x: np.ndarray) -> np.ndarray:
-    """How well each region matches whitened patches drawn from the data (Coates and Ng 2011)."""
-    patches = np.asarray(_patches(x[:: -(-len(x) // 500)]))
+def _responder(x: np.ndarray) -> Traced:
+    """How well each region matches whitened patches drawn from `x` (Coates and Ng 2011)."""
+    patches = np.asarray(_patches(x))
     patches = patches.reshape(-1, patches.shape[-1])
     mean, contrast = patches.mean(axis=0), np.linalg.norm(patches, axis=1).astype(float) + 1e-9
     values, vectors = np.linalg.eigh(np.cov(patches.T))
@@ -84,4 +99,4 @@ def _patch_responses(x: np.ndarray) -> np.ndarray:
     pooling = np.kron(_pooling(down), _pooling(across))
     arrays = whiten @ atoms.T, mean, (white @ atoms.T).std() / 4, pooling
     respond = jax.tree_util.Partial(_respond, *(jnp.asarray(a, jnp.float32) for a in arrays))
-    return in_batches(as_traced(respond), x)
+    return as_traced(respond)

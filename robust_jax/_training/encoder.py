@@ -11,6 +11,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from .. import _procedures
 from .._callables import STATIC, Encode, as_traced, in_batches
 from .._checks import check_labels
 from .._messages import InputError, Progress, TrainingError
@@ -46,6 +47,7 @@ class TrainedEncoder:
     shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata=STATIC)
 
 
+@_procedures.trains
 def train_encoder(
     key: Array,
     x: ArrayLike,

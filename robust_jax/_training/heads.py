@@ -10,6 +10,7 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
+from .. import _procedures
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_data, check_labels
@@ -81,6 +82,7 @@ class _Probe:
         return entropy(logits).mean(), (after, {})
 
 
+@_procedures.trains
 def train_head(
     key: Array,
     encode: Encode,
@@ -92,6 +94,7 @@ def train_head(
     optimizer: optax.GradientTransformation | None = None,
     steps: int | None = None,
     preset: str = "cpu",
+    batch_size: int | None = None,
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     stop_early: Ball | None = None,
@@ -137,6 +140,7 @@ def train_head(
         kept = slice(None)
     settings = settings.overridden(
         steps=settings.head_steps if steps is None else steps,
+        batch_size=batch_size,
         attack_steps=attack_steps,
         step_fraction=step_fraction,
     )

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import warnings
 from typing import Any
 
 import flax.linen as nn
@@ -157,4 +158,14 @@ def train(
         progress=progress,
         checkpoint=open_checkpoint(checkpoint, key, preset, optimizer, params, options),
     )
+    before, after = (
+        jax.tree.leaves(s["encoder"].get("batch_stats")) for s in (state, trail.last.state)
+    )
+    if before and all(map(np.array_equal, before, after)):
+        warnings.warn(
+            "The encoder's batch statistics were never updated. Give its __call__ an argument "
+            "named train, and in an objective of your own call encoder.training.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
     return trail.last.params, trail.last.state, trail.history

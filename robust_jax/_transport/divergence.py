@@ -10,6 +10,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import check_data, is_concrete
+from .._meshes import on_any_mesh
 from .._messages import InputError
 from .._threat import rows
 from .problem import check_weights, float_type, or_trivial
@@ -76,7 +77,7 @@ def sinkhorn_divergence(
     masses = check_weights("a", a, len(first)), check_weights("b", b, len(second))
     dtype = jnp.promote_types(float_type(first), float_type(second))
     # Done before the cast, so that clouds far from the origin keep their shape.
-    origin = np.float64(first[:1]) if isinstance(first, np.ndarray) else first[:1].astype(dtype)
+    origin = first.mean(0, float if isinstance(first, np.ndarray) else dtype, keepdims=True)
     arrays = (jnp.asarray(v, dtype) for v in (first - origin, second - origin, *masses, epsilon))
     found = _divergence(*arrays, tolerance=tolerance, max_steps=max_steps)
     warn_unless(found.converged, "sinkhorn_divergence", max_steps)
@@ -84,6 +85,7 @@ def sinkhorn_divergence(
 
 
 @functools.partial(jax.jit, static_argnames=("tolerance", "max_steps"))
+@on_any_mesh
 def _divergence(
     x: Array, y: Array, a: Array, b: Array, epsilon: Array, tolerance: float, max_steps: int
 ) -> SinkhornDivergence:

@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from .._checks import check_count, check_data, check_number, is_concrete
 from .._messages import InputError
+from .._precision import true_float64
 from . import kernels, simplex
 from .classes import check_classes, check_power
 from .kernels import Kernel
@@ -134,7 +135,7 @@ def contraction(adversary: Adversary, x: ArrayLike, *, kernel: Kernel | None = N
     points = np.unique(points, axis=0).astype(np.float64)
     if len(points) < 2:
         raise InputError("x needs at least two different points.")
-    with jax.enable_x64(True):
+    with true_float64():
         moved = check_data("the adversary's output", adversary(points.copy()))
     _check_moved(moved.shape, points.shape)
     before, after = (kernels.distances(kernel, each, each) for each in (points, moved))

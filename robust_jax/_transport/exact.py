@@ -7,6 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import is_concrete
+from .._meshes import on_any_mesh, whole
 from . import simplex
 from .problem import Transport, check_problem, float_type, or_trivial, result
 
@@ -42,7 +43,7 @@ def exact_transport(
         plan = simplex.solve(costs, supply, demand)
         dense = jnp.asarray(_dense(plan, dtype))
         return Transport(dense, jnp.asarray(plan.total(costs), dtype), jnp.asarray(True))
-    return _traced(*(jnp.asarray(each, dtype) for each in (costs, supply, demand)))
+    return _traced(*(whole(jnp.asarray(each, dtype)) for each in (costs, supply, demand)))
 
 
 def _dense(plan: simplex.Plan, dtype: np.dtype) -> np.ndarray:
@@ -58,6 +59,7 @@ def _on_host(costs: Array, a: Array, b: Array) -> tuple[np.ndarray, ...]:
 
 
 @jax.jit
+@on_any_mesh
 def _traced(costs: Array, a: Array, b: Array) -> Transport:
     valid, costs, a, b = or_trivial(costs, a, b)
     fixed = lax.stop_gradient((costs, a, b))

@@ -2,11 +2,11 @@
 
 from collections.abc import Callable
 
-import jax
 import numpy as np
 from jax.typing import ArrayLike
 
 from .._messages import InputError
+from .._precision import true_float64
 from . import pairwise
 
 # Takes flattened points of shapes (n, d) and (m, d), and gives their n × m Gram matrix.
@@ -26,7 +26,7 @@ def gram(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
             f"kernel must be a function from {shapes}, such as "
             f"sklearn.metrics.pairwise.rbf_kernel, not {kernel!r}."
         )
-    with jax.enable_x64(True):
+    with true_float64():
         values = np.asarray(kernel(pairwise.flat(x), pairwise.flat(z)), np.float64)
     if values.shape != (len(x), len(z)) or not np.isfinite(values).all():
         found = "NaN or infinity" if values.shape == (len(x), len(z)) else f"shape {values.shape}"

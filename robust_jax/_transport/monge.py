@@ -7,7 +7,9 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
+from .._meshes import off_the_mesh
 from .._messages import InputError
+from .._precision import true_float64
 from .._threat import Ball, check_points, flat_radius, project_offset
 from . import pairwise, simplex
 from .classes import check_classes, check_power
@@ -73,6 +75,7 @@ class MongeAdversary:
         return _shifted(self.ball, points, _projected(self.ball, targets - points))
 
 
+@off_the_mesh
 def monge_adversary(
     positives: ArrayLike,
     negatives: ArrayLike,
@@ -149,7 +152,7 @@ def _projected(ball: Ball, offsets: np.ndarray) -> np.ndarray:
     radius = flat_radius(ball, offsets)
     unboxed = Ball(ball.norm, radius if ball.norm == "linf" else radius[0], bounds=None)
     padded = np.pad(pairwise.flat(offsets), ((0, -len(offsets) % _BATCH), (0, 0)))
-    with jax.enable_x64(True):
+    with true_float64():
         for batch in np.split(padded, len(padded) // _BATCH):
             batch[:] = _project(unboxed, batch)
     return padded[: len(offsets)].reshape(offsets.shape)

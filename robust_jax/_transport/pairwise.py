@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._precision import true_float64
+
 # Takes two tiles of points, with features along axis 0, and gives a value for each pair.
 Kernel = Callable[[Array, Array], Array]
 
@@ -24,11 +26,11 @@ def tiles(
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Yields rows, columns and their values. `upper` skips tiles wholly under the diagonal."""
     height, width = _TILE
-    with jax.enable_x64(True):
+    with true_float64():
         blocks = {j: _padded(z[j : j + width], width) for j in range(0, len(z), width)}
     for i in range(0, len(x), height):
         # The caller runs between yields, and must not find 64-bit mode on.
-        with jax.enable_x64(True):
+        with true_float64():
             block = _padded(x[i : i + height], height)
             strip = {j: kernel(block, blocks[j]) for j in blocks if not upper or j + width > i}
         for j, values in strip.items():

@@ -13,6 +13,7 @@ from ott.problems.linear.linear_problem import LinearProblem
 from ott.solvers.linear.sinkhorn import Sinkhorn
 
 from .._checks import check_count, check_number, is_concrete
+from .._meshes import on_any_mesh, unchecked
 from .._messages import InputError
 from .problem import Transport, check_problem, float_type, or_trivial, result
 
@@ -85,6 +86,7 @@ def warn_unless(converged: Array, name: str, max_steps: int) -> None:
 
 
 @functools.partial(jax.jit, static_argnames=("tolerance", "max_steps"))
+@on_any_mesh
 def _solve(
     costs: Array, a: Array, b: Array, epsilon: Array, tolerance: float, max_steps: int
 ) -> Transport:
@@ -113,8 +115,12 @@ def potentials(
         max_iterations=max_steps,
         inner_iterations=math.gcd(max_steps, 10),
     )
-    with jax.numpy_rank_promotion("allow"):
-        return solver(LinearProblem(Geometry(-scores, epsilon=1.0), a, b)).potentials
+
+    def solve(scores: Array, a: Array, b: Array) -> tuple[Array, ...]:
+        with jax.numpy_rank_promotion("allow"):
+            return solver(LinearProblem(Geometry(-scores, epsilon=1.0), a, b)).potentials
+
+    return unchecked(solve)(scores, a, b)
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))

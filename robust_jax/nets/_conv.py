@@ -3,6 +3,7 @@
 import functools
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
@@ -55,7 +56,9 @@ class HalvingConv(nn.Module):
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         dtype = self.dtype or jnp.result_type(x, kernel)
         operands = x.astype(dtype), kernel.astype(dtype)
-        if self.lowering is None:
+        if self.lowering is None and any(jax.typeof(operands[0]).sharding.spec):
+            y = _native(*operands)  # Explicit mesh axes refuse the other form's reshapes.
+        elif self.lowering is None:
             y = lax.platform_dependent(*operands, cpu=_matmul, default=_native)
         else:
             check_choice("lowering", self.lowering, ("matmul", "conv"))

@@ -14,7 +14,8 @@ Scaling = dict[str, list[float]]  # A "mean" and a "gain" for each column or cha
 
 def mode(module: nn.Module, train: bool) -> dict[str, Any]:
     """The keyword that sets a module's mode, if it has one."""
-    return {"train": train} if "train" in inspect.signature(module.__call__).parameters else {}
+    names = inspect.signature(module.__call__).parameters
+    return {name: train for name in ("train", "training", "is_training") if name in names}
 
 
 class Standardised(nn.Module):

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
+from .._convolutions.winograd import evaluations
+
 # Where the polynomials are evaluated. More would cost precision, so longer sides are cut up.
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])
 # Mixing along both axes pays only up to this many outputs.
@@ -21,10 +23,8 @@ def _mixers(size: int) -> tuple[np.ndarray, ...]:
     inputs, taps, outputs = [], [], []
     for run in np.array_split(np.arange(size), -(-size // len(_POINTS))):
         m = len(run)
-        # The last row evaluates at infinity, which picks the leading coefficient.
         for_inputs, for_taps, for_outputs = (
-            np.vstack([np.vander(_POINTS[:m], terms, increasing=True), np.eye(terms)[-1]])
-            for terms in (m + 1, 2, m)
+            evaluations(_POINTS[:m], terms) for terms in (m + 1, 2, m)
         )
         inputs.append(np.pad(np.linalg.inv(for_inputs).T, ((0, 0), (run[0], size - 1 - run[-1]))))
         taps.append(for_taps)

@@ -65,6 +65,7 @@ def on_two_hosts(*commands):
     second += "f.write_here = f.remove_here = c.write_here = c.remove_here = None; "
     # Every exchange between processes is slow, and the other heads would show nothing new.
     start = "from robust_jax._models import description; description.HEADS = ['mlp']; "
+    start += "from robust_jax._store import hosts; hosts._PATIENCE = 1; "
     start += "from robust_jax._cli import main; raise SystemExit(main())"
     hosts = [
         subprocess.Popen(
@@ -87,6 +88,7 @@ def on_two_hosts(*commands):
 def test_two_hosts_match_one_and_only_the_first_writes(flags, straight, tmp_path):
     first, second = on_two_hosts(*[[*flags, str(tmp_path)]] * 2)  # They share batches of 35, too.
     assert first[0] == second[0] == 0, first[2] + second[2]
+    assert "Joined 2 processes with 2 devices" in second[2]
     assert "The report is" in first[1] and "The report is" not in second[1]
     assert {p.name for p in tmp_path.iterdir()} == {p.name for p in straight.iterdir()}
     for name in ("robust", "infomax"):
@@ -160,7 +162,7 @@ def assert_trained_as_released(folder):
 def test_training_gives_the_released_weights_and_keys(straight):
     assert_trained_as_released(straight)
     before, now = results(RUNS / "finished_1"), results(straight)
-    assert before.keys() == now.keys() and before["settings"].items() <= now["settings"].items()
+    assert before.keys() <= now.keys() and before["settings"].items() <= now["settings"].items()
 
 
 def test_a_released_finished_run_and_its_audit_open_as_they_were(flags, wine, tmp_path):
@@ -204,7 +206,8 @@ def test_leaving_out_a_flag_that_was_given_is_another_run(flags, straight, capsy
     assert main([*without, str(straight)]) == 2
     assert "steps is 100 there and 1000 here" in capsys.readouterr().err
     assert main([*flags, str(straight), "--recipe", "mnist"]) == 2
-    assert "overshoot is 1.0 there and 1.15 here" in capsys.readouterr().err
+    error = capsys.readouterr().err
+    assert "recipe is none there and mnist here" in error and "overshoot is 1.0 there" in error
 
 
 def test_compiled_programs_are_kept_in_the_users_cache(wine, tmp_path):

@@ -93,3 +93,19 @@ def test_offline_the_message_says_which_files_go_where(tmp_path):
         ValueError, match=rf"Put train_32x32.mat, test_32x32.mat from .* in {tmp_path}"
     ):
         load_dataset("svhn", tmp_path)
+
+
+@pytest.mark.parametrize("failures", [2, 3])
+def test_a_transfer_that_breaks_off_is_tried_again(failures, serve, idx_folder, monkeypatch):
+    def cut_short(self, source, target):
+        calls.append(self.path)
+        target.write(source.read(20 if len(calls) <= failures else -1))
+
+    calls = []
+    serve("mnist", idx_folder[0])
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "copyfile", cut_short)
+    if failures == 2:
+        assert load_dataset("mnist").checksum() == SOURCES["mnist"].sha256 and len(calls) == 6
+    else:
+        with pytest.raises(ValueError, match="broke off after 20 of"):
+            load_dataset("mnist")

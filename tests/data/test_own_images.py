@@ -214,7 +214,7 @@ def test_real_digits_prepared_by_tfds_come_back_the_same(tmp_path):
             yield from ((i, {"picture": png(x[i]), "digit": y[i]}) for i in rows)
 
     with tfds.core.visibility.set_availables_tmp([tfds.core.visibility.DatasetType.TFDS_PUBLIC]):
-        builder = SmallDigits(data_dir=tmp_path, file_format="array_record")
+        builder = tfds.builder("small_digits", data_dir=tmp_path, file_format="array_record")
         builder.download_and_prepare(
             download_config=tfds.download.DownloadConfig(try_download_gcs=False)
         )
@@ -225,9 +225,15 @@ def test_real_digits_prepared_by_tfds_come_back_the_same(tmp_path):
 
     found = (255 * data.x_test).round().astype(np.uint8)
     assert len(data.x_train) == 300 and pairs(found, data.y_test) == pairs(x[300:], y[300:])
-    with pytest.raises(ValueError, match=r"no prepared other.*tfds build other"):
+    with pytest.raises(ValueError, match=r"no prepared other.*tfds.builder\('other'"):
         load_dataset("tfds:other", tmp_path)
     records = next(tmp_path.glob("small_digits/1.0.0/*train.array_record*"))
     records.write_bytes(records.read_bytes()[:1000])
     with pytest.raises(ValueError, match="small_digits"):
         load_dataset("tfds:small_digits", tmp_path)
+
+
+def test_a_missing_record_reader_is_named(tmp_path, monkeypatch):
+    monkeypatch.setattr("importlib.util.find_spec", lambda name, *rest: None)
+    with pytest.raises(ValueError, match="array-record package"):
+        load_dataset("tfds:any", tmp_path)

@@ -172,3 +172,17 @@ def test_mirror_flips_some_images_left_to_right(key, rng):
 def test_bad_options(options, message, key, clusters):
     with pytest.raises(ValueError, match=message):
         rj.train_encoder(key, clusters[0], BALL, **options)
+
+
+class OtherFlag(nn.Module):
+    @nn.compact
+    def __call__(self, x, training=False):
+        return nn.BatchNorm(use_running_average=not training)(x)
+
+
+def test_batch_statistics_train_or_else_there_is_a_warning(key, clusters):
+    options = {"steps": 2, "objective": "supervised", "labels": clusters[1]}
+    trained = rj.train_encoder(key, clusters[0], BALL, encoder=OtherFlag(), **options)
+    assert trained.variables["batch_stats"]["BatchNorm_0"]["mean"].all()
+    with pytest.warns(RuntimeWarning, match="never updated"):
+        rj.train_encoder(key, clusters[0], BALL, encoder=nn.BatchNorm(True), **options)

@@ -18,6 +18,7 @@ from ..._estimators.features import feature_vulnerability
 from ..._estimators.saliency import saliency
 from ..._hardness import ceiling
 from ..._messages import InputError
+from ..._precision import true_float32
 from ..._store.files import read_arrays, write_arrays
 from ..._threat import rows
 from ...nets import MLPHead
@@ -31,7 +32,7 @@ from .tables import summary
 _EVIDENCE, _OUTPUTS = "evidence.npz", "outputs.npz"
 _DEFAULTS = {"examples": 1000, "features": 64, "critic_steps": 400, "head_steps": 300}
 _BUDGETS = {"features", "critic_steps", "head_steps"}
-_RECORDED = "data data_sha256 norm scale bounds head_steps critic_steps pgd_steps"
+_RECORDED = "data data_sha256 norm scale bounds head_steps critic_steps pgd_steps batch_size"
 _SWEEP = (0.0, 0.5, 1.0, 2.0)
 _FEATURE_EXAMPLES, _SALIENCY_EXAMPLES = 2000, 128
 _VALUES_AT_ONCE = 2**17  # Features times the values in an example. It bounds the critics' memory.
@@ -118,13 +119,14 @@ def _recipe(
     if main == 0:
         raise InputError("--radius needs a value above 0, or there is no attack to audit.")
     radius = f"{main}{'sd' * radii.sd}" if radii else None
-    steps = {name: flags[name] for name in ("critic_steps", "head_steps")}
+    steps = {name: flags[name] for name in ("critic_steps", "head_steps", "batch_size")}
     recipe = recipes.get(None, data, norm=norm, radius=radius, bounds=bounds, **steps)
     if radii and len(radii.values) > 1:
         return recipe, radii.values
     return recipe, tuple(share * recipe.settings["radius"] for share in _SWEEP)
 
 
+@true_float32()
 def _check_same_weights(folder: Path, subject: Subject, data: Dataset) -> dict[str, np.ndarray]:
     """A model of the same name may since have been retrained."""
     functions = {"codes": subject.encode, "logits": subject.logits}
@@ -190,7 +192,9 @@ def _weakest_features(run: Run, subject: Subject, recipe: Recipe) -> dict[str, A
     codes = in_batches(as_traced(subject.encode), x[:256]).reshape(len(x[:256]), -1)
     spread = codes.std(axis=0, dtype=np.float64)
     index = np.sort(np.argsort(-spread, kind="stable")[:most])
-    groups = np.array_split(index, min(-(-len(index) * x[0].size // _VALUES_AT_ONCE), len(index)))
+    size = recipe.information["batch_size"]
+    at_once = _VALUES_AT_ONCE * min(size, 256) // 256
+    groups = np.array_split(index, min(-(-len(index) * x[0].size // at_once), len(index)))
     found = []
     for group in groups:
         result = feature_vulnerability(
@@ -199,7 +203,7 @@ def _weakest_features(run: Run, subject: Subject, recipe: Recipe) -> dict[str, A
             x,
             recipe.ball,
             steps=max(recipe.settings["critic_steps"] // 2, 1),
-            batch_size=64,
+            batch_size=min(size, 64),
             progress=run.progress(f"features {group[0]} to {group[-1]}"),
         )
         found.append(dataclasses.asdict(result))
@@ -219,7 +223,11 @@ def _evidence(run: Run, subject: Subject, recipe: Recipe) -> dict[str, Any]:
         logits = _probe(run, "saliency", subject, recipe)
     x, train = data.x_test[:_SALIENCY_EXAMPLES], data.x_train[:_FEATURE_EXAMPLES]
     y = data.y_test[: len(x)] if logits else None
-    maps = {"information": saliency(key, subject.encode, x, train=train, **recipe.information)}
+    maps = {
+        "information": saliency(
+            key, subject.encode, x, train=train, steps=recipe.settings["critic_steps"]
+        )
+    }
     if logits:
         maps["loss"] = saliency(key, logits, x, y)
     # A column's gradient is per unit, and the attacker's reach in it may differ.

@@ -1,0 +1,105 @@
+"""Making a traced program's convolutions fast on a CPU, whoever wrote the model.
+
+XLA has a fast CPU kernel for one layout, and converts to it only outside loops. Inside a loop
+any other runs about twenty times slower, and every gradient's convolution has another.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend import core
+
+from .forms import convolve
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Params = tuple[tuple[str, Any], ...]
+
+
+def fast_convolutions(function: Function, exact: bool = False) -> Function:
+    """Traces `function`, gradients and all, and replays it. Put `jax.jit` around it.
+
+    With `exact`, no form is used that rounds worse than the plain one.
+    """
+
+    @functools.wraps(function)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        if not _on_a_cpu():
+            return function(*args, **kwargs)
+        program, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
+        found = core.jaxpr_as_fun(_rewritten(program, exact))()
+        return jax.tree.unflatten(jax.tree.structure(shapes), found)
+
+    return cast(Function, call)
+
+
+def _on_a_cpu() -> bool:
+    device = jax.config.jax_default_device  # type: ignore[attr-defined]
+    return getattr(device, "platform", device or jax.default_backend()) == "cpu"
+
+
+def _rewritten(value: Any, exact: bool) -> Any:
+    """The very same object, if it is no program or has no convolution."""
+    if isinstance(value, core.Jaxpr):
+        equations = [_equation(each, exact) for each in value.eqns]
+        return value if _same(equations, value.eqns) else value.replace(eqns=equations)
+    if isinstance(value, core.ClosedJaxpr):
+        inner = _rewritten(value.jaxpr, exact)
+        return value if inner is value.jaxpr else value.replace(jaxpr=inner)
+    if type(value) is tuple:
+        parts = tuple(_rewritten(each, exact) for each in value)
+        return value if _same(parts, value) else parts
+    return value
+
+
+def _same(first: Any, second: Any) -> bool:
+    return all(a is b for a, b in zip(first, second, strict=True))
+
+
+def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
+    params = equation.params
+    operands = [each.aval for each in equation.invars]
+    if equation.primitive is core.primitives.conv_general_dilated_p:
+        return _replaced(equation, convolve, (*params.items(), ("exact", exact)))
+    if equation.primitive is core.primitives.dot_general_p and all(
+        each.dtype == jnp.bfloat16 for each in (*operands, equation.outvars[0].aval)
+    ):
+        return _replaced(equation, _multiply, (("axes", params["dimension_numbers"]),))
+    if params.get("name") == "fast_convolution":
+        return equation  # This has been here.
+    if platforms := params.get("branches_platforms"):
+        pairs = zip(params["branches"], platforms, strict=True)
+        own = next((b for b, names in pairs if not names or "cpu" in names), None)
+        branches = tuple(_rewritten(b, exact) if b is own else b for b in params["branches"])
+        same = _same(branches, params["branches"])
+        return equation if same else equation.replace(params={**params, "branches": branches})
+    changed = {name: _rewritten(value, exact) for name, value in params.items()}
+    return (
+        equation if _same(changed.values(), params.values()) else equation.replace(params=changed)
+    )
+
+
+def _multiply(a: Array, b: Array, axes: Any) -> Array:
+    """A CPU's bfloat16 instructions are used only for a product with a float32 result."""
+    wide = lax.dot_general(a, b, axes, preferred_element_type=jnp.float32)
+    return wide.astype(jnp.bfloat16)
+
+
+def _replaced(equation: core.JaxprEqn, form: Callable[..., Array], params: Params) -> core.JaxprEqn:
+    operands = [each.aval for each in equation.invars]
+    if any(any(each.sharding.spec) for each in operands):
+        return equation  # Explicit mesh axes refuse the reshapes.
+    with equation.ctx.manager:
+        (call,) = jax.make_jaxpr(_compiled(form, params))(*operands).eqns
+    return equation.replace(primitive=call.primitive, params=call.params)
+
+
+@functools.lru_cache(maxsize=1024)
+def _compiled(form: Callable[..., Array], params: Params) -> Callable[[Array, Array], Array]:
+    def fast_convolution(x: Array, kernel: Array) -> Array:
+        return form(x, kernel, **dict(params))
+
+    return jax.jit(fast_convolution)

@@ -1,0 +1,13 @@
+"""What every function that takes a whole data set does around its work."""
+
+from ._memory import naming_the_batch
+from ._meshes import Function, off_the_mesh
+from ._precision import true_float32
+
+
+def trains(procedure: Function) -> Function:
+    return off_the_mesh(naming_the_batch()(procedure))
+
+
+def scores(procedure: Function) -> Function:
+    return trains(true_float32()(procedure))
