@@ -24,6 +24,7 @@ Name = Literal[
     "vit",
     "accuracy",
     "step",
+    "bfloat16",
     "features",
     "transport",
     "monge",

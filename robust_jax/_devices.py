@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from ._convolutions import fast_convolutions
+from ._cpu import fast_on_a_cpu
 
 Tree = TypeVar("Tree")
 
@@ -63,11 +63,11 @@ def across_devices(
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
     """`jax.jit` that divides the arguments named `batched` along `axis`. Results come whole.
 
-    `exact` is for a pass whose outputs are a verdict on the model: see `fast_convolutions`.
+    `exact` is for a pass whose outputs are a verdict on the model: see `fast_on_a_cpu`.
     """
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
-        function, signature = fast_convolutions(function, exact), inspect.signature(function)
+        function, signature = fast_on_a_cpu(function, exact), inspect.signature(function)
         alone = jax.jit(function, static_argnames=static)
 
         @functools.cache

@@ -96,7 +96,7 @@ def off_the_mesh(procedure: Function) -> Function:
         if not jax.typeof(leaf).sharding.mesh.explicit_axes:
             return leaf
         if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
-            data = np.asarray(jax.random.key_data(leaf))
+            data = jnp.asarray(np.asarray(jax.random.key_data(leaf)))
             return jax.random.wrap_key_data(data, impl=jax.random.key_impl(leaf))
         return jnp.asarray(np.asarray(leaf))
 
@@ -104,7 +104,7 @@ def off_the_mesh(procedure: Function) -> Function:
         leaves, structure = jax.tree.flatten(value)
         after = [freed(leaf) for leaf in leaves]
         return (
-            structure.unflatten(after)
+            jax.tree.unflatten(structure, after)
             if any(map(lambda a, b: a is not b, after, leaves))
             else value
         )
@@ -125,5 +125,5 @@ def unchecked(function: Function) -> Function:
     """For another library's loop, whose state does not vary by device as `shard_map` demands."""
     if not jax.sharding.get_abstract_mesh().manual_axes:
         return function
-    everywhere = {"in_specs": PartitionSpec(), "out_specs": PartitionSpec()}
+    everywhere: dict[str, Any] = {"in_specs": PartitionSpec(), "out_specs": PartitionSpec()}
     return jax.shard_map(function, axis_names=set(), check_vma=False, **everywhere)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike
 
 from .._callables import Traced, as_traced, jit_with_models
 from .._checks import check_choice, check_count
-from .._convolutions import fast_convolutions
+from .._cpu import fast_on_a_cpu
 from .._meshes import on_any_mesh
 from .._messages import InputError
 from .._threat import (
@@ -91,7 +91,7 @@ def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, 
 
 
 @on_any_mesh
-@fast_convolutions
+@fast_on_a_cpu
 def _search(
     key: Array,
     objective: Traced,

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 
 _TILE = 4
-_WIDE, _MANY = 128, 1024  # Channels, and places in the whole batch.
+_WIDE, _MANY = 64, 1024  # Channels, and places in the whole batch.
 _POINTS = np.array([0, 1, -1, 2, -0.5])  # Where the polynomials are evaluated.
 
 
@@ -47,8 +47,10 @@ def convolve(x: Array, kernel: Array, padding: tuple[tuple[int, int], ...]) -> A
     x = jnp.concatenate([x[:, :, :, :-1], x[:2, :, :, 1:]], axis=0)
     x = jnp.concatenate([x[:, :, :, :, :-1], x[:, :2, :, :, 1:]], axis=1)
     count = len(_INPUTS)
-    x = (_INPUTS @ x.reshape(count, -1)).reshape(count, -1, channels)
+    x = jnp.matmul(_INPUTS, x.reshape(count, -1)).reshape(count, -1, channels)
     mixed = (_TAPS @ kernel.reshape(9, -1)).reshape(count, channels, features)
-    y = (_OUTPUTS @ (x @ mixed).reshape(count, -1)).reshape(_TILE, _TILE, n, down, across, features)
+    y = jnp.matmul(_OUTPUTS, (x @ mixed).reshape(count, -1)).reshape(
+        _TILE, _TILE, n, down, across, features
+    )
     y = y.transpose(2, 3, 0, 4, 1, 5).reshape(n, down * _TILE, across * _TILE, features)
     return y[:, :height, :width]

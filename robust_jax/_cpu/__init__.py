@@ -1,7 +1,7 @@
-"""Making a traced program's convolutions fast on a CPU, whoever wrote the model.
+"""Making a traced program fast on a CPU, whoever wrote the model.
 
-XLA has a fast CPU kernel for one layout, and converts to it only outside loops. Inside a loop
-any other runs about twenty times slower, and every gradient's convolution has another.
+XLA has a fast CPU kernel for one layout of convolution, and converts to it only outside loops.
+Inside a loop any other runs about twenty times slower, and every gradient's has another.
 """
 
 import functools
@@ -10,16 +10,16 @@ from typing import Any, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jax.extend import core
 
-from .forms import convolve
+from .convolutions import convolve
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Params = tuple[tuple[str, Any], ...]
 
 
-def fast_convolutions(function: Function, exact: bool = False) -> Function:
+def fast_on_a_cpu(function: Function, exact: bool = False) -> Function:
     """Traces `function`, gradients and all, and replays it. Put `jax.jit` around it.
 
     With `exact`, no form is used that rounds worse than the plain one.
@@ -61,14 +61,18 @@ def _same(first: Any, second: Any) -> bool:
 
 def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
     params = equation.params
-    operands = [each.aval for each in equation.invars]
     if equation.primitive is core.primitives.conv_general_dilated_p:
         return _replaced(equation, convolve, (*params.items(), ("exact", exact)))
     if equation.primitive is core.primitives.dot_general_p and all(
-        each.dtype == jnp.bfloat16 for each in (*operands, equation.outvars[0].aval)
+        getattr(each.aval, "dtype", None) == jnp.bfloat16
+        for each in (*equation.invars, *equation.outvars)
     ):
         return _replaced(equation, _multiply, (("axes", params["dimension_numbers"]),))
-    if params.get("name") == "fast_convolution":
+    if equation.primitive is core.primitives.reduce_sum_p:
+        x: Any = equation.invars[0].aval
+        if x.dtype == jnp.float32 and tuple(params["axes"]) == (2,) == (x.ndim - 1,):
+            return _replaced(equation, _sum_of_features, ())
+    if params.get("name") == "rewritten_for_a_cpu":
         return equation  # This has been here.
     if platforms := params.get("branches_platforms"):
         pairs = zip(params["branches"], platforms, strict=True)
@@ -88,8 +92,13 @@ def _multiply(a: Array, b: Array, axes: Any) -> Array:
     return wide.astype(jnp.bfloat16)
 
 
+def _sum_of_features(x: Array) -> Array:
+    """As in layer normalisation. XLA would recompute all the residual stream's sums for each."""
+    return (x.reshape(-1, x.shape[-1]) @ jnp.ones(x.shape[-1], x.dtype)).reshape(x.shape[:-1])
+
+
 def _replaced(equation: core.JaxprEqn, form: Callable[..., Array], params: Params) -> core.JaxprEqn:
-    operands = [each.aval for each in equation.invars]
+    operands: list[Any] = [each.aval for each in equation.invars]
     if any(any(each.sharding.spec) for each in operands):
         return equation  # Explicit mesh axes refuse the reshapes.
     with equation.ctx.manager:
@@ -98,8 +107,8 @@ def _replaced(equation: core.JaxprEqn, form: Callable[..., Array], params: Param
 
 
 @functools.lru_cache(maxsize=1024)
-def _compiled(form: Callable[..., Array], params: Params) -> Callable[[Array, Array], Array]:
-    def fast_convolution(x: Array, kernel: Array) -> Array:
-        return form(x, kernel, **dict(params))
+def _compiled(form: Callable[..., Array], params: Params) -> Callable[..., Array]:
+    def rewritten_for_a_cpu(*operands: Array) -> Array:
+        return form(*operands, **dict(params))
 
-    return jax.jit(fast_convolution)
+    return jax.jit(rewritten_for_a_cpu)

@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 
 import robust_jax as rj
 from robust_jax._attacks import campaign
-from robust_jax._convolutions import fast_convolutions
+from robust_jax._cpu import fast_on_a_cpu
 from robust_jax._training import loop
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU rewrites")
@@ -60,7 +60,7 @@ def test_values_and_both_gradients_inside_a_loop(name, rng):
         y, pull_back = jax.vjp(lambda *pair: lax.conv_general_dilated(*pair, *options), x, kernel)
         return y, *pull_back(jnp.sin(jnp.arange(y.size)).reshape(y.shape))
 
-    looped = fast_convolutions(lambda x, kernel: lax.map(lambda x: run(x, kernel), x))
+    looped = fast_on_a_cpu(lambda x, kernel: lax.map(lambda x: run(x, kernel), x))
     compiled = jax.jit(looped).lower(np.stack([x, x]), kernel).compile()
     assert all(in_the_fast_layout(compiled.as_text()))
     for found, expected in zip(
@@ -131,6 +131,6 @@ def test_training_and_scoring_compile_no_slow_convolution(key, rng, monkeypatch)
 
 def test_a_bfloat16_product_accumulates_in_float32(rng):
     a, b = (jnp.asarray(rng.normal(size=(4, 4)), jnp.bfloat16) for _ in range(2))
-    fast = jax.jit(fast_convolutions(jnp.matmul))
+    fast = jax.jit(fast_on_a_cpu(jnp.matmul))
     assert re.search(r"dot_general.*bf16>\) -> tensor<4x4xf32>", fast.lower(a, b).as_text())
     np.testing.assert_array_equal(fast(a, b), (a.astype(float) @ b.astype(float)).astype(a.dtype))
