@@ -43,7 +43,10 @@ def main(options: Comparison) -> None:
     rebuilt, loaded = (each(jnp.asarray(x)) for each in (ours.classifier(weights), model.logits))
     np.testing.assert_allclose(rebuilt, loaded, atol=1e-2)
     inputs = weights, x, y, norm, radius
-    sides = harness.Side("robust-jax", ours.accuracy), harness.Side("AutoAttack", peers.autoattack)
+    sides = (
+        harness.Side("robust-jax", ours.accuracy),
+        harness.Side("AutoAttack", peers.autoattack, 3),
+    )
     title = f"{data.name}, {len(x):,} images, {norm} {radius:g}"
     case = harness.Case(title, (*inputs, options.seed), sides, attack_judge(*inputs), slow=True)
     found, missing = harness.measure(case, rounds=1)

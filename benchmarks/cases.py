@@ -197,7 +197,7 @@ class Cases:
         x = self.data.x_train[: 640 * scale]
         sides = (
             Side(_OURS, functools.partial(ours.features, each=False)),
-            Side("one after another", functools.partial(ours.features, each=True), 5),
+            Side("one after another", functools.partial(ours.features, each=True)),
         )
         yield Case(
             f"Vulnerability of the MLP's 64 hidden features, {len(x):,} images, 20 critic steps",
@@ -216,8 +216,9 @@ class Cases:
 
     def monge(self, scale: int) -> Iterator[Case]:
         x, z = self._classes(1000 * scale)
-        sides = Side(_OURS, ours.monge), Side("alternating on POT", peers.pot_alternating, 10)
         for norm, radius in list(_BALLS.items())[: 1 if scale > 1 else None]:
+            peer = Side("alternating on POT", peers.pot_alternating, 1 if norm == "l1" else None)
+            sides = Side(_OURS, ours.monge), peer
             title = f"monge_adversary, n = {len(x):,}, {norm} {radius:g}"
             yield Case(title, (x, z, norm, radius), sides, "W2² {:.4f}".format, slow=True)
 

@@ -4,6 +4,8 @@ from ._memory import naming_the_batch
 from ._meshes import Function, off_the_mesh
 from ._precision import true_float32
 
+CALLER = 5  # The `stacklevel` of a warning from a function that `scores` wraps.
+
 
 def trains(procedure: Function) -> Function:
     return off_the_mesh(naming_the_batch()(procedure))

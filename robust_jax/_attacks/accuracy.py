@@ -138,7 +138,7 @@ def robust_accuracy(
             "far lower than reported. Return logits and not probabilities, and give any rounding "
             "or thresholding a straight-through gradient.",
             RuntimeWarning,
-            stacklevel=2,
+            stacklevel=_procedures.CALLER,
         )
     robust, interval = float(campaign.standing.mean()), _clopper_pearson(campaign.standing)
     return RobustAccuracy(

@@ -27,6 +27,7 @@ PGD_STEPS = 10
 
 # A search of the closest examples ends once this share of all examples in a row has survived.
 _PATIENCE = 0.02
+_LARGE = 256  # Values in an example.
 
 
 @across_devices("x", "y", static=("steps", "restarts"))
@@ -121,13 +122,22 @@ class Campaign:
         """Goes from the examples with the least of their lead left, while some still fall."""
         rows = np.flatnonzero(self.standing)
         left = -self.margin[rows] / np.where(self.lead[rows] > 0, self.lead[rows], 1)
-        return self._run(attack, rows[np.argsort(left, kind="stable")], _PATIENCE * len(self.x))
+        # These runs are long, so on all but the smallest inputs a second program costs less than
+        # padding a few examples to a whole batch.
+        few = self.size // 8 if 2 * len(rows) <= self.size and self.x[0].size >= _LARGE else 0
+        return self._run(
+            attack, rows[np.argsort(left, kind="stable")], _PATIENCE * len(self.x), few
+        )
 
-    def _run(self, attack: Attack, rows: np.ndarray, patience: float) -> int:
+    def _run(self, attack: Attack, rows: np.ndarray, patience: float, few: int = 0) -> int:
+        patience = max(patience, self.size) if few else patience
         before, survived = self.standing.sum(), 0
         while len(rows) and survived < patience:
             self.key, key = jax.random.split(self.key)
-            index, self.size = fitting(functools.partial(self._batch, attack, key, rows), self.size)
+            index, size = fitting(
+                functools.partial(self._batch, attack, key, rows), few or self.size
+            )
+            few, self.size = (size, self.size) if few else (0, size)
             survived = survived + len(index) if self.standing[index].all() else 0
             rows = rows[len(index) :]
         return int(before - self.standing.sum())

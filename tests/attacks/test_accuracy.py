@@ -154,3 +154,15 @@ def test_the_survivors_are_those_beyond_the_attackers_reach(key, rng):
     found = rj.robust_accuracy(key, lambda x: x, x, y, rj.Ball("linf", 0.2, bounds=None))
     np.testing.assert_array_equal(found.survived, (2 * y - 1) * (x[:, 1] - x[:, 0]) > 0.4)
     assert found.survived.mean() == found.robust
+
+
+def test_a_few_survivors_of_a_large_input_get_a_small_batch_and_the_exact_answer(key, rng):
+    def logits(x):
+        sizes.add(len(x))
+        return x @ w
+
+    x, w, sizes = rng.normal(size=(64, 256)), rng.normal(size=(256, 2)), set()
+    y, lead = (x @ w).argmax(axis=1), w[:, 1] - w[:, 0]
+    found = rj.robust_accuracy(key, logits, x, y, rj.Ball("l2", 1.2, bounds=None))
+    np.testing.assert_array_equal(found.survived, np.abs(x @ lead) > 1.2 * np.linalg.norm(lead))
+    assert sizes == {8, 64}
