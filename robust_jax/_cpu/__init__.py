@@ -22,7 +22,7 @@ Params = tuple[tuple[str, Any], ...]
 def fast_on_a_cpu(function: Function, exact: bool = False) -> Function:
     """Traces `function`, gradients and all, and replays it. Put `jax.jit` around it.
 
-    With `exact`, no form is used that rounds worse than the plain one.
+    With `exact`, no form is used that rounds worse than the plain one, and sums stay as they are.
     """
 
     @functools.wraps(function)
@@ -68,7 +68,7 @@ def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
         for each in (*equation.invars, *equation.outvars)
     ):
         return _replaced(equation, _multiply, (("axes", params["dimension_numbers"]),))
-    if equation.primitive is core.primitives.reduce_sum_p:
+    if equation.primitive is core.primitives.reduce_sum_p and not exact:
         x: Any = equation.invars[0].aval
         if x.dtype == jnp.float32 and tuple(params["axes"]) == (2,) == (x.ndim - 1,):
             return _replaced(equation, _sum_of_features, ())
