@@ -69,7 +69,7 @@ def encoder(variables: Variables, centred: bool = False) -> nn.Sequential:
 def classifier(weights: Variables) -> nn.Module:
     """An MLP head on the encoder, if there is one. See `ours.classifier`."""
     if "user" in weights:
-        own = {"resnet": ResNet18, "vit": ViT}[weights["user"]](weights["variables"])
+        own: Any = {"resnet": ResNet18, "vit": ViT}[weights["user"]](weights["variables"])
         return own.requires_grad_(False).to(DEVICE).eval()
     top = weights["head"]["params"]
     body = encoder(weights["encoder"], weights["centred"]) if "encoder" in weights else nn.Flatten()

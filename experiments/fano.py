@@ -116,10 +116,8 @@ class Fano(TrainingOptions):
 
     def run(self) -> None:
         with self.start("fano", seed=self.seed) as run:
-            lab, strengths = (
-                Lab(run, self.seed),
-                STRENGTHS[1:2] if self.preset == "smoke" else STRENGTHS,
-            )
+            lab = Lab(run, self.seed)
+            strengths = STRENGTHS[1:2] if self.preset == "smoke" else STRENGTHS
             for name in MODELS:
                 run.results[name] = [
                     run.once(f"{name}-{each:g}", functools.partial(measure, lab, name, each))

@@ -37,10 +37,8 @@ class Objectives(TrainingOptions):
 
     def run(self) -> None:
         with self.start("objectives", seed=self.seed) as run:
-            lab, table = (
-                Lab(run, self.seed),
-                [["objective", "clean", "PGD", "robust", "encoder's seconds"]],
-            )
+            lab = Lab(run, self.seed)
+            table = [["objective", "clean", "PGD", "robust", "encoder's seconds"]]
             for label in ROWS:
                 row = run.results[label] = run.once(label, functools.partial(measure, lab, label))
                 clean, pgd, robust = (f"{100 * row[key]:.1f}" for key in ("clean", "pgd", "robust"))

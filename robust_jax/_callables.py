@@ -133,7 +133,7 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
             "differentiable JAX code, with jax.numpy for NumPy and jnp.where for if."
         ) from error
     except (TypeError, ValueError) as error:
-        if "mesh" in str(error).lower() or "sharding" in type(error).__name__.lower():
+        if "AbstractMesh" in str(error):
             raise InputError(
                 f"{name} reads arrays on a mesh of your own, which cannot be moved from inside a "
                 "function. Pass them with it, as jax.tree_util.Partial(apply, weights)."

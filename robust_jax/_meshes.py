@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -70,7 +71,7 @@ def on_any_mesh(function: Function) -> Function:
             try:
                 return inside(model)(*inputs)
             except ValueError as error:
-                if "mesh" not in str(error):
+                if "AbstractMesh" not in str(error):
                     raise
             # It closes over arrays of the user's mesh, and so must run on that.
             return outside(model, *inputs)
@@ -103,19 +104,13 @@ def off_the_mesh(procedure: Function) -> Function:
     def moved(value: Any) -> Any:
         leaves, structure = jax.tree.flatten(value)
         after = [freed(leaf) for leaf in leaves]
-        return (
-            jax.tree.unflatten(structure, after)
-            if any(map(lambda a, b: a is not b, after, leaves))
-            else value
-        )
+        same = all(map(operator.is_, after, leaves))
+        return value if same else jax.tree.unflatten(structure, after)
 
     @functools.wraps(procedure)
     def call(*args: Any, **kwargs: Any) -> Any:
-        with (
-            contextlib.nullcontext()
-            if jax.sharding.get_abstract_mesh().empty
-            else jax.set_mesh(None)
-        ):
+        on_one = not jax.sharding.get_abstract_mesh().empty
+        with jax.set_mesh(None) if on_one else contextlib.nullcontext():
             return procedure(*map(moved, args), **{name: moved(v) for name, v in kwargs.items()})
 
     return cast(Function, call)

@@ -34,9 +34,11 @@ def primitives(x, y, w):
     key, square = jax.random.key(0), x[:, : len(x)]
     loss = lambda v: optax.softmax_cross_entropy_with_integer_labels(v @ w, y)  # noqa: E731
     models = lambda v: v @ w, lambda v, z: v @ w @ z.T
+    smoothed = lambda v: jnp.sin(jax.lax.conv(v[:, None], w.T[:, None], (1,), "SAME")).sum((1, 2))  # noqa: E731
     return {
         **{f"pgd {b.norm}": rj.pgd(key, loss, x, b, steps=2, start="clean") for b in BALLS},
         **{f"project {b.norm}": b.project(x**2, x) for b in BALLS},
+        "convolution": rj.pgd(key, smoothed, x, BALLS[1], steps=2, start="clean"),
         "attacked_mi": rj.attacked_mi(key, *models, x, BALLS[0], steps=2).nats,
         "bounds": rj.donsker_varadhan(square) + rj.infonce(square) + rj.mine(square).nats,
         "sinkhorn": rj.sinkhorn(x, epsilon=0.5).plan,

@@ -42,7 +42,7 @@ def _on_a_cpu() -> bool:
 
 
 def _rewritten(value: Any, exact: bool) -> Any:
-    """The very same object, if it is no program or has no convolution."""
+    """The very same object, if it is no program or has nothing to replace."""
     if isinstance(value, core.Jaxpr):
         equations = [_equation(each, exact) for each in value.eqns]
         return value if _same(equations, value.eqns) else value.replace(eqns=equations)
@@ -70,7 +70,7 @@ def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
         return _replaced(equation, _multiply, (("axes", params["dimension_numbers"]),))
     if equation.primitive is core.primitives.reduce_sum_p and not exact:
         x: Any = equation.invars[0].aval
-        if x.dtype == jnp.float32 and tuple(params["axes"]) == (2,) == (x.ndim - 1,):
+        if x.size and x.dtype == jnp.float32 and tuple(params["axes"]) == (2,) == (x.ndim - 1,):
             return _replaced(equation, _sum_of_features, ())
     if params.get("name") == "rewritten_for_a_cpu":
         return equation  # This has been here.
