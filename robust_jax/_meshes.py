@@ -114,11 +114,3 @@ def off_the_mesh(procedure: Function) -> Function:
             return procedure(*map(moved, args), **{name: moved(v) for name, v in kwargs.items()})
 
     return cast(Function, call)
-
-
-def unchecked(function: Function) -> Function:
-    """For another library's loop, whose state does not vary by device as `shard_map` demands."""
-    if not jax.sharding.get_abstract_mesh().manual_axes:
-        return function
-    everywhere: dict[str, Any] = {"in_specs": PartitionSpec(), "out_specs": PartitionSpec()}
-    return jax.shard_map(function, axis_names=set(), check_vma=False, **everywhere)

@@ -1,19 +1,16 @@
-"""Entropic optimal transport: OTT-JAX's iterations, with an implicit derivative."""
+"""Entropic optimal transport: Sinkhorn's iterations, with an implicit derivative."""
 
 import functools
-import math
 import warnings
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import ArrayLike
-from ott.geometry.geometry import Geometry
-from ott.problems.linear.linear_problem import LinearProblem
-from ott.solvers.linear.sinkhorn import Sinkhorn
 
 from .._checks import check_count, check_number, is_concrete
-from .._meshes import on_any_mesh, unchecked
+from .._meshes import on_any_mesh
 from .._messages import InputError
 from .problem import Transport, check_problem, float_type, or_trivial, result
 
@@ -110,17 +107,24 @@ def potentials(
     tolerance: float, max_steps: int, scores: Array, a: Array, b: Array
 ) -> tuple[Array, ...]:
     """f and g such that exp(scores + f + g) has the row sums `a` and the column sums `b`."""
-    solver = Sinkhorn(
-        threshold=0.8 * tolerance,  # Leaves room for rounding when the caller checks the plan.
-        max_iterations=max_steps,
-        inner_iterations=math.gcd(max_steps, 10),
-    )
+    log_a, log_b = jnp.log(a), jnp.log(b)
 
-    def solve(scores: Array, a: Array, b: Array) -> tuple[Array, ...]:
-        with jax.numpy_rank_promotion("allow"):
-            return solver(LinearProblem(Geometry(-scores, epsilon=1.0), a, b)).potentials
+    def balanced(g: Array) -> tuple[Array, Array, Array]:
+        """The f that makes the rows right, the next g, and the columns' error."""
+        f = log_a - jax.nn.logsumexp(scores + g[None], axis=1)
+        log_sums = jax.nn.logsumexp(scores + f[:, None], axis=0)
+        return f, log_b - log_sums, jnp.abs(jnp.exp(g + log_sums) - b).sum()
 
-    return unchecked(solve)(scores, a, b)
+    def unfinished(state: tuple[Any, ...]) -> Array:
+        # The margin leaves room for rounding when the caller checks the plan.
+        return (state[0] < max_steps) & (state[-1] > 0.8 * tolerance)
+
+    def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
+        return state[0] + 1, *balanced(state[2])
+
+    # Unlike OTT-JAX's loop, this starts from the data, and so also runs under shard_map.
+    first = balanced(log_b - jax.nn.logsumexp(scores + log_a[:, None], axis=0))
+    return lax.while_loop(unfinished, step, (1, *first))[1:3]
 
 
 @functools.partial(jax.custom_jvp, nondiff_argnums=(0, 1))
@@ -132,7 +136,6 @@ def _plan(tolerance: float, max_steps: int, scores: Array, a: Array, b: Array) -
     return a[:, None] * by_row, by_row, by_column
 
 
-# OTT's own derivative gives NaN for a mass of 0, and raises when its linear solver stalls.
 @_plan.defjvp
 def _plan_jvp(
     tolerance: float, max_steps: int, primals: tuple[Array, ...], tangents: tuple[Array, ...]
