@@ -43,6 +43,9 @@ from ._messages import TrainingError as TrainingError
 from ._models.load import Model as Model
 from ._models.load import load as load
 from ._models.save import save as save
+from ._pretrained.model import Pretrained as Pretrained
+from ._pretrained.model import pretrained as pretrained
+from ._pretrained.pytorch import from_torch as from_torch
 from ._threat import Ball as Ball
 from ._training.classifier import TrainedClassifier as TrainedClassifier
 from ._training.classifier import train_classifier as train_classifier

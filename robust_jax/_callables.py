@@ -2,13 +2,15 @@
 
 import dataclasses
 import functools
+import hashlib
+import weakref
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ._checks import check_data
 from ._devices import across_devices, placed
@@ -20,6 +22,8 @@ Encode = Callable[[Array], Array]
 STATIC = {"static": True}  # Marks a dataclass field that JAX does not trace.
 
 _BATCH = 256
+FEW = 32  # A batch for a model that may be very large.
+_REMEMBERED: "weakref.WeakKeyDictionary[Traced, dict[bytes, Any]]" = weakref.WeakKeyDictionary()
 
 
 @jax.tree_util.register_dataclass
@@ -83,6 +87,11 @@ def _is_hashable(value: Any) -> bool:
     return True
 
 
+UNCHANGED = as_traced(
+    jax.tree_util.Partial(jnp.asarray), pure=True
+)  # The inputs as their own codes.
+
+
 def jit_with_models(function: Callable[..., Any], *static: str) -> Callable[..., Any]:
     """`jax.jit` that does not keep the single-use programs of bare functions in its cache."""
     shared = jax.jit(function, static_argnames=static)
@@ -103,14 +112,52 @@ def _apply(model: Traced, x: Array) -> Array:
 
 def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
-    host, model = np.asarray(x), placed(model)
+    if (known := _REMEMBERED.get(model)) is None:
+        return _computed(model, np.asarray(x), min(_BATCH, len(x)))
+    host = np.asarray(x)
+    digests = _digests(host)
+    if new := {digest: i for i, digest in enumerate(digests) if digest not in known}:
+        known.update(zip(new, _computed(model, host[[*new.values()]], FEW), strict=True))
+    return np.stack([known[digest] for digest in digests])
+
+
+def _computed(model: Traced, x: np.ndarray, size: int) -> np.ndarray:
+    model = placed(model)
 
     def outputs(size: int) -> np.ndarray:
-        starts = range(0, len(host), size)
-        batches = (np.take(host, range(i, i + size), axis=0, mode="wrap") for i in starts)
-        return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(host)]
+        batches = (x[np.arange(i, i + size) % len(x)] for i in range(0, len(x), size))
+        return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(x)]
 
-    return fitting(outputs, min(_BATCH, len(host)))[0]
+    return fitting(outputs, size)[0]
+
+
+def _digests(x: np.ndarray) -> list[bytes]:
+    return [hashlib.blake2b(row.tobytes(), digest_size=16).digest() for row in x]
+
+
+def remember(model: Traced, x: np.ndarray | None = None, outputs: Any = None) -> Traced:
+    """For a checked and costly model: it is not checked again, nor run twice on one input.
+
+    `outputs` are those for `x`, if they are known already.
+    """
+    known = _REMEMBERED.setdefault(model, {})
+    if x is not None:
+        known.update(zip(_digests(x), outputs, strict=True))
+    return model
+
+
+def in_chunks(function: Callable[..., Array], size: int, *arrays: Array) -> Array:
+    """`function(*arrays)`, from calls on exactly `size` examples."""
+    count = arrays[0].shape[0]
+    chunks = (count + size - 1) // size
+
+    def stacked(x: Array) -> Array:
+        if count % size != 0:
+            x = jnp.take(x, jnp.arange(chunks * size), axis=0, mode="clip")
+        return x.reshape(chunks, size, *x.shape[1:])
+
+    found = lax.map(lambda some: function(*some), [*map(stacked, arrays)])
+    return lax.slice_in_dim(found.reshape(chunks * size, *found.shape[2:]), 0, count)
 
 
 def _accepts(model: Traced, x: np.ndarray) -> bool:
@@ -121,9 +168,15 @@ def _accepts(model: Traced, x: np.ndarray) -> bool:
     return True
 
 
+def _rounding(dtype: Any) -> float:
+    return max(2 * float(jnp.finfo(dtype).eps), 1e-5) if jnp.issubdtype(dtype, jnp.floating) else 0
+
+
 def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     """Returns the model, having checked that it is finite and treats each example alone."""
     traced = as_traced(model)
+    if traced in _REMEMBERED:
+        return traced
     batch = x[:_BATCH]
     try:
         output, size = fitting(lambda n: jax.block_until_ready(_apply(traced, x[:n])), len(batch))
@@ -133,6 +186,8 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
             "differentiable JAX code, with jax.numpy for NumPy and jnp.where for if."
         ) from error
     except (TypeError, ValueError) as error:
+        if isinstance(error, InputError):
+            raise
         if "AbstractMesh" in str(error):
             raise InputError(
                 f"{name} reads arrays on a mesh of your own, which cannot be moved from inside a "
@@ -151,9 +206,12 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
             f"examples it returned {jax.tree.map(jnp.shape, output)}."
         )
     together = check_data(f"The output of {name}", output).astype(np.float64)
+    # Each output has its own scale, or a large one would hide the others. Rounding needs room.
+    sizes, rounding = np.abs(together).max(axis=0), _rounding(output.dtype)
+    tolerance = 1e-3 * np.ptp(together, axis=0) + rounding * (sizes + np.median(sizes))
     for i in (0, len(batch) - 1):
         alone = np.asarray(_apply(traced, batch[[i] * len(batch)]), np.float64)
-        if not np.allclose(alone, together[[i]], rtol=0, atol=1e-3 * np.abs(together).max()):
+        if not (np.abs(alone - together[i]) <= tolerance).all():
             raise InputError(
                 f"{name} gives an example different outputs in different batches, as a model in "
                 "training mode does (batch normalisation, dropout). Put it in evaluation mode: "

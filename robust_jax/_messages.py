@@ -2,12 +2,15 @@
 
 import contextlib
 import contextvars
+import importlib
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
 Progress = Callable[[int, int], None]
 
+_PARTS = 10_000
 _IN_COMMAND = contextvars.ContextVar("in_command", default=False)
 
 
@@ -47,9 +50,37 @@ def flag(name: str, value: object = None, *, argument: str | None = None) -> str
     return argument or f"{name}={'' if value is None else repr(value)}"
 
 
+def needs(module: str, extra: str) -> Any:
+    """Imports a module that only this optional extra installs."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError:
+        raise InputError(
+            f"This needs {module}. In the clone of robust-jax, run: pip install '.[{extra}]'"
+        ) from None
+
+
 def note(text: str) -> None:
     """Tells the user of a choice made for them."""
     print(text, file=sys.stderr)
+
+
+class Stages:
+    """Shares one `Progress` among stages of the given weights. `stages[k]` reports on the kth."""
+
+    def __init__(self, progress: Progress | None, weights: Sequence[float]) -> None:
+        self._progress, self._weights, self._done = progress, weights, 0
+
+    def __getitem__(self, stage: int) -> Progress:
+        def report(done: int, total: int) -> None:
+            reached = sum(self._weights[:stage]) + self._weights[stage] * done / total
+            ended = done >= total and stage == len(self._weights) - 1
+            share = _PARTS if ended else min(int(_PARTS * reached / sum(self._weights)), _PARTS - 1)
+            if self._progress and share > self._done:
+                self._done = share
+                self._progress(share, _PARTS)
+
+        return report
 
 
 class Bar:
@@ -58,23 +89,33 @@ class Bar:
     def __init__(self, label: str, quiet: bool = False) -> None:
         from tqdm import tqdm
 
+        interval = 0.2 if sys.stderr.isatty() else 15  # Keeps log files short.
         self._bar = tqdm(
             desc=label,
             total=1,
             bar_format="{desc:<45}{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}",
-            mininterval=0.2 if sys.stderr.isatty() else 15,  # Keeps log files short.
+            mininterval=interval,
             miniters=0,
+            smoothing=0,
             disable=quiet,
         )
+        self._closed = threading.Event()
+        threading.Thread(target=self._tick, args=[max(interval, 1)], daemon=True).start()
+
+    def _tick(self, seconds: float) -> None:
+        """Keeps the clock running through a long step, or while one compiles."""
+        while not self._closed.wait(seconds):
+            self._bar.update(0)
 
     def __call__(self, done: int, total: int) -> None:
         self._bar.total = total
         self._bar.update(done - self._bar.n)
         if done >= total:
-            self._bar.close()
+            self.__exit__()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: Any) -> None:
+        self._closed.set()
         self._bar.close()

@@ -1,5 +1,6 @@
 import atexit
 import gzip
+import json
 import os
 import shutil
 import socket
@@ -11,6 +12,7 @@ import jax
 import numpy as np
 import pytest
 import threadpoolctl
+from safetensors.numpy import save_file
 from scipy.optimize import linprog
 from sklearn.datasets import load_digits
 
@@ -166,3 +168,34 @@ def usps_folder(tmp_path, rng):
         tables[name] = np.column_stack([labels, pixels.round(3)])
         np.savetxt(folder / f"{name}.gz", tables[name], fmt="%g")
     return folder, tables
+
+
+@pytest.fixture(scope="session")
+def tiny_resnet(tmp_path_factory):
+    """A folder in timm's format: a random ResNet with 512 features and 1000 classes."""
+    rng, tensors = np.random.default_rng(0), {}
+
+    def layer(conv, norm, outputs, inputs, side):
+        shape = outputs, inputs, side, side
+        tensors[f"{conv}.weight"] = rng.normal(0, (inputs * side**2) ** -0.5, shape)
+        for part, low in (("weight", 1), ("running_var", 0.5), ("bias", 0), ("running_mean", -0.2)):
+            tensors[f"{norm}.{part}"] = rng.uniform(low, low + 0.4, outputs)
+
+    layer("conv1", "bn1", 4, 3, 7)
+    for block, inputs, outputs in (("layer1.0", 4, 4), ("layer2.0", 4, 512)):
+        layer(f"{block}.conv1", f"{block}.bn1", 4, inputs, 3)
+        layer(f"{block}.conv2", f"{block}.bn2", outputs, 4, 3)
+    layer("layer2.0.downsample.0", "layer2.0.downsample.1", 512, 4, 1)
+    tensors |= {"fc.weight": rng.normal(0, 0.1, (1000, 512)), "fc.bias": rng.normal(size=1000)}
+    folder = tmp_path_factory.mktemp("tiny-resnet")
+    save_file({n: t.astype(np.float32) for n, t in tensors.items()}, folder / "model.safetensors")
+    pixels = {"mean": [0.5, 0.4, 0.3], "std": [0.2, 0.3, 0.4], "input_size": [3, 16, 16]}
+    config = {"architecture": "resnet18", "pretrained_cfg": pixels}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+@pytest.fixture
+def hub(tiny_resnet, monkeypatch):
+    """Every name on the Hugging Face Hub gives that folder."""
+    monkeypatch.setattr("huggingface_hub.snapshot_download", lambda name, **_: tiny_resnet)

@@ -34,7 +34,7 @@ def stop_a_command(folder, settings, **extra):
 @pytest.mark.parametrize(
     "page", [page for page, text in PAGES.items() if "```python" in text or "\nrobust-jax " in text]
 )
-def test_examples_run(page, tmp_path, monkeypatch, capsys):
+def test_examples_run(page, tmp_path, monkeypatch, capsys, hub):
     shutil.copytree(ROOT / "tests/runs/format_1", tmp_path / "runs/digits")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])

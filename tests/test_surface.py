@@ -26,20 +26,21 @@ ARGUMENTS = {
     "TrainedHead": "logits variables history",
     "Vulnerability": "clean attacked attacked_frozen drop retained masked",
     "FeatureVulnerability": "clean attacked_frozen drop cap",
-    "feature_vulnerability": "key encode x ball * steps attack_steps batch_size progress",
+    "feature_vulnerability": "key encode x ball * steps attack_steps batch_size progress "
+    "attacked_steps",
     "attacked_mi": "key encode critic x ball * steps step_size negatives",
     "donsker_varadhan": "scores * negatives",
     "estimate_mi": "key x z * steps batch_size progress",
     "infonce": "scores",
-    "load": "run_folder * head encoder",
+    "load": "run_folder * head encoder like",
     "mine": "scores log_average * negatives decay",
     "pgd": "key objective x ball * steps step_size restarts start",
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
     "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress "
-    "checkpoint",
+    "checkpoint teacher",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
-    "stop_early progress checkpoint batch_size",
+    "stop_early progress checkpoint batch_size clean_steps",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
     "AccuracyCeiling": "accuracy exact cross_entropy attained pairs groups",
     "LossFloor": "floor blunt tangent jensen distance",
@@ -76,6 +77,9 @@ ARGUMENTS = {
     "load_dataset": "name data_dir * label ignore test_data size keep separator decimal header "
     "encoding",
     "open_run": "folder settings * recipe",
+    "pretrained": "name * size",
+    "Pretrained": "module variables bfloat16 classifier labels source",
+    "from_torch": "module * channels_first",
     "run_script": "flags",
     "saliency": "key model x y * train steps",
     "save": "run_folder trained * ball heads data",
@@ -98,10 +102,11 @@ NETS = {
 DATA = "data data-dir label ignore test-data size keep separator decimal header encoding"
 FLAGS = {
     "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
-    "head-steps batch-size",
+    "head-steps batch-size quick thorough",
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
     "head-steps critic-steps bfloat16 recipe network overshoot mirror neighbours temperature "
-    "attack-steps step-fraction pgd-steps pgd-step-size batch-size",
+    "attack-steps step-fraction pgd-steps pgd-step-size batch-size from teacher learning-rate "
+    "examples",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 
@@ -165,7 +170,9 @@ PUBLIC = {name: getattr(rj, name) for name in rj.__all__} | {"get": rj.recipes.g
 @pytest.mark.parametrize(
     "name", [n for n, each in PUBLIC.items() if inspect.isfunction(each) or ">>>" in each.__doc__]
 )
-def test_every_function_has_an_example_that_runs(name, tmp_path, monkeypatch):
+def test_every_function_has_an_example_that_runs(name, tmp_path, monkeypatch, hub):
+    if name == "from_torch":
+        pytest.importorskip("torch")
     shutil.copytree(Path(__file__).parent / "runs/format_1", tmp_path / "runs/digits")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "argv", ["script.py"])

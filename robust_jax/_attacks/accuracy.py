@@ -2,24 +2,30 @@
 
 import dataclasses
 import warnings
-from collections.abc import Callable
+from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from scipy.special import betaincinv
 
 from .. import _procedures
-from .._callables import Encode, check_model, in_batches
+from .._callables import Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_count, check_data, check_labels
-from .._messages import InputError
+from .._messages import InputError, Progress
 from .._threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
 from .pgd import check_steps
 
 _ROUNDS = 5
-_RIVALS = 3
+_RIVALS, _MOST_CLASSES = 3, 50
+# The closest examples are pursued a group at a time, until a whole group survives.
+_GROUP_SHARE, _LEAST_GROUP = 0.05, 128
+_AHEAD = 30  # A guess at the gradients that a survivor has yet to meet, for the progress bar.
+_HUGE = 1e30
 _WIDENING = {"linf": 2.0, "l2": 8.0, "l1": 16.0}
 # A round must fell this share of all examples to earn another.
 _WORTH_A_ROUND = 0.001
@@ -63,24 +69,25 @@ def robust_accuracy(
     pgd_steps: int = PGD_STEPS,
     pgd_step_size: ArrayLike | None = None,
     batch_size: int | None = None,
-    progress: Callable[[int, int], None] | None = None,
+    progress: Progress | None = None,
 ) -> RobustAccuracy:
     """The share of examples that no attack in the ball could make the model misclassify.
 
-    Every example still standing meets PGD, Auto-PGD on the cross-entropy, Auto-PGD on the margin
-    to each wrong class, and a search without gradients. Longer runs then go to the examples that
-    came closest to falling, for as long as some do. Masked gradients raise a `RuntimeWarning`.
+    Every example still standing meets PGD, and Auto-PGD on the cross-entropy. Auto-PGD towards each
+    wrong class, a search without gradients and longer runs then go to the examples that came
+    closest to falling, for as long as some do. Masked gradients raise a `RuntimeWarning`.
 
     Args:
         key: Seeds the attacks.
-        logits_fn: Maps a batch to logits of shape (n, classes), not to probabilities.
+        logits_fn: Maps a batch to logits of shape (n, classes), not to probabilities. A
+            class may be masked with minus infinity.
         x, y: Inputs of shape (n, ...), and class indices of shape (n,).
         ball: One budget for all examples.
         pgd_steps: The steps of the attack behind `pgd`.
         pgd_step_size: Their size. By default a quarter of the radius.
         batch_size: Examples attacked at once: by default 64 on a CPU and otherwise 512. It is
             halved whenever the device runs out of memory.
-        progress: Called now and then with the stages done and the total.
+        progress: Called now and then with the work done and a guess at the total.
 
     Examples:
         >>> x, y = jnp.array([[1.0, 0.0], [0.6, 0.5]]), jnp.array([0, 0])
@@ -94,44 +101,11 @@ def robust_accuracy(
     if batch_size is not None:
         check_count("batch_size", batch_size)
     labels = check_labels(y, len(inputs), least_classes=1)
-    model = check_model("logits_fn", logits_fn, inputs)
+    model = check_model("logits_fn", with_finite_logits(logits_fn), inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
     check_logits(logits, labels, "logits_fn")
     campaign = Campaign(key, model, inputs, labels, ball, logits, batch_size)
-    report, stages = progress or (lambda done, total: None), 4 + _ROUNDS
-    clean, wide = float(campaign.standing.mean()), _WIDENING[ball.norm]
-
-    campaign.on_all(campaign.pgd(ball.radius / 4 if step_size is None else step_size, pgd_steps))
-    after_pgd, tried = float(campaign.standing.mean()), campaign.standing.sum()
-    report(1, stages)
-    campaign.on_all(campaign.apgd(30, None, wide))
-    sign = None
-    if np.any(ball.radius) and campaign.blind.sum() > _BLIND * tried:
-        sign = "are zero or NaN"
-    elif tried and logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
-        sign = "come from probabilities, which saturate"
-    report(2, stages)
-    rivals = _rank_rivals(campaign, logits.shape[1], wide)
-    campaign.on_all(campaign.apgd(30, rivals[0], wide))
-    report(3, stages)
-    suspicious = max(_SEARCHED * campaign.standing.sum(), 2)
-    searched = campaign.on_all(campaign.search(100))
-    report(4, stages)
-
-    for done in range(_ROUNDS):
-        before = campaign.standing.sum()
-        for target, widening in ((None, 2 * wide), *((t, wide) for t in rivals), (rivals[0], 1.0)):
-            campaign.on_closest(campaign.apgd(100, target, widening))
-        searched += campaign.on_closest(campaign.search(1000))
-        if searched > suspicious:
-            sign = sign or "miss attacks that a random search finds"
-        if sign:
-            campaign.on_closest(campaign.apgd(5, None, 1.0, differences=True))
-        report(5 + done, stages)
-        if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(labels):
-            break
-    report(stages, stages)
-
+    found, sign = evaluate(campaign, pgd_steps, step_size, progress)
     if sign:
         warnings.warn(
             f"The model's gradients {sign}, so they look masked and its robust accuracy may be "
@@ -140,10 +114,97 @@ def robust_accuracy(
             RuntimeWarning,
             stacklevel=_procedures.CALLER,
         )
-    robust, interval = float(campaign.standing.mean()), _clopper_pearson(campaign.standing)
-    return RobustAccuracy(
-        clean, robust, campaign.x_adv, interval, after_pgd, bool(sign), campaign.standing
+    return found
+
+
+def evaluate(
+    campaign: Campaign,
+    pgd_steps: int,
+    step_size: Any,
+    progress: Progress | None,
+    earlier: np.ndarray | None = None,
+) -> tuple[RobustAccuracy, str | None]:
+    """The result, and any sign of masking. `earlier` are points of the ball to try after PGD."""
+    ball, report = campaign.ball, progress or (lambda done, total: None)
+    clean = after_pgd = float(campaign.standing.mean())
+    sign, ahead = None, 3 * _AHEAD
+
+    def tell() -> None:
+        report(int(campaign.spent), int(campaign.spent) + ahead * int(campaign.standing.sum()) + 1)
+
+    campaign.after_batch = tell
+    if np.any(ball.radius):
+        logits = campaign.logits.copy()
+        campaign.on_all(
+            campaign.pgd(ball.radius / 4 if step_size is None else step_size, pgd_steps)
+        )
+        after_pgd = float(campaign.standing.mean())
+        if earlier is not None:
+            campaign.try_points(earlier)
+        tried = campaign.standing.sum()
+        campaign.on_all(campaign.apgd(30, None, _WIDENING[ball.norm]))
+        if campaign.blind.sum() > _BLIND * tried:
+            sign = "are zero or NaN"
+        elif tried and logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
+            sign = "come from probabilities, which saturate"
+        ahead = _AHEAD
+        sign = _pursue(campaign, sign)
+    report(int(campaign.spent) + 1, int(campaign.spent) + 1)
+    robust, interval = float(campaign.standing.mean()), clopper_pearson(campaign.standing)
+    fields = campaign.x_adv, interval, after_pgd, bool(sign), campaign.standing
+    return RobustAccuracy(clean, robust, *fields), sign
+
+
+def _pursue(campaign: Campaign, sign: str | None) -> str | None:
+    """The costly attacks, on the examples that are close. Returns any sign of masking."""
+    wide, order = _WIDENING[campaign.ball.norm], campaign.closest()
+    # Without a gradient, a wide margin says nothing about how close an example is.
+    order = order[np.argsort(~campaign.blind[order], kind="stable")]
+    wrong = np.where(
+        np.arange(campaign.logits.shape[1]) == campaign.y[:, None], -np.inf, campaign.logits
     )
+    classes = np.argsort(-wrong, axis=1, kind="stable")[
+        :, : min(wrong.shape[1] - 1, _MOST_CLASSES)
+    ].T
+    rivals, searched, tried = classes[:_RIVALS].copy(), 0, 0
+    size = max(2 * campaign.size, _GROUP_SHARE * len(campaign.y), _LEAST_GROUP)
+    for group in np.split(order, range(int(size), len(order), int(size))):
+        rivals[:, group] = _ranked(campaign, classes, group, wide)[:_RIVALS]
+        campaign.on_all(campaign.apgd(30, rivals[0], wide), group)
+        tried += campaign.standing[group].sum()
+        searched += campaign.on_all(campaign.search(100), group)
+        if not sign and campaign.standing[group].all():
+            break
+
+    for _ in range(_ROUNDS):
+        before = campaign.standing.sum()
+        for target, widening in ((None, 2 * wide), *((t, wide) for t in rivals), (rivals[0], 1.0)):
+            campaign.on_closest(campaign.apgd(100, target, widening))
+        searched += campaign.on_closest(campaign.search(1000))
+        if searched > max(_SEARCHED * tried, 2):
+            sign = sign or "miss attacks that a random search finds"
+        if sign:
+            campaign.on_closest(campaign.apgd(5, None, 1.0, differences=True))
+        if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(campaign.y):
+            break
+    return sign
+
+
+def _finite(logits_fn: Traced, x: Array) -> Any:
+    logits = logits_fn(x)
+    if not isinstance(logits, Array) or not jnp.issubdtype(logits.dtype, jnp.floating):
+        return logits
+    logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
+    # Two infinite logits have no order, and stay for the checks to refuse.
+    ranked = (jnp.isposinf(logits).sum(-1, keepdims=True) <= 1) & (
+        logits.max(-1, keepdims=True) > -jnp.inf
+    )
+    return jnp.where((jnp.abs(logits) > _HUGE) & ranked, jnp.sign(logits) * _HUGE, logits)
+
+
+def with_finite_logits(logits_fn: Encode) -> Encode:
+    """Turns the infinity of a masked or certain class into a number that can be subtracted."""
+    return Partial(_finite, as_traced(logits_fn))
 
 
 def check_logits(logits: np.ndarray, labels: np.ndarray, name: str) -> None:
@@ -158,20 +219,19 @@ def check_logits(logits: np.ndarray, labels: np.ndarray, name: str) -> None:
         )
 
 
-def _rank_rivals(campaign: Campaign, classes: int, widening: float) -> np.ndarray:
-    """Attacks towards every wrong class briefly, and returns those that came closest, by rank.
+def _ranked(campaign: Campaign, classes: np.ndarray, group: np.ndarray, wide: float) -> np.ndarray:
+    """Attacks towards each of these wrong classes briefly, and sorts them by how close they came.
 
-    The class with the highest clean logit is often not the easiest to reach.
+    The class with the highest logit is often not the easiest to reach.
     """
-    reached = np.empty((classes - 1, len(campaign.y)), np.float32)
-    for shift in range(1, classes):
-        steps = min(max(50 // (classes - 1), 2), 5)
-        campaign.on_all(campaign.apgd(steps, (campaign.y + shift) % classes, widening))
-        reached[shift - 1] = campaign.log_odds
-    return (campaign.y[None] + 1 + np.argsort(-reached, axis=0)[:_RIVALS]) % classes
+    reached = np.zeros((len(classes), len(group)), np.float32)
+    for k, target in enumerate(classes):
+        campaign.on_all(campaign.apgd(min(max(50 // len(classes), 2), 5), target, wide), group)
+        reached[k] = campaign.log_odds[group]
+    return np.take_along_axis(classes[:, group], np.argsort(-reached, axis=0, kind="stable"), 0)
 
 
-def _clopper_pearson(successes: np.ndarray) -> tuple[float, float]:
+def clopper_pearson(successes: np.ndarray) -> tuple[float, float]:
     k, n = int(successes.sum()), len(successes)
     low = betaincinv(k, n - k + 1, 0.025) if k else 0
     high = betaincinv(k + 1, n - k, 0.975) if k < n else 1

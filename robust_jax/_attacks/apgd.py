@@ -6,7 +6,6 @@ from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from .._callables import Traced
@@ -18,9 +17,9 @@ from .steps import ascend, random_offset
 _MOMENTUM = 0.25
 _RISING_SHARE = 0.75
 # The shares of the steps after which progress is reviewed.
-_REVIEWS = np.array([0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93])
+_REVIEWS = (0.22, 0.41, 0.57, 0.70, 0.80, 0.87, 0.93)
 _WIDE_SHARE = 0.6
-_MAX_PROBES = 1024
+_MAX_PROBES = 4096
 
 
 @jax.tree_util.register_dataclass
@@ -67,7 +66,7 @@ def apgd(
     """
     noise = random_offset(key, ball, x)
     wide_steps = jnp.where(widening > 1, jnp.floor(_WIDE_SHARE * steps), 0)
-    reviews = wide_steps + jnp.ceil(_REVIEWS * (steps - wide_steps))
+    reviews = wide_steps + jnp.ceil(jnp.array(_REVIEWS) * (steps - wide_steps))
 
     def objective(point: Array) -> tuple[Array, tuple[Array, Array]]:
         logits = logits_fn(point).astype(x.dtype)
@@ -127,6 +126,11 @@ def apgd(
     return last.best, last.top.value, blind
 
 
+def probes(features: int) -> int:
+    """The pairs of passes that one slope by differences takes."""
+    return -(-features // -(-features // _MAX_PROBES))
+
+
 def _differences(objective: Callable[[Array], Array], point: Array, ball: Ball) -> Array:
     """Slopes over steps wide enough to cross a quantiser's levels, for runs of features at once."""
     count = rows(point).shape[1]
@@ -141,5 +145,5 @@ def _differences(objective: Callable[[Array], Array], point: Array, ball: Ball) 
         below, above = lax.map(lambda end: objective(jnp.where(groups == group, end, point)), ends)
         return above - below
 
-    rises = lax.map(rise, jnp.arange(-(-count // run))).T[:, groups.reshape(-1)]
+    rises = lax.map(rise, jnp.arange(probes(count))).T[:, groups.reshape(-1)]
     return rises.reshape(point.shape) / jnp.where(ends[1] > ends[0], ends[1] - ends[0], jnp.inf)

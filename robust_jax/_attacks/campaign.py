@@ -1,6 +1,8 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
+import dataclasses
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -15,19 +17,27 @@ from .._devices import across_devices, placed
 from .._memory import fitting
 from .._messages import InputError
 from .._threat import Ball, move
-from .apgd import apgd
+from .apgd import apgd, probes
 from .margins import Best, margins
 from .pgd import pgd
 from .search import random_search
-
-# Takes a key and the rows of one batch.
-Attack = Callable[[Array, np.ndarray], Best]
 
 PGD_STEPS = 10
 
 # A search of the closest examples ends once this share of all examples in a row has survived.
 _PATIENCE = 0.02
 _LARGE = 256  # Values in an example.
+
+
+@dataclasses.dataclass(frozen=True)
+class Attack:
+    """`run` takes a key and the rows of one batch. `cost` is in gradients for each example.
+
+    A pass without a gradient counts as half of one.
+    """
+
+    run: Callable[[Array, np.ndarray], Best]
+    cost: float
 
 
 @across_devices("x", "y", static=("steps", "restarts"))
@@ -66,7 +76,10 @@ def logits_under_pgd(
 
 
 class Campaign:
-    """The state of one evaluation. `x_adv` is each example's worst point so far."""
+    """The state of one evaluation. `x_adv` is each example's worst point so far.
+
+    No batch is attacked that would take `spent` past `budget`. `cut` says that one was left out.
+    """
 
     def __init__(
         self,
@@ -86,13 +99,15 @@ class Campaign:
         self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
         self.size = min(len(x), batch_size or (64 if jax.default_backend() == "cpu" else 512))
+        self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
+        self.budget, self.spent, self.cut = math.inf, 0.0, False
 
     def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
             offset = entropy_pgd(key, self.model, self.x[i], self.y[i], self.ball, step_size, steps)
             return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
 
-        return attack
+        return Attack(attack, steps + 1)
 
     def apgd(
         self, steps: int, target: np.ndarray | None, widening: float, differences: bool = False
@@ -105,47 +120,66 @@ class Campaign:
             best, self.log_odds[i], self.blind[i] = apgd(key, *batch, steps, widening, differences)
             return best
 
-        return attack
+        return Attack(attack, (steps + 1) * (probes(self.x[0].size) if differences else 1))
 
     def search(self, queries: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
             start = self.x_adv[i] - self.x[i]
             return random_search(key, self.model, self.x[i], self.y[i], self.ball, start, queries)
 
-        return attack
+        return Attack(attack, queries / 2)
 
-    def on_all(self, attack: Attack) -> int:
-        """Returns how many examples fell."""
-        return self._run(attack, np.flatnonzero(self.standing), patience=np.inf)
+    def try_points(self, points: np.ndarray) -> None:
+        """Such as those that an attack in a smaller ball found."""
 
-    def on_closest(self, attack: Attack) -> int:
-        """Goes from the examples with the least of their lead left, while some still fall."""
+        def attack(key: Array, i: np.ndarray) -> Best:
+            return Best(
+                jnp.asarray(points[i] - self.x[i]), jnp.zeros(len(i)), jnp.ones(len(i), bool)
+            )
+
+        self.on_all(Attack(attack, 0.5))
+
+    def closest(self) -> np.ndarray:
+        """The examples that stand, from those with the least of their lead left."""
         rows = np.flatnonzero(self.standing)
         left = -self.margin[rows] / np.where(self.lead[rows] > 0, self.lead[rows], 1)
+        return rows[np.argsort(left, kind="stable")]
+
+    def on_all(self, attack: Attack, among: np.ndarray | None = None) -> int:
+        """Returns how many examples fell."""
+        if among is None:
+            among = np.arange(len(self.x)) if self.budget == math.inf else self.closest()
+        return self._run(attack, among[self.standing[among]], patience=np.inf)
+
+    def on_closest(self, attack: Attack) -> int:
+        """Goes from the closest examples, while some still fall."""
+        rows = self.closest()
         # These runs are long, so on all but the smallest inputs a second program costs less than
         # padding a few examples to a whole batch.
         few = self.size // 8 if 2 * len(rows) <= self.size and self.x[0].size >= _LARGE else 0
-        return self._run(
-            attack, rows[np.argsort(left, kind="stable")], _PATIENCE * len(self.x), few
-        )
+        return self._run(attack, rows, _PATIENCE * len(self.x), few)
 
     def _run(self, attack: Attack, rows: np.ndarray, patience: float, few: int = 0) -> int:
         patience = max(patience, self.size) if few else patience
         before, survived = self.standing.sum(), 0
         while len(rows) and survived < patience:
+            if self.spent + attack.cost * (few or self.size) > self.budget:
+                self.cut = True
+                break
             self.key, key = jax.random.split(self.key)
             index, size = fitting(
                 functools.partial(self._batch, attack, key, rows), few or self.size
             )
             few, self.size = (size, self.size) if few else (0, size)
             survived = survived + len(index) if self.standing[index].all() else 0
-            rows = rows[len(index) :]
+            rows, self.spent = rows[len(index) :], self.spent + attack.cost * size
+            self.after_batch()
         return int(before - self.standing.sum())
 
     def _batch(self, attack: Attack, key: Array, rows: np.ndarray, size: int) -> np.ndarray:
         # Padding a short batch with repeats lets it reuse the compiled attack.
         index, padded = rows[:size], np.resize(rows[:size], size)
-        self._record(index, padded, attack(key, padded))
+        self._record(index, padded, attack.run(key, padded))
         return index
 
     def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
@@ -161,4 +195,4 @@ class Campaign:
         fell = logits.argmax(axis=1) != self.y[index]
         keep = fell | (margin > self.margin[index])
         self.x_adv[index[keep]], self.margin[index[keep]] = points[keep], margin[keep]
-        self.standing[index[fell]] = False
+        self.logits[index[keep]], self.standing[index[fell]] = logits[keep], False

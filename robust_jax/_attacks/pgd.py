@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._callables import Traced, as_traced, jit_with_models
+from .._callables import as_traced, jit_with_models
 from .._checks import check_choice, check_count
 from .._cpu import fast_on_a_cpu
 from .._meshes import on_any_mesh
@@ -90,11 +90,18 @@ def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, 
     return step_size
 
 
+def _frozen(objective: Objective, x: Array) -> Objective:
+    """With no gradient to whatever it closes over, so that an attack is never differentiated."""
+    program = jax.make_jaxpr(lambda point: jnp.asarray(objective(point)))(x)
+    constants = lax.stop_gradient(program.consts)
+    return lambda point: jax.core.eval_jaxpr(program.jaxpr, constants, point)[0]
+
+
 @on_any_mesh
 @fast_on_a_cpu
 def _search(
     key: Array,
-    objective: Traced,
+    objective: Objective,
     x: Array,
     ball: Ball,
     step_size: Array | None,
@@ -104,7 +111,8 @@ def _search(
     restarts: int,
     from_x: bool,
 ) -> Array:
-    objective, x, ball, step_size, first = lax.stop_gradient((objective, x, ball, step_size, first))
+    x, ball, step_size, first = lax.stop_gradient((x, ball, step_size, first))
+    objective = _frozen(objective, x)
 
     def evaluate(point: Array) -> tuple[Array, Array]:
         value = jnp.asarray(objective(point))
@@ -165,7 +173,8 @@ def last_iterate(
     key: Array, objective: Objective, x: Array, ball: Ball, steps: int, step_fraction: ArrayLike
 ) -> Array:
     """PGD for training: a random start and fixed steps, without the passes that rank iterates."""
-    noise = random_offset(key, ball, x)
+    x = lax.stop_gradient(x)
+    objective, noise = _frozen(objective, x), random_offset(key, ball, x)
     size = spread(ball.radius * step_fraction, x)
 
     def step(_: Array, offset: Array) -> Array:

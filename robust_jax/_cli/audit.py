@@ -7,16 +7,17 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from .._messages import InputError
-from .flags import DataFlags, named, own_flags
+from .flags import DataFlags, load_for_models, named, own_flags
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Audit(DataFlags):
     """Measure how much of what an encoder knows survives an attacker. Labels are optional."""
 
-    model: Annotated[tyro.conf.Positional[str], named("MODEL")]
-    """A run folder, file.py:function or package.module:function. The function takes no arguments
-    and returns an encoder, or an object with encode, logits or both."""
+    model: Annotated[tyro.conf.Positional[tuple[str, ...]], named("MODEL [MODEL ...]")]
+    """A run folder, hf:NAME, a Transformers or timm folder, file.py:function or
+    package.module:function. The function takes no arguments and returns an encoder, a PyTorch
+    module, or an object with encode, logits or both. Several models are compared."""
     data: Annotated[str | None, named("NAME|PATH")] = None  # type: ignore[assignment]
     """As for train. By default a run folder's own data, or else the digits."""
     validate: bool = False
@@ -31,12 +32,16 @@ class Audit(DataFlags):
     """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
     seed: int = 0
     """Seeds critics, probes and attacks."""
-    encoder: Literal["robust", "infomax"] | None = None
+    quick: bool = False
+    """At most 100,000 gradients: 500 examples, one radius, short attacks and no features."""
+    thorough: bool = False
+    """Several times the usual work: longer probes, and critics on 10,000 examples."""
+    encoder: Literal["robust", "infomax", "original"] | None = None
     """Which of a run folder's encoders to audit, by default robust."""
     examples: int | None = None
     """The most test examples to score, by default 1000."""
     features: int | None = None
-    """The most features to measure one by one, by default 64. Those that vary most are taken."""
+    """The most features to measure one by one, by default 16. Those that vary most are taken."""
     critic_steps: int | None = None
     """Training steps of each critic that measures information, by default 400."""
     head_steps: int | None = None
@@ -47,11 +52,16 @@ class Audit(DataFlags):
 
     def run(self) -> None:
         from .._commands.audit.job import audit
-        from .._commands.audit.subject import find
+        from .._commands.subject import find, is_published
 
         flags = own_flags(self)
-        subject = find(flags.pop("model"), flags.pop("encoder"))
-        audit(subject, self._with_data(subject.run).load(self.validate), **flags)
+        names, encoder = flags.pop("model"), flags.pop("encoder")
+        if not names:
+            raise InputError("Name the MODEL to audit, before the flags.")
+        subjects = [find(name, encoder, self.size) for name in names]
+        run = next((subject.run for subject in subjects if subject.run), None)
+        data = load_for_models(self._with_data(run), self.validate, any(map(is_published, names)))
+        audit(subjects, data, **flags)
 
     def _with_data(self, run: dict[str, Any] | None) -> "Audit":
         if self.data is not None:
@@ -60,6 +70,6 @@ class Audit(DataFlags):
             (run.get("source") or {"data": run["settings"]["data"]}) if run else {"data": "digits"}
         )
         if stored["data"] is None:
-            raise InputError(f"{self.model} was saved without its data. Name that with --data.")
+            raise InputError(f"{self.model[0]} was saved without its data. Name that with --data.")
         unset = (f.name for f in dataclasses.fields(DataFlags) if not getattr(self, f.name))
         return dataclasses.replace(self, **{name: stored[name] for name in unset if name in stored})

@@ -33,7 +33,8 @@ class DataFlags:
     test_data: Path | None = None
     """A test set of the same kind as --data. Without one, a fifth of your data is held out."""
     size: int | None = None
-    """Crop your images to a square and resize them to this side."""
+    """Crop your images to a square and resize them to this side. A Hugging Face model enlarges
+    smaller ones itself, so that the attacker moves your own pixels."""
     keep: Annotated[tuple[str, ...], named("[NAME ...]")] = dataclasses.field(
         default=(), kw_only=True
     )
@@ -56,6 +57,15 @@ class DataFlags:
         flags = {field.name: getattr(self, field.name) for field in dataclasses.fields(DataFlags)}
         data = load_dataset(flags.pop("data"), **flags)
         return data.for_validation() if validate else data
+
+
+def load_for_models(flags: DataFlags, validate: bool, they_resize: bool) -> "Dataset":
+    """For models that resize images themselves, `size` only shrinks the data."""
+    from .._data.datasets import needs_resizing
+
+    if they_resize and flags.size and not needs_resizing(flags.data, flags.test_data, flags.size):
+        flags = dataclasses.replace(flags, size=None)
+    return flags.load(validate)
 
 
 def own_flags(flags: DataFlags) -> dict[str, Any]:

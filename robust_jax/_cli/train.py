@@ -6,7 +6,8 @@ from typing import Annotated, Literal
 
 import tyro
 
-from .flags import DataFlags, named, own_flags
+from .._messages import InputError, flag
+from .flags import DataFlags, load_for_models, named, own_flags
 
 
 def _switch(words: list[str]) -> bool:
@@ -26,7 +27,7 @@ _SWITCH = tyro.constructors.PrimitiveConstructorSpec(
 
 @dataclasses.dataclass(frozen=True)
 class Train(DataFlags):
-    """Train a robust encoder without labels, and compare it with plain InfoMax under attack."""
+    """Train a robust encoder without labels, or harden a trained one, and score it under attack."""
 
     validate: bool = False
     """Score on the last sixth of the training set, not the test set. Use it to choose settings."""
@@ -83,7 +84,35 @@ class Train(DataFlags):
     bfloat16: bool = False
     """Train the encoders in bfloat16, on an accelerator that has it. Scoring stays in float32."""
 
-    def run(self) -> None:
-        from .._commands.train.job import train
+    teacher: Annotated[str | None, named("MODEL")] = None
+    """An encoder, named as for audit, whose codes tell the neighbour objective what is alike."""
+    start: Annotated[str | None, tyro.conf.arg(name="from", metavar="MODEL")] = None
+    """Harden this model, named as for audit, and compare it before and after."""
+    learning_rate: float | None = None
+    """With --from, the peak size of a step, relative to the weights that it changes."""
+    examples: int | None = None
+    """With --from, the most test examples to score, by default 1000."""
 
-        train(self.load(self.validate), **own_flags(self))
+    def run(self) -> None:
+        from .._commands.subject import find, is_published
+
+        flags = own_flags(self)
+        start, teacher = flags.pop("start"), flags.pop("teacher")
+        if start and teacher:
+            raise InputError("A model from --from is its own teacher. Leave --teacher out.")
+        for name in () if start else ("learning_rate", "examples"):
+            if flags.pop(name) is not None:
+                raise InputError(
+                    f"{flag(name)} is for hardening. Add --from MODEL, or leave it out."
+                )
+        name = start or teacher
+        model = find(name, size=self.size) if name else None
+        data = load_for_models(self, self.validate, bool(name) and is_published(name))
+        if start and model:
+            from .._commands.harden.job import harden
+
+            harden(model, data, **flags)
+        else:
+            from .._commands.train.job import train
+
+            train(data, model, **flags)

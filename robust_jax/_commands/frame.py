@@ -50,7 +50,7 @@ class Run:
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         """What `work()` gives, as JSON holds it. It is kept, so a repeated run does not redo it."""
-        path = self.folder / PARTS.replace("*", urllib.parse.quote(name, safe=" "))
+        path = part_path(self.folder, name)
         if path.is_file():
             note(f"Reusing {path.name}, which an earlier run finished.")
         else:
@@ -129,6 +129,10 @@ class Run:
         if Path(name).is_absolute() or ".." in Path(name).parts:
             raise InputError(f"{name} is not inside the run's folder. Give a plain name.")
         return self.folder / name
+
+
+def part_path(folder: Path, name: str) -> Path:
+    return folder / PARTS.replace("*", urllib.parse.quote(name, safe=" "))
 
 
 def _cell(value: Any) -> str:
@@ -226,9 +230,9 @@ def concluded(run: Run, measure: Callable[[], dict[str, Any]], *keys: str) -> di
 
 def folder_for(out: Path | None, *words: object) -> Path:
     """The folder that was asked for, or one under runs/ that is named for the words."""
-    return (out or Path("runs", "-".join(map(_slug, words)))).expanduser()
+    return (out or Path("runs", "-".join(map(slug, words)))).expanduser()
 
 
-def _slug(name: object) -> str:
+def slug(name: object) -> str:
     stem = re.sub(r"\.(csv|tsv|txt|npy|npz|py)(\.gz)?\b", "", str(name), flags=re.IGNORECASE)
     return re.sub(r"[^\w-]+", "-", stem).strip("-")[:60] or "data"

@@ -8,8 +8,8 @@ import flax.linen as nn
 import jax
 from jax import Array
 
-from .._attacks.accuracy import robust_accuracy
-from .._callables import Encode
+from .._attacks.accuracy import RobustAccuracy, robust_accuracy
+from .._callables import UNCHANGED, Encode
 from .._estimators.vulnerability import vulnerability
 from .._training.heads import Classifier, train_head
 from ..recipes import Recipe
@@ -26,7 +26,7 @@ def key(run: Run, stage: str) -> Array:
 
 def fit_head(
     run: Run,
-    label: str,
+    label: str | None,
     encode: Encode,
     head: nn.Module,
     recipe: Recipe,
@@ -41,23 +41,33 @@ def fit_head(
         *examples,
         None if standard else recipe.ball,
         head=head,
-        progress=run.progress(label),
+        progress=run.progress(label) if label else None,
         checkpoint=checkpoint,
         **recipe.head,
     ).logits
 
 
-def measure_accuracy(run: Run, label: str, logits: Encode, recipe: Recipe) -> dict[str, Any]:
+def measure_accuracy(run: Run, label: str | None, logits: Encode, recipe: Recipe) -> dict[str, Any]:
     found = robust_accuracy(
         key(run, "accuracy"),
         logits,
         recipe.data.x_test,
         recipe.data.y_test,
         recipe.ball,
-        progress=run.progress(f"{label} under attack"),
+        progress=run.progress(f"{label} under attack") if label else None,
         **recipe.accuracy,
     )
+    return figures(found)
+
+
+def figures(found: RobustAccuracy) -> dict[str, Any]:
     return {name: getattr(found, name) for name in ("clean", "pgd", "robust", "interval", "masked")}
+
+
+def on_raw_inputs(run: Run, head: nn.Module, recipe: Recipe, quiet: bool = False) -> dict[str, Any]:
+    """The baseline: the accuracy of a head that is trained under attack with no encoder."""
+    label = None if quiet else "raw inputs: head"
+    return measure_accuracy(run, label, fit_head(run, label, UNCHANGED, head, recipe), recipe)
 
 
 def measure_information(run: Run, label: str, encode: Encode, recipe: Recipe) -> dict[str, Any]:

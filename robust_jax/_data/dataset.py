@@ -22,6 +22,11 @@ class Sample:
     rows: np.ndarray
     available: int
 
+    @property
+    def commonest(self) -> float:
+        """The share of the largest class."""
+        return float(np.unique_counts(self.y).counts.max() / len(self.y))
+
     def find(self, rows: np.ndarray) -> np.ndarray:
         """The places in this sample of some rows of the split."""
         return np.searchsorted(self.rows, rows)

@@ -73,6 +73,15 @@ def load_dataset(
     return dataclasses.replace(_load(name, folder, test, size, options), source=source)
 
 
+def needs_resizing(name: str, test_data: Path | None, size: int) -> bool:
+    """Whether these are image files that are larger than `size`, or not of one size."""
+    if name in SOURCES or name.startswith("tfds:"):
+        return name not in SOURCES
+    folders = [path.expanduser() for path in (Path(name), test_data) if path]
+    sizes = pictures.sizes(folders) if all(folder.is_dir() for folder in folders) else {(0, 0)}
+    return len(sizes) > 1 or max(*sizes.pop()) > size
+
+
 def _absolute(path: Place) -> str:
     return str(Path(path).expanduser().absolute())
 

@@ -64,6 +64,14 @@ def read(folders: list[Path], size: int | None) -> list[Examples]:
     return parts
 
 
+def sizes(folders: list[Path]) -> set[tuple[int, int]]:
+    found = set()
+    for path in (p for folder in folders for part in _splits(folder) for p in _list(part)[0]):
+        with _opened(path) as image:
+            found.add(image.size)
+    return found
+
+
 def mixed_size(sizes: list[tuple[int, ...]]) -> int:
     side = min(int(np.median([min(size[:2]) for size in sizes])), MIXED_SIDE)
     note(

@@ -118,6 +118,7 @@ def feature_vulnerability(
     ball: Ball,
     *,
     steps: int | None = None,
+    attacked_steps: int | None = None,
     attack_steps: int = 10,
     batch_size: int = 128,
     progress: Progress | None = None,
@@ -129,7 +130,8 @@ def feature_vulnerability(
 
     Args:
         key, encode, x, ball, attack_steps, batch_size, progress: As in `vulnerability`.
-        steps: Training steps of the clean critics. Those under attack take half as many more.
+        steps: Training steps of the clean critics.
+        attacked_steps: Their further steps under attack, which cost most. By default half as many.
 
     Examples:
         >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
@@ -143,7 +145,9 @@ def feature_vulnerability(
     steps = 300 if steps is None else steps
     check_count("steps", steps)
     check_count("attack_steps", attack_steps)
-    short, report = max(steps // 2, 1), progress or (lambda done, total: None)
+    short = max(steps // 2, 1) if attacked_steps is None else attacked_steps
+    check_count("attacked_steps", short)
+    report = progress or (lambda done, total: None)
 
     split_key, init_key, fit_key, test_key = jax.random.split(key, 4)
     split = split_examples(split_key, len(inputs), batch_size)

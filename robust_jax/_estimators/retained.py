@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import Any
 
 import jax
 import numpy as np
@@ -12,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 from .._attacks.campaign import logits_under_pgd
 from .._callables import Traced, as_traced
 from .._information.entropy import entropy
-from .._messages import Progress
+from .._messages import Progress, Stages
 from .._scaling import comparable
 from .._threat import Ball
 from .._training.heads import train_head
@@ -32,26 +33,29 @@ def retained_information(
     x: np.ndarray,
     ball: Ball,
     split: Split,
-    *,
-    steps: int,
     attack_steps: int,
-    batch_size: int,
+    probing: dict[str, Any],
     progress: Progress | None = None,
 ) -> MutualInformation:
     """I(C; g(X')) >= H(C) - cross-entropy, where C is the clean input's k-means cluster.
 
-    The attacker cannot change C, and must fool a probe that trained against it.
+    The attacker cannot change C, and must fool a probe that trained against it. `probing` are
+    the options of its `train_head`.
     """
     fit_key, attack_key = jax.random.split(key)
-    # A radius for each column says that their units differ. Its size must not move the clusters.
-    flat = (comparable(x, "linf", 0.0) if np.size(ball.radius) > 1 else x).reshape(len(x), -1)
+    # A table's columns may differ in their units, and the widest must not set the clusters alone.
+    flat = comparable(x, "linf", 0.0).reshape(len(x), -1)
     count = min(max(split.train // _EXAMPLES_PER_CLUSTER, 2), _CLUSTERS)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         means = KMeans(count, n_init=3, random_state=0).fit(flat[: min(split.train, 10_000)])
     clusters = means.predict(flat).astype(np.int32)
     seen = clusters[: split.train]
     if len(np.unique(seen)) < 2:
+        Stages(progress, [1])[0](1, 1)
         return MutualInformation(0.0, 0.0, 0.0, False)
+    learning = probing["steps"] * probing["batch_size"] * probing.get("attack_steps", 3)
+    scoring = [2 * attack_steps * batches.size for batches in (split.validation, split.test)]
+    report = Stages(progress, [learning, *scoring])
     probe = train_head(
         fit_key,
         encode,
@@ -59,26 +63,31 @@ def retained_information(
         seen,
         ball,
         head=MLPHead(count),
-        steps=steps,
-        batch_size=min(batch_size, 128),
-        progress=progress,
+        progress=report[0],
+        **probing,
     ).logits
     log_prior = np.log((np.bincount(seen, minlength=count) + 1) / (len(seen) + count))
 
     def attacked(index: np.ndarray) -> np.ndarray:
+        if not np.any(ball.radius):
+            return probe.on_clean(x[index])
         arguments = as_traced(probe), x[index], clusters[index], ball
         key = jax.random.fold_in(attack_key, index[0])
         return logits_under_pgd(key, *arguments, step_size=None, steps=attack_steps, restarts=2)
 
-    def gains(batches: np.ndarray) -> np.ndarray:
+    def gains(batches: np.ndarray, progress: Progress) -> np.ndarray:
         """Shape (gains, examples): the log-likelihood won over guessing by the clusters' sizes."""
-        logits = np.concatenate([attacked(index) for index in batches])
-        y = clusters[batches.ravel()]
+        found = []
+        for index in batches:
+            found.append(attacked(index))
+            progress(len(found), len(batches))
+        logits, y = np.concatenate(found), clusters[batches.ravel()]
         mixed = log_prior + _GAINS[:, None, None] * (logits - log_prior)
         return np.asarray(jax.nn.log_softmax(mixed))[:, np.arange(len(y)), y] - log_prior[y]
 
     # A probe that the attack beats is overconfident. At gain 0 it only guesses, and scores 0.
-    values = gains(split.test)[gains(split.validation).mean(axis=1).argmax()]
+    best = gains(split.validation, report[1]).mean(axis=1).argmax()
+    values = gains(split.test, report[2])[best]
     # Entropy under the training shares would count a shift between the sets as information.
     tested = clusters[split.test.ravel()]
     cap = entropy(np.unique_counts(tested).counts)

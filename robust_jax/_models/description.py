@@ -7,7 +7,7 @@ import flax.linen as nn
 
 from .._data.dataset import Dataset
 from ..nets import LinearHead, MLPHead
-from ..nets._catalog import build, describe
+from ..nets._catalog import build, describe, entry
 
 HEADS = ("mlp", "linear", "mlp_standard", "linear_standard")
 
@@ -26,9 +26,15 @@ def usual_heads(classes: int, hidden: int = MLPHead.hidden) -> dict[str, nn.Modu
 
 
 def describe_model(
-    encoder: nn.Module, heads: dict[str, nn.Module], shape: tuple[int, ...], data: Dataset | None
+    encoder: nn.Module,
+    heads: dict[str, nn.Module],
+    shape: tuple[int, ...],
+    data: Dataset | None,
+    any_network: bool = False,
 ) -> dict[str, Any]:
-    model = describe(encoder)
+    """With `any_network`, one that the catalog lacks is to be stored as a program."""
+    foreign = any_network and not entry(getattr(encoder, "network", encoder)).place
+    model: dict[str, Any] = {"network": "program", "sizes": {}} if foreign else describe(encoder)
     model[_KEYS.get(model["network"], "sizes")] = model.pop("sizes")
     model["heads"] = {name: describe(head) for name, head in heads.items()}
     classes = max((head.classes for head in heads.values()), default=0)

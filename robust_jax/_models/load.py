@@ -21,8 +21,10 @@ from .._scaling import Scaler
 from .._store.claims import RUN, command
 from .._store.files import read_arrays, read_json
 from .._threat import Ball
+from .._training.adopted import adopt, with_weights
 from .._training.heads import Classifier
 from .._training.modules import Bound
+from . import program
 from .description import encoder_module, head_modules, weights_path
 
 ENCODERS = ("robust", "infomax")
@@ -57,6 +59,10 @@ class _Checked:
     shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
     # How far outside [0, 1] is plausible, for a model of pixels.
     slack: float | None = dataclasses.field(metadata=STATIC)
+
+    @property
+    def unchecked(self) -> Any:
+        return self.function
 
     def __call__(self, x: ArrayLike, **options: Any) -> Array:
         pixels = self.slack is not None and is_concrete(x)
@@ -100,7 +106,11 @@ def read_run(folder: Path) -> dict[str, Any]:
 
 @off_the_mesh
 def load(
-    run_folder: str | os.PathLike[str], *, head: str | None = None, encoder: str = "robust"
+    run_folder: str | os.PathLike[str],
+    *,
+    head: str | None = None,
+    encoder: str = "robust",
+    like: Encode | None = None,
 ) -> Model:
     """Loads a model from a folder that `robust-jax train` or `save` wrote. No code in it is run.
 
@@ -109,16 +119,21 @@ def load(
         head: "mlp" (the default) or "linear", trained under attack, or "mlp_standard" or
             "linear_standard", trained on clean inputs. After `save`, a name given to it; the
             default is "mlp" or else the first.
-        encoder: "robust", or "infomax" for the baseline.
+        encoder: "robust", or "infomax" for the baseline. After `train --from`, "original" is the
+            model before hardening, and the heads are "linear" and the original's "probe".
+        like: For a hardened model of your own, the model that it started from. `encode` is then a
+            model of the same kind with the new weights, in place of the stored program.
 
     Examples:
         >>> model = rj.load("runs/digits", head="linear")  # After robust-jax train.
         >>> print(model.logits(jnp.zeros((4, 8, 8, 1))).shape, model.ball.radius)
         (4, 10) 0.1
     """
-    check_choice("encoder", encoder, ENCODERS)
     folder = Path(run_folder).expanduser()
     run, path = read_run(folder), weights_path(folder, encoder)
+    check_choice(
+        "encoder", encoder, ("robust", "original") if "from" in run["settings"] else ENCODERS
+    )
     if not path.is_file():
         raise InputError(f"{path} is missing. Repeat the command or call that was to write it.")
     arrays = jax.tree.map(jnp.asarray, read_arrays(path))
@@ -130,8 +145,8 @@ def load(
         slack = None
         if model.get("pixels", True):
             slack = 0.9 + (0 if settings["bounds"] == [0, 1] else float(np.max(ball.radius)))
-        encode = Bound(encoder_module(model), arrays.get("encoder", {})).folded()
         shape = tuple(model["input_shape"])
+        encode = _encoder(folder, model, arrays.get("encoder", {}), like)
         logits: Encode = jax.tree_util.Partial(_no_logits)
         classes, heads = model["classes"], head_modules(model)
         if heads:
@@ -145,4 +160,17 @@ def load(
         raise InputError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
         ) from None
-    return Model(_Checked(encode, shape, slack), logits, ball, labels)
+    return Model(_Checked(encode, shape, slack) if like is None else encode, logits, ball, labels)
+
+
+def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:
+    if like is None:
+        if model.get("network") == "program":
+            return program.read(folder, variables["params"])
+        return Bound(encoder_module(model), variables).folded()
+    own = adopt(like, None)
+    if jax.tree.map(jnp.shape, own.variables["params"]) != jax.tree.map(
+        jnp.shape, variables["params"]
+    ):
+        raise InputError(f"like has other weights than {folder}. Give the model that was hardened.")
+    return with_weights(own, {**own.variables, **variables})

@@ -18,10 +18,13 @@ from .._store.claims import occupy
 from .._store.environment import environment
 from .._store.files import write_arrays
 from .._threat import Ball, check_points
+from .._training.adopted import Adopted
 from .._training.classifier import TrainedClassifier
 from .._training.encoder import TrainedEncoder
 from .._training.heads import Classifier, TrainedHead
+from .._training.modules import Bound
 from ..nets import LinearHead
+from . import program
 from .description import describe_model, weights_path
 
 
@@ -36,7 +39,8 @@ def save(
 ) -> None:
     """Writes a run folder that `load` and `robust-jax audit` open.
 
-    A run folder holds no code, so the networks must be those of `nets`. The folder must be new or
+    A run folder holds no code, so a Linen module must be one of `nets`. A model that started from
+    its own weights is stored as a `jax.export` program. The folder must be new or
     empty, or hold this very model: nothing is overwritten.
 
     Args:
@@ -73,7 +77,10 @@ def save(
     variables, tops = trained.variables, _classifiers(trained, heads, shape, data)
     if isinstance(trained, TrainedClassifier):
         variables = variables["encoder"]
-    model = describe_model(trained.module, {n: t.head.module for n, t in tops.items()}, shape, data)
+    modules = {name: top.head.module for name, top in tops.items()}
+    model = describe_model(
+        trained.module, modules, shape, data, isinstance(trained.module, Adopted)
+    )
     if tops and data and model["classes"] != data.classes:
         raise InputError(
             f"The heads have {model['classes']} classes, and {data.name} has {data.classes}. Pass "
@@ -81,13 +88,24 @@ def save(
         )
     settings = {"command": "save", "data": data and data.name, **_threat(ball, data)}
     model["units"] = data.deviations if data and settings["scale"] == "sd" else None
-    arrays, digest = weights(variables, trained.history, tops), hashlib.sha256()
-    for leaf in jax.tree.leaves(arrays):
-        digest.update(np.asarray(leaf).tobytes())
-    settings |= {"heads": [*tops], "weights_sha256": digest.hexdigest()}
+    programs = None
+    if model["network"] == "program":
+        programs = program.traced(Bound(trained.module, variables), shape)
+        variables = {"params": variables["params"]}
+    arrays = weights(variables, trained.history, tops)
+    settings |= {"heads": [*tops], "weights_sha256": digest(arrays)}
     folder, source = Path(run_folder).expanduser(), data and data.source
     with occupy(folder, {"settings": settings, **environment(), "model": model, "source": source}):
+        if programs:
+            write_arrays(folder / program.FILE, programs)
         write_arrays(weights_path(folder, "robust"), arrays)
+
+
+def digest(arrays: Any) -> str:
+    found = hashlib.sha256()
+    for leaf in jax.tree.leaves(arrays):
+        found.update(np.asarray(leaf).tobytes())
+    return found.hexdigest()
 
 
 def weights(variables: Any, history: Any, heads: dict[str, Classifier]) -> dict[str, Any]:

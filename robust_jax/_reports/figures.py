@@ -13,6 +13,7 @@ from .._store.files import write_bytes
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN = "#0072b2", "#e69f00", "#009e73"
+PALETTE = BLUE, ORANGE, GREEN, "#cc79a7", "#d55e00", "#56b4e9"
 
 
 def save_figure(figure: Figure, path: Path) -> bytes:
@@ -24,6 +25,17 @@ def save_figure(figure: Figure, path: Path) -> bytes:
         figure.savefig(buffer, format=path.suffix[1:], dpi=150)
     write_bytes(path, buffer.getvalue())
     return buffer.getvalue()
+
+
+def accuracy_bars(axes: Any, found: dict[str, Any], side: float, colour: str) -> None:
+    """Clean and robust accuracy, the second with its interval."""
+    clean, robust = 100 * found["clean"], 100 * found["robust"]
+    errors = [[abs(100 * end - robust)] for end in found.get("interval", [])] or None
+    for place, height, error in ((0, clean, None), (1, robust, errors)):
+        bars = axes.bar(place + side, height, 0.38, color=colour, yerr=error)
+        axes.bar_label(bars, fmt="%.1f", padding=1, bbox={"color": "white", "pad": 0})
+    axes.set(ylabel="accuracy, per cent", ylim=(0, 108))
+    axes.set_xticks(range(2), ["clean", "under attack"])
 
 
 def shorten(text: object, most: int = 11) -> str:

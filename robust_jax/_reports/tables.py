@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import textwrap
 
 Table = list[list[str]]
 
@@ -28,6 +29,11 @@ def as_text(table: Table, text_columns: int = 0) -> str:
     aligns = ["<" if i < text_columns else ">" for i in range(len(widths))]
     layout = "   ".join(f"{{:{a}{w}}}" for a, w in zip(aligns, widths, strict=True))
     return "\n".join(f"  {layout.format(*row)}".rstrip() for row in table)
+
+
+def as_note(text: str) -> str:
+    """To go under a table in a terminal."""
+    return textwrap.indent(textwrap.fill(text, 86), "  ")
 
 
 def as_csv(table: Table) -> str:

@@ -21,15 +21,21 @@ def threat(settings: dict[str, Any], radius: float | None = None) -> str:
 
 def percentages(accuracy: dict[str, Any]) -> list[str]:
     clean, pgd, robust = (f"{100 * accuracy[name]:.1f}" for name in ("clean", "pgd", "robust"))
-    return [clean, pgd, f"?{robust}" if accuracy.get("masked") else robust]
+    return [
+        clean,
+        pgd,
+        "?" * accuracy.get("masked", 0) + "≤" * accuracy.get("cut_short", 0) + robust,
+    ]
 
 
 def accuracy_notes(every: list[dict[str, Any]]) -> list[str]:
     if any("interval" not in found for found in every):
         return ["These come from weaker attacks. To rescore, pass rj.load to rj.robust_accuracy."]
-    if any(found["masked"] for found in every):
-        return ["? The gradients look masked, so this figure may be far too high."]
-    return []
+    marks = {
+        "masked": "? The gradients look masked, so this figure may be far too high.",
+        "cut_short": "≤ The attacks ran out of gradients. Longer ones may break more examples.",
+    }
+    return [text for mark, text in marks.items() if any(found.get(mark) for found in every)]
 
 
 def _cell(estimate: dict[str, Any]) -> str:

@@ -111,6 +111,8 @@ def _under(prefix: str, stored: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
 def _described(name: str, value: Any) -> Iterator[tuple[str, str]]:
     """Each part of an option, as text that is the same in every process. Arrays give a hash."""
     if isinstance(value, jax.Array | np.ndarray):
+        if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
         digest = hashlib.sha256(np.ascontiguousarray(value).view(np.uint8).data).hexdigest()
         yield name, f"#{value.shape}{digest}"
     elif isinstance(value, dict):

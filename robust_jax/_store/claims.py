@@ -21,6 +21,7 @@ _IMPLIED = {
     "neighbours": 10,
     "temperature": 0.2,
     "bfloat16": False,
+    "effort": "thorough",
 }
 _CHECKSUMS = {"data_sha256": "the data differ", "weights_sha256": "the weights differ"}
 

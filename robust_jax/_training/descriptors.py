@@ -1,5 +1,7 @@
 """A label-free description of each input, in which similar inputs lie close together."""
 
+from collections.abc import Iterable
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,6 +9,8 @@ from jax import Array
 from sklearn.decomposition import PCA
 
 from .._callables import Traced, as_traced, in_batches
+from .._checks import check_data
+from .._messages import InputError
 
 _COMPONENTS = 128
 _SAMPLE = 5000  # Examples that the principal components are fitted to.
@@ -43,11 +47,23 @@ def describe_inputs(x: np.ndarray) -> np.ndarray:
 
     sample = joined(sampled)
     del sampled
+    # The responses are five times the size of a small image, so they are never all held.
+    blocks = (joined(parts(x[i : i + _BLOCK])) for i in range(0, len(x), _BLOCK))
+    return _components(sample, blocks, 0.3 if colour else 0.15)
+
+
+def describe_codes(codes: np.ndarray) -> np.ndarray:
+    """The same for a teacher's codes."""
+    flat = check_data("The output of teacher", codes).reshape(len(codes), -1).astype(np.float32)
+    if (flat == flat[:1]).all():
+        raise InputError("teacher gives every input the same code. Use another, or leave it out.")
+    return _components(flat[:: -(-len(flat) // _SAMPLE)], [flat], 0.15)
+
+
+def _components(sample: np.ndarray, blocks: Iterable[np.ndarray], whitening: float) -> np.ndarray:
     pca = PCA(min(_COMPONENTS, *sample.shape), iterated_power=2, random_state=0).fit(sample)
     variance = np.maximum(pca.explained_variance_, 1e-6 * pca.explained_variance_[0])
-    # The responses are five times the size of a small image, so they are never all held.
-    blocks = (pca.transform(joined(parts(x[i : i + _BLOCK]))) for i in range(0, len(x), _BLOCK))
-    points = np.concatenate([*blocks]) * variance ** (-0.3 if colour else -0.15)
+    points = np.concatenate([*map(pca.transform, blocks)]) * variance**-whitening
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     if points.shape[1] <= 2:  # With so few components a direction says too little.
         lengths = lengths.mean()

@@ -17,7 +17,8 @@ from .._checks import check_labels
 from .._messages import InputError, Progress, TrainingError
 from .._threat import Ball, check_dataset
 from . import objectives, task
-from .modules import Variables, bind
+from .adopted import adopt, has_weights, with_weights
+from .modules import Bound, Variables, bind
 from .objectives import Objective
 from .presets import Preset, get_preset
 
@@ -53,7 +54,7 @@ def train_encoder(
     x: ArrayLike,
     ball: Ball,
     *,
-    encoder: nn.Module | None = None,
+    encoder: nn.Module | Encode | None = None,
     optimizer: optax.GradientTransformation | None = None,
     steps: int | None = None,
     objective: str | Objective | None = None,
@@ -63,6 +64,7 @@ def train_encoder(
     negatives: int | None = None,
     neighbours: int | None = None,
     temperature: float | None = None,
+    teacher: Encode | None = None,
     labels: ArrayLike | None = None,
     batch_size: int | None = None,
     attack_steps: int | None = None,
@@ -82,17 +84,20 @@ def train_encoder(
         ball: The attacker to withstand.
         encoder: A Linen module. If `__call__` has a `train` argument, it is False in attacks.
             The default is `nets.Encoder` for images (n, height, width, channels) of at least
-            8×8, and `nets.MLPEncoder` for any other shape.
+            8×8, and `nets.MLPEncoder` for any other shape. Or a model with weights to start from:
+            `pretrained`, NNX, Equinox, a bound Linen module, or `Partial(apply, weights)`. It is
+            left unchanged, and the result's `encode` is a model of the same kind.
         optimizer: Any Optax optimiser.
         steps: Optimiser steps.
-        objective: "neighbour", "worst_case" (Zhu et al. 2020), "infomax", "supervised", or an
-            `Objective` of your own.
+        objective: "neighbour", "worst_case" (Zhu et al. 2020), "infomax", "supervised", "distil"
+            (the default for a model with weights), or an `Objective` of your own.
         preset: "cpu", whose objective is "neighbour", or "paper", whose is "worst_case".
         beta: For "worst_case", the weight of vulnerability in I - beta RV. The default is 1.
         critic: For "worst_case" and "infomax", a Linen module from (x, z) to all scores.
         negatives: For the same two, random negatives per example. The default is all pairs.
         neighbours: For "neighbour", how many of an input's nearest it may be paired with.
         temperature: For the same, what divides the cosines in its loss.
+        teacher: For the same, an encoder whose codes say which inputs are alike.
         labels: For "supervised" or your own objective, class indices of shape (n,).
         batch_size: Examples in a step.
         attack_steps: Steps of the training attack.
@@ -118,7 +123,8 @@ def train_encoder(
     x = check_dataset(x, ball, least=2)
     if (x.min(axis=0) == x.max(axis=0)).all():
         raise InputError("All examples in x are equal, so there is nothing to encode.")
-    settings = get_preset(preset, len(x)).overridden(
+    model = adopt(encoder, x) if has_weights(encoder) else None
+    settings = get_preset(preset, len(x), hardening=model is not None).overridden(
         steps=steps, batch_size=batch_size, attack_steps=attack_steps, step_fraction=step_fraction
     )
     options: dict[str, Any] = {
@@ -127,11 +133,12 @@ def train_encoder(
         "negatives": negatives,
         "neighbours": neighbours,
     }
-    options |= {"temperature": temperature, "labels": labels}
-    chosen = _objective(objective, settings, x.shape[1:], options)
+    options |= {"temperature": temperature, "labels": labels, "teacher": teacher}
+    chosen = _objective(objective, settings, x.shape[1:], options, model)
     if chosen.needs_labels and labels is None:
         raise InputError(f"The {type(chosen).__name__} objective needs labels.")
-    module = settings.encoder_for(x.shape[1:]) if encoder is None else encoder
+    module: Any = model.module if model else encoder
+    module = settings.encoder_for(x.shape[1:]) if module is None else module
     params, state, history = task.train(
         key,
         chosen,
@@ -145,15 +152,21 @@ def train_encoder(
         bfloat16=bfloat16,
         progress=progress,
         checkpoint=checkpoint,
+        weights=model and model.variables,  # type: ignore[arg-type]
     )
     bound = bind(module, params["encoder"], state["encoder"])
-    trained = TrainedEncoder(bound.folded(), bound.variables, history, module, x.shape[1:])
+    encode = with_weights(model, bound.variables) if model else bound.folded()
+    trained = TrainedEncoder(encode, bound.variables, history, module, x.shape[1:])
     _check_not_collapsed(trained, x)
     return trained
 
 
 def _objective(
-    objective: Any, preset: Preset, shape: tuple[int, ...], options: dict[str, Any]
+    objective: Any,
+    preset: Preset,
+    shape: tuple[int, ...],
+    options: dict[str, Any],
+    model: Bound | None,
 ) -> Objective:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(objective, Objective):
@@ -175,6 +188,13 @@ def _objective(
     given.pop("labels", None)
     if objectives.takes(name, "critic"):
         given.setdefault("critic", preset.critic_for(shape))
+    if objectives.takes(name, "original"):
+        if model is None:
+            raise InputError(
+                f"The {name!r} objective hardens a trained model. Pass one with its weights as "
+                "encoder, such as jax.tree_util.Partial(module.apply, variables)."
+            )
+        given["original"] = model.folded()
     return objectives.named(name)(**given)
 
 

@@ -12,8 +12,8 @@ from jax.typing import ArrayLike
 
 from .. import _procedures
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
-from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
-from .._checks import check_data, check_labels
+from .._callables import STATIC, UNCHANGED, Encode, Traced, as_traced, check_model, in_batches
+from .._checks import check_count, check_data, check_labels
 from .._messages import InputError, Progress
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
@@ -21,9 +21,12 @@ from ..nets import MLPHead
 from .adversary import Adversary
 from .loop import STEPS_PER_ROUND, Batch, Outcome, Snapshot, fit
 from .modules import Bound, Variables, bind, check_module, initialise
+from .optimizers import cosine_adamw
 from .presets import get_preset, open_checkpoint
 
 _MOST_VALIDATION = 1024
+# Few, small batches under attack would undo a warm start at the usual rate.
+_WARM_RATE, _WARM_DECAY = 2e-3, 1.0
 
 
 @jax.tree_util.register_dataclass
@@ -37,6 +40,11 @@ class Classifier:
 
     def __call__(self, x: Array) -> Array:
         return self.head(self.scaler(rows(self.encode(x))))
+
+    def on_clean(self, x: np.ndarray) -> np.ndarray:
+        """The logits of a whole data set, from codes that may be known already."""
+        codes = in_batches(as_traced(self.encode), x)
+        return in_batches(as_traced(dataclasses.replace(self, encode=UNCHANGED)), codes)
 
 
 @jax.tree_util.register_dataclass
@@ -98,6 +106,7 @@ def train_head(
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     stop_early: Ball | None = None,
+    clean_steps: int = 0,
     progress: Progress | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
 ) -> TrainedHead:
@@ -115,6 +124,8 @@ def train_head(
         stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
             of `x` (at most 1,024 examples) that the head does not train on. Ties go to the
             earliest, and `history` still covers every step.
+        clean_steps: Steps on clean codes before those under attack. They cost one pass of the
+            encoder over `x` in all, so that a costly encoder gets by with few `steps`.
 
     Examples:
         >>> key, ball = jax.random.key(0), rj.Ball("linf", 0.1, bounds=None)
@@ -148,7 +159,9 @@ def train_head(
     check_module("head", head)
     model = check_model("encode", encode, x)
     # An adversarial head recomputes codes at each step, and needs only their scale beforehand.
-    sample = x if ball is None else x[:: max(len(x) // 4096, 1)]
+    given, ball = ball, ball if ball is not None and np.any(ball.radius) else None
+    check_count("clean_steps", clean_steps, least=0)
+    sample = x if ball is None or clean_steps else x[:: max(len(x) // 4096, 1)]
     codes = check_data("The output of encode", in_batches(model, sample)).reshape(len(sample), -1)
     scaler = fit_scaler(codes)
 
@@ -156,12 +169,18 @@ def train_head(
     example = codes[:2].astype(np.float32)
     params, state = initialise(init_key, head, example)
     check_classes(bind(head, params, state), example, labels)
+    if clean_steps:
+        easy, pairs = _Probe(scaler, None, None, head), (codes[kept], labels[kept])
+        rates = cosine_adamw(_WARM_RATE, clean_steps, _WARM_DECAY)
+        first = fit(init_key, easy, pairs, params, state, rates, batch_size=128, steps=clean_steps)
+        params, state = first.last.params, first.last.state
     if ball is None:
         inputs, task = codes, _Probe(scaler, None, None, head)
     else:
         adversary = dataclasses.replace(settings.adversary(ball), warm_up=0.0)
         inputs, task = x, _Probe(scaler, model, adversary, head)
-    options = {"head": head, "x": x, "y": labels, "ball": ball, "stop_early": stop_early}
+    options = {"head": head, "x": x, "y": labels, "ball": given, "stop_early": stop_early}
+    options["clean_steps"] = clean_steps
     probe = {"encode": codes[:16] - codes[:16].mean(axis=0, keepdims=True)}
     # Robustness peaks early, so the candidates thin out as training goes on.
     doubling = [STEPS_PER_ROUND << i for i in range(32)]
@@ -171,7 +190,12 @@ def train_head(
         (inputs[kept], labels[kept]),
         params,
         state,
-        optimizer or settings.head_optimizer(),
+        optimizer
+        or (
+            cosine_adamw(_WARM_RATE, settings.steps, _WARM_DECAY)
+            if clean_steps
+            else settings.head_optimizer()
+        ),
         batch_size=settings.batch_size,
         steps=settings.steps,
         progress=progress,

@@ -137,6 +137,8 @@ def _steps(
             raise TrainingError(
                 f"Training diverged at step {step}: the loss or the weights are not finite. Lower "
                 "the learning rate or the radius, or scale the inputs down."
+                + " Or the model has an infinite gradient, as a square root has at 0."
+                * (step == 1)
             )
         pace = max(int(count * _DISPATCH_SECONDS / max(time.monotonic() - started, 1e-6)), 1)
         done += count

@@ -37,6 +37,19 @@ def cosine_muon(peak: float, steps: int) -> optax.GradientTransformation:
     )
 
 
+@functools.lru_cache(maxsize=32)
+def relative_adam(peak: float, steps: int) -> optax.GradientTransformation:
+    """Adam, with each array's steps in proportion to its size.
+
+    A trained model's weights differ in scale by layer and by model, so no absolute rate suits all.
+    """
+    return optax.chain(
+        optax.scale_by_adam(b2=0.99),
+        optax.scale_by_param_block_rms(),
+        optax.scale_by_learning_rate(_cosine(peak, steps)),
+    )
+
+
 def _cosine(peak: float, steps: int) -> optax.Schedule:
     rise = steps // 20
     return optax.warmup_cosine_decay_schedule(peak / 20, peak, rise, max(steps, rise + 1))

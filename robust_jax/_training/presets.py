@@ -17,10 +17,19 @@ from .._threat import Ball
 from ..nets import DotCritic, Encoder, MLPCritic, MLPEncoder
 from ..nets._conv import is_image
 from .adversary import Adversary
-from .optimizers import constant_adam, cosine_adamw, cosine_muon, first_moves
+from .optimizers import constant_adam, cosine_adamw, cosine_muon, first_moves, relative_adam
 
 _BATCH_SIZE = 128
 _HEAD_RATE = 1e-2
+HARDENING_RATE = 1e-2
+_HARDENING: dict[str, Any] = {
+    "objective": "distil",
+    "warm_up": 0.0,
+    "from_weights": True,
+    "batch_size": 32,
+    "attack_steps": 1,
+    "step_fraction": 1.25,
+}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +45,7 @@ class Preset:
     warm_up: float  # Of the steps.
     constant_rate: float | None = None
     batch_size: int = _BATCH_SIZE
+    from_weights: bool = False
 
     def __post_init__(self) -> None:
         check_count("steps", self.steps)
@@ -55,6 +65,8 @@ class Preset:
     def encoder_optimizer(self, peak: float) -> optax.GradientTransformation:
         if self.constant_rate:
             return constant_adam(self.constant_rate)
+        if self.from_weights:
+            return relative_adam(HARDENING_RATE, self.steps)
         return cosine_muon(peak, self.steps)
 
     def head_optimizer(self) -> optax.GradientTransformation:
@@ -89,8 +101,11 @@ def open_checkpoint(
     return Checkpoint(path, options, outputs)
 
 
-def get_preset(name: str, examples: int) -> Preset:
+def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:
+    """`hardening` is for an encoder that starts from trained weights."""
     check_choice("preset", name, ("cpu", "paper"))
+    if hardening:
+        return dataclasses.replace(get_preset(name, examples), **_HARDENING)
     epoch = math.ceil(examples / _BATCH_SIZE)
     if name == "paper":
         return Preset(

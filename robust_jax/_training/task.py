@@ -97,11 +97,18 @@ class EncoderTask:
 
 
 def start(
-    key: Array, objective: Objective, encoder: nn.Module, x: np.ndarray
+    key: Array,
+    objective: Objective,
+    encoder: nn.Module,
+    x: np.ndarray,
+    given: Variables | None = None,
 ) -> tuple[Variables, Variables]:
-    """The first parameters and state of both."""
+    """The first parameters and state of both. The encoder's are random unless they are given."""
     encoder_key, own_key = jax.random.split(key)
-    params, state = initialise(encoder_key, encoder, x[:2])
+    if given is None:
+        params, state = initialise(encoder_key, encoder, x[:2])
+    else:
+        params, state = given["params"], {n: v for n, v in given.items() if n != "params"}
     z = jnp.zeros(jax.eval_shape(bind(encoder, params, state), x[:2]).shape)
     own_params, own_state = jax.tree.map(jnp.asarray, objective.init(own_key, x[:2], z))
     return _joined(params, own_params), _joined(state, own_state)
@@ -133,6 +140,7 @@ def train(
     bfloat16: bool,
     progress: Progress | None,
     checkpoint: str | os.PathLike[str] | None,
+    weights: Variables | None = None,
 ) -> tuple[Variables, Variables, History]:
     """The last parameters and state, of the encoder and the objective, and the history."""
     check_module("encoder", encoder)
@@ -143,9 +151,11 @@ def train(
         )
     options = {"encoder": encoder, "objective": objective, "x": x, "labels": labels, "ball": ball}
     options |= {"mirror": bool(mirror), "bfloat16": bool(bfloat16)}
+    if weights is not None:
+        options["weights"] = weights
     objective, data = _prepared(objective, x, labels, ball)
     init_key, fit_key = jax.random.split(key)
-    params, state = start(init_key, objective, encoder, data[0])
+    params, state = start(init_key, objective, encoder, data[0], weights)
     trail = fit(
         fit_key,
         EncoderTask.of(objective, preset.adversary(ball), encoder, mirror, bfloat16),
@@ -161,7 +171,7 @@ def train(
     before, after = (
         jax.tree.leaves(s["encoder"].get("batch_stats")) for s in (state, trail.last.state)
     )
-    if before and all(map(np.array_equal, before, after)):
+    if weights is None and before and all(map(np.array_equal, before, after)):
         warnings.warn(
             "The encoder's batch statistics were never updated. Give its __call__ an argument "
             "named train, and in an objective of your own call encoder.training.",

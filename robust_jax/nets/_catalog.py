@@ -45,6 +45,8 @@ ENCODERS = {
 }
 CATALOG = {
     **ENCODERS,
+    "published-resnet": Entry("_published_resnet:PublishedResNet"),
+    "published-transformer": Entry("_published_transformer:PublishedTransformer"),
     "mlp-head": Entry("_heads:MLPHead"),
     "linear-head": Entry("_heads:LinearHead"),
     "dot-critic": Entry("_critics:DotCritic", folds=True),
@@ -82,4 +84,9 @@ def describe(module: nn.Module) -> dict[str, Any]:
 def build(description: dict[str, Any]) -> nn.Module:
     if (name := description["network"]) not in CATALOG:
         raise InputError(f"There is no network {name!r} in this version. Upgrade robust-jax.")
-    return standardised(CATALOG[name].kind(**description["sizes"]), description.get("scaling"))
+    sizes = {field: _hashable(value) for field, value in description["sizes"].items()}
+    return standardised(CATALOG[name].kind(**sizes), description.get("scaling"))
+
+
+def _hashable(value: Any) -> Any:
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value

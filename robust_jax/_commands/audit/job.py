@@ -1,98 +1,179 @@
-"""The audit job: a model's information, features, saliency and accuracy under attack."""
+"""The audit job: one or more models' information, features, saliency and accuracy under attack."""
 
 import dataclasses
+import functools
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jax import Array
-from jax.tree_util import Partial
 
 from ... import recipes
-from ..._callables import Encode, as_traced, in_batches
+from ..._callables import as_traced, in_batches
 from ..._checks import check_count, check_seed
 from ..._data import attacker
 from ..._data.dataset import Dataset
-from ..._estimators.features import feature_vulnerability
-from ..._estimators.saliency import saliency
-from ..._hardness import ceiling
 from ..._messages import InputError
 from ..._precision import true_float32
+from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, write_arrays
-from ..._threat import rows
 from ...nets import MLPHead
 from ...recipes import Recipe
-from .. import attacked, frame, stages
+from .. import frame, pace
+from ..effort import EFFORTS
 from ..frame import Run
+from ..gauge import Gauge
+from ..subject import Subject, check
+from . import comparison, measures
 from .report import write_report
-from .subject import Subject, check, in_its_classes
 from .tables import summary
 
 _EVIDENCE, _OUTPUTS = "evidence.npz", "outputs.npz"
-_DEFAULTS = {"examples": 1000, "features": 64, "critic_steps": 400, "head_steps": 300}
-_BUDGETS = {"features", "critic_steps", "head_steps"}
+_BUDGETS = {"features", "critic_steps", "head_steps", "effort"}
 _RECORDED = "data data_sha256 norm scale bounds head_steps critic_steps pgd_steps batch_size"
 _SWEEP = (0.0, 0.5, 1.0, 2.0)
-_FEATURE_EXAMPLES, _SALIENCY_EXAMPLES = 2000, 128
-_VALUES_AT_ONCE = 2**17  # Features times the values in an example. It bounds the critics' memory.
+_OVERHEAD = 2.0  # Seconds that a part takes beside its gradients.
 
 
 def audit(
-    subject: Subject,
+    subjects: list[Subject],
     data: Dataset,
     *,
     out: Path | None,
     validate: bool,
     seed: int,
     norm: str | None,
+    quick: bool,
+    thorough: bool,
     **given: Any,
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
     check_seed("--seed", seed)
-    folder = frame.folder_for(out, "audit", subject.name, data.name)
-    defaults = {name: _DEFAULTS.get(name) for name, value in given.items() if value is None}
+    if quick and thorough:
+        raise InputError("--quick and --thorough exclude each other. Give one.")
+    given["effort"] = "quick" if quick else "thorough" if thorough else None
+    names = comparison.distinct([subject.name for subject in subjects])
+    folder = frame.folder_for(out, "audit", *names, data.name, *filter(None, [given["effort"]]))
+    flags, defaults = _resolved(folder, given)
+    data = data.first_tests(flags["examples"])
+    recipe, radii = _recipe(subjects[0], data, norm, flags)
+    subjects = [check(subject, data) for subject in subjects]
+
+    settings = {"command": "audit", "model": names, "radius": radii, "seed": seed}
+    settings |= {"features": flags["features"], "examples": len(data.x_test), "validate": validate}
+    settings |= {name: recipe.settings[name] for name in _RECORDED.split()}
+    settings |= {"main_radius": recipe.settings["radius"], "effort": flags["effort"]}
+    several = len(subjects) > 1
+    jobs = [
+        _Job(
+            folder / frame.slug(f"{k + 1}-{name}") if several else folder,
+            subject,
+            recipe,
+            settings | {"model": name},
+            defaults,
+        )
+        for k, (name, subject) in enumerate(zip(names, subjects, strict=True))
+    ]
+    for job in jobs:
+        job.announce()
+    if not several:
+        text = summary(jobs[0].run())
+    else:
+        with frame.claimed(folder, settings, defaults=defaults) as run:
+            each = [job.run() | {"folder": job.folder.name} for job in jobs]
+            results = frame.concluded(run, lambda: comparison.joined(each), "models")
+            comparison.write_report(folder, results)
+        text = comparison.summary(results)
+    print(f"\n{text}\n\nThe report is {folder / 'report.html'}")
+
+
+def _resolved(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The flags with their defaults filled in, and the names of those defaults."""
+    name = given["effort"] or frame.with_stored(folder, "audit", {"effort": "standard"})["effort"]
+    usual = {**vars(EFFORTS[name]), "effort": name, "batch_size": None}
+    defaults = {name: usual.get(name) for name, value in given.items() if value is None}
     if given["radius"] is None:
         defaults |= {"main_radius": None, "scale": None}
     flags = given | frame.with_stored(folder, "audit", defaults, defaults.keys() - _BUDGETS)
     check_count("--examples", flags["examples"], least=8)
-    check_count("--features", flags["features"])
-    data = data.first_tests(flags["examples"])
-    subject = check(subject, data)
-    recipe, radii = _recipe(subject, data, norm, flags)
+    check_count("--features", flags["features"], least=0)
+    return flags, sorted(defaults)
 
-    settings = {"command": "audit", "model": subject.name, "radius": radii, "seed": seed}
-    settings |= {"features": flags["features"], "examples": len(data.x_test), "validate": validate}
-    settings |= {name: recipe.settings[name] for name in _RECORDED.split()}
-    settings["main_radius"] = recipe.settings["radius"]
-    with frame.claimed(folder, settings, defaults=sorted(defaults)) as run:
-        outputs = _check_same_weights(folder, subject, data)
 
-        def part(name: str, work: Any, recipe: Recipe) -> dict[str, Any]:
-            def done() -> dict[str, Any]:
-                result = work(run, subject, recipe)
-                # Saved with the first result, so that an audit that fails at once leaves nothing.
-                write_arrays(folder / _OUTPUTS, outputs)
-                return result
+@dataclasses.dataclass
+class _Job:
+    """One model's audit."""
 
-            return run.once(name, done)
+    folder: Path
+    subject: Subject
+    recipe: Recipe
+    settings: dict[str, Any]
+    defaults: list[str]
 
-        def measure() -> dict[str, Any]:
-            each = [recipe.replace(radius=radius) for radius in radii]
-            steps = [part(f"radius-{k}", _at_radius, own) for k, own in enumerate(each)]
-            return {
-                "radius": radii,
-                **{name: [step[name] for step in steps] for name in steps[0]},
-                "features": part("features", _weakest_features, recipe),
-                "examples": {"train": len(data.x_train), "test": len(data.x_test)},
-            }
+    @functools.cached_property
+    def _plan(self) -> dict[object, pace.Part]:
+        """A part that an earlier run finished costs nothing."""
+        radii, features, effort = (self.settings[n] for n in ("radius", "features", "effort"))
+        parts = measures.plan(self.subject, self.recipe, radii, features, EFFORTS[effort])
+        done = {key for key in parts if frame.part_path(self.folder, key[0]).is_file()}  # type: ignore[index]
+        return {key: (t, cost * (key not in done), g) for key, (t, cost, g) in parts.items()}
 
-        results = frame.concluded(run, measure, "radius", "information", "features", "examples")
-        if not (folder / _EVIDENCE).is_file():
-            write_arrays(folder / _EVIDENCE, _evidence(run, subject, recipe))
-        evidence = read_arrays(folder / _EVIDENCE, "Delete it, and it will be made again.")
-        write_report(folder, results, evidence, data, subject.labels or data.labels)
-    print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
+    @functools.cached_property
+    def _seconds(self) -> float:
+        return pace.seconds_per_gradient(as_traced(self.subject.encode), self.recipe.data.x_test)
+
+    def announce(self) -> None:
+        if not (self.folder / RESULTS).is_file():
+            advice = "--quick takes far less." * (self.settings["effort"] != "quick")
+            advice = advice or "A smaller --size, or an accelerator, takes less."
+            pace.announce(self.settings["model"], self._seconds, self._plan.values(), advice)
+
+    def run(self) -> dict[str, Any]:
+        folder, data = self.folder, self.recipe.data
+        # The tables mark masked gradients themselves.
+        quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+        with frame.claimed(folder, self.settings, defaults=self.defaults) as run, quiet:
+            outputs = _check_same_weights(folder, self.subject, data)
+            work = functools.cache(lambda: self._measures(run))
+
+            def part(name: str, measure: Callable[[], Any]) -> Any:
+                def done() -> Any:
+                    result = measure()
+                    # With the first result, so that an audit that fails at once leaves nothing.
+                    write_arrays(folder / _OUTPUTS, outputs)
+                    return result
+
+                return run.once(name, done)
+
+            keys = "radius", "information", "features", "examples"
+            results = frame.concluded(run, lambda: self._measured(work(), part), *keys)
+            if not (folder / _EVIDENCE).is_file():
+                write_arrays(folder / _EVIDENCE, work().evidence())
+                work().bar.finish()
+            evidence = read_arrays(folder / _EVIDENCE, "Delete it, and it will be made again.")
+            write_report(folder, results, evidence, data, self.subject.labels or data.labels)
+        return results
+
+    def _measures(self, run: Run) -> measures.Measures:
+        effort, label = EFFORTS[self.settings["effort"]], self.settings["model"][-44:]
+        bar = pace.Schedule(run.progress(label), self._plan, _OVERHEAD / self._seconds)
+        gauge = Gauge(run, as_traced(self.subject.encode), self.recipe, effort)
+        return measures.Measures(self.subject, gauge, bar)
+
+    def _measured(self, work: measures.Measures, part: Callable[..., Any]) -> dict[str, Any]:
+        radii, data = self.settings["radius"], self.recipe.data
+        steps = [
+            part(f"radius-{k}", functools.partial(work.at_radius, f"radius-{k}", radius))
+            for k, radius in enumerate(radii)
+        ]
+        return {
+            "radius": radii,
+            **{name: [step[name] for step in steps] for name in steps[0]},
+            "features": part("features", work.features) if self.settings["features"] else None,
+            "baseline": part("baseline", lambda: work.gauge.baseline(MLPHead(data.classes))),
+            "examples": {"train": len(data.x_train), "test": len(data.x_test)},
+        }
 
 
 def _recipe(
@@ -123,7 +204,8 @@ def _recipe(
     recipe = recipes.get(None, data, norm=norm, radius=radius, bounds=bounds, **steps)
     if radii and len(radii.values) > 1:
         return recipe, radii.values
-    return recipe, tuple(share * recipe.settings["radius"] for share in _SWEEP)
+    sweep = (0.0, 1.0) if flags["effort"] == "quick" else _SWEEP
+    return recipe, tuple(share * recipe.settings["radius"] for share in sweep)
 
 
 @true_float32()
@@ -148,89 +230,3 @@ def _check_same_weights(folder: Path, subject: Subject, data: Dataset) -> dict[s
                 "outputs. Choose another --out."
             )
     return outputs
-
-
-def _probe(run: Run, label: str, subject: Subject, recipe: Recipe) -> Encode:
-    head = MLPHead(recipe.data.classes)
-    return stages.fit_head(run, f"{label}: mlp head", subject.encode, head, recipe)
-
-
-def _at_radius(run: Run, subject: Subject, recipe: Recipe) -> dict[str, Any]:
-    label, data = f"radius {recipe.settings['radius']:.4g}", recipe.data
-    found: dict[str, Any] = {}
-    # The tables mark masked gradients themselves.
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        found["information"] = stages.measure_information(run, label, subject.encode, recipe)
-        if not data.labels:
-            return found
-        probe = _probe(run, label, subject, recipe)
-        found["probe"] = stages.measure_accuracy(run, f"{label}: probe", probe, recipe)
-        if subject.logits:
-            own = dataclasses.replace(recipe, data=in_its_classes(subject, data))
-            found["model"] = stages.measure_accuracy(run, f"{label}: model", subject.logits, own)
-    found["ceiling"] = _ceiling(recipe)
-    return found
-
-
-def _ceiling(recipe: Recipe) -> float | None:
-    """For the very examples that were scored, or None if they are too many."""
-    x, y = recipe.data.x_test, recipe.data.y_test
-    counts = np.unique_counts(y).counts
-    try:
-        ceiling.check_size(counts, "")
-    except InputError:
-        return None
-    return ceiling.accuracy_ceiling(x, y, recipe.ball).accuracy if len(counts) > 1 else 1.0
-
-
-def _some_features(encode: Encode, index: Array, x: Array) -> Array:
-    return rows(encode(x))[:, index]
-
-
-def _weakest_features(run: Run, subject: Subject, recipe: Recipe) -> dict[str, Any]:
-    x, most = recipe.data.x_train[:_FEATURE_EXAMPLES], run.settings["features"]
-    codes = in_batches(as_traced(subject.encode), x[:256]).reshape(len(x[:256]), -1)
-    spread = codes.std(axis=0, dtype=np.float64)
-    index = np.sort(np.argsort(-spread, kind="stable")[:most])
-    size = recipe.information["batch_size"]
-    at_once = _VALUES_AT_ONCE * min(size, 256) // 256
-    groups = np.array_split(index, min(-(-len(index) * x[0].size // at_once), len(index)))
-    found = []
-    for group in groups:
-        result = feature_vulnerability(
-            stages.key(run, "features"),
-            Partial(_some_features, subject.encode, group),
-            x,
-            recipe.ball,
-            steps=max(recipe.settings["critic_steps"] // 2, 1),
-            batch_size=min(size, 64),
-            progress=run.progress(f"features {group[0]} to {group[-1]}"),
-        )
-        found.append(dataclasses.asdict(result))
-    names = "clean", "attacked_frozen", "drop"
-    nats = {name: np.concatenate([each[name] for each in found]) for name in names}
-    order = np.argsort(-nats["drop"], kind="stable")
-    ranked = {name: values[order].tolist() for name, values in {"index": index, **nats}.items()}
-    return {**ranked, "cap": found[0]["cap"], "total": codes.shape[1]}
-
-
-def _evidence(run: Run, subject: Subject, recipe: Recipe) -> dict[str, Any]:
-    """What the report draws: attacked examples, and input gradients."""
-    key, logits, data = stages.key(run, "examples"), subject.logits, recipe.data
-    if logits:
-        data = in_its_classes(subject, data)
-    elif data.labels:
-        logits = _probe(run, "saliency", subject, recipe)
-    x, train = data.x_test[:_SALIENCY_EXAMPLES], data.x_train[:_FEATURE_EXAMPLES]
-    y = data.y_test[: len(x)] if logits else None
-    maps = {
-        "information": saliency(
-            key, subject.encode, x, train=train, steps=recipe.settings["critic_steps"]
-        )
-    }
-    if logits:
-        maps["loss"] = saliency(key, logits, x, y)
-    # A column's gradient is per unit, and the attacker's reach in it may differ.
-    reach = np.asarray(data.deviations if run.settings["scale"] == "sd" else 1, np.float32)
-    shown = attacked.find(key, subject.encode, logits, x, y, recipe.ball)
-    return {**vars(shown), "saliency": {n: np.nan_to_num(each * reach) for n, each in maps.items()}}

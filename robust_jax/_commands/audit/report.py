@@ -13,6 +13,7 @@ from ..._reports.figures import BLUE, GREEN, ORANGE, image_grid, saliency_image,
 from ..._reports.page import write_page
 from .. import attacked
 from . import tables
+from .conclusion import conclusion
 
 _FEATURES_DRAWN, _COLUMNS_DRAWN = 64, 15
 _MAPS = {"information": "information", "loss": "classifier's loss"}
@@ -41,7 +42,12 @@ def _curves(results: dict[str, Any]) -> Figure:
     for axes in rest:
         for name, colour in zip(names, (BLUE, ORANGE), strict=False):
             robust = [100 * found["robust"] for found in results[name]]
+            ends = 100 * np.array([found["interval"] for found in results[name]]).T
             axes.plot(radius, robust, "o-", color=colour, label=name)
+            axes.vlines(radius, *ends, color=colour)
+        if raw := results.get("baseline"):
+            main = results["settings"]["main_radius"]
+            axes.plot(main, 100 * raw["robust"], "kx", label="raw inputs")
         axes.plot(radius, 100 * np.array(results["ceiling"], float), ":", c="grey", label="ceiling")
         axes.set(title="Robust accuracy", ylabel="per cent", ylim=(-3, 103))
     for axes in panels:
@@ -105,7 +111,8 @@ def write_report(
         results,
         tables=tables,
         curves=_curves(results),
-        features=_features(results["features"]),
+        conclusion=conclusion(results),
+        features=results["features"] and _features(results["features"]),
         saliency=_saliency(evidence["saliency"], found.clean, data),
         of_loss="loss" in evidence["saliency"],
         shown=attacked.view(found, data, labels),

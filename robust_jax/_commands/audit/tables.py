@@ -3,8 +3,9 @@
 import textwrap
 from typing import Any
 
-from ..._reports import wording
-from ..._reports.tables import Table, as_text
+from ..._reports import conclusions, wording
+from ..._reports.tables import Table, as_note, as_text
+from .conclusion import conclusion
 
 WEAKEST = 5
 
@@ -12,10 +13,19 @@ WEAKEST = 5
 def headline(results: dict[str, Any]) -> str:
     settings = results["settings"]
     split = "validation" if settings["validate"] else "test"
+    names = settings["model"] if isinstance(settings["model"], list) else [settings["model"]]
     return (
-        f"{settings['model']} on {settings['data']}, {results['examples']['test']:,} {split} "
+        f"{' and '.join(names)} on {settings['data']}, {results['examples']['test']:,} {split} "
         f"examples, {wording.threat(settings)}, seed {settings['seed']}."
     )
+
+
+def effort_notes(results: dict[str, Any]) -> list[str]:
+    quick = (
+        "--quick gives up the sweep of radii, the weakest features and the longest attacks. Its "
+        "probes and critics train briefly, so a full audit may find that more survives them."
+    )
+    return [quick] * (results["settings"].get("effort") == "quick")
 
 
 def information_table(results: dict[str, Any]) -> Table:
@@ -32,9 +42,12 @@ def classifiers(results: dict[str, Any]) -> list[str]:
 
 def accuracy_table(results: dict[str, Any]) -> Table:
     names = classifiers(results)
-    table = [["radius", *(f"{n} {kind}" for n in names for kind in ("clean", "robust")), "ceiling"]]
+    table = [
+        ["radius", *(t for n in names for t in (f"{n} clean", "robust", "95% interval")), "ceiling"]
+    ]
     for k, (radius, ceiling) in enumerate(zip(results["radius"], results["ceiling"], strict=True)):
-        cells = [cell for name in names for cell in wording.percentages(results[name][k])[::2]]
+        found = [results[name][k] for name in names]
+        cells = [c for f in found for c in (*wording.percentages(f)[::2], conclusions.interval(f))]
         table.append(
             [f"{radius:.4g}", *cells, "n/a" if ceiling is None else f"{100 * ceiling:.1f}"]
         )
@@ -43,6 +56,11 @@ def accuracy_table(results: dict[str, Any]) -> Table:
 
 def accuracy_notes(results: dict[str, Any]) -> list[str]:
     notes = wording.accuracy_notes([found for n in classifiers(results) for found in results[n]])
+    if raw := results.get("baseline"):
+        main = results["settings"]["main_radius"]
+        notes.append(
+            f"At radius {main:.4g}, a probe on the raw inputs gets {conclusions.survives(raw)}."
+        )
     return notes + ["n/a: too many --examples for the ceiling."] * (None in results["ceiling"])
 
 
@@ -65,12 +83,16 @@ def summary(results: dict[str, Any]) -> str:
         textwrap.fill(headline(results), 88),
         "Information under attack, nats (compare encoders by retained)\n"
         f"{as_text(information_table(results), 0)}\n  {wording.cap_note(results['information'])}",
-        f"{feature_title(results)}, nats\n{as_text(feature_table(results, WEAKEST), 0)}",
     ]
+    if results["features"]:
+        parts.append(
+            f"{feature_title(results)}, nats\n{as_text(feature_table(results, WEAKEST), 0)}"
+        )
     if classifiers(results):
-        notes = "".join(f"\n  {note}" for note in accuracy_notes(results))
+        notes = "".join(f"\n{as_note(note)}" for note in accuracy_notes(results))
         parts.append(
             "Accuracy, per cent (probe: a robust MLP on the codes; no classifier beats the ceiling)"
             f"\n{as_text(accuracy_table(results), 0)}{notes}"
         )
-    return "\n\n".join(parts)
+    parts += [textwrap.fill(note, 88) for note in effort_notes(results)]
+    return "\n\n".join([*parts, conclusions.as_text(conclusion(results))])

@@ -14,6 +14,7 @@ from ..._hardness.ceiling import AccuracyCeiling
 from ..._hardness.floors import loss_floor
 from ..._hardness.losses import ProperLoss
 from ..._messages import note
+from ..._reports.conclusions import as_text
 from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, remove, write_arrays
 from ..._threat import Ball
@@ -21,6 +22,7 @@ from ..._transport import simplex
 from ..._transport.monge import monge_adversary
 from .. import frame
 from ..frame import Run
+from .conclusion import conclusion
 from .report import write_report
 from .tables import summary
 
@@ -73,7 +75,8 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
         keys = (*_CEILING_KEYS, "radius", "exact", "monge", "examples")
         results = frame.concluded(run, lambda: _measured(steps, settings, sample, pair), *keys)
         write_report(folder, results, steps, sample)
-    print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
+    said = as_text(conclusion(results, sample.commonest))
+    print(f"\n{summary(results)}\n\n{said}\n\nThe report is {folder / 'report.html'}")
 
 
 def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label]) -> list[dict[str, Any]]:

@@ -14,6 +14,7 @@ from ..._reports.wording import NORM_LABELS
 from ..._threat import Ball
 from ..._transport.monge import monge_adversary
 from . import tables
+from .conclusion import conclusion, margin
 
 _COLLISIONS_DRAWN = 8
 _RADII_DRAWN = 8
@@ -115,5 +116,6 @@ def write_report(
         curves=_curves(results),
         collisions=_collisions(results, steps, sample),
         moves=_moves(results, steps, sample) if sample.x.ndim == 4 else None,
-        margin=100 * math.sqrt(math.log(20) / (2 * results["examples"]["used"])),
+        margin=margin(results),
+        conclusion=conclusion(results, sample.commonest),
     )

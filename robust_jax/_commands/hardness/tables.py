@@ -4,7 +4,7 @@ import textwrap
 from typing import Any
 
 from ..._reports import wording
-from ..._reports.tables import Table, as_text
+from ..._reports.tables import Table, as_note, as_text
 
 
 def headline(results: dict[str, Any]) -> str:
@@ -70,13 +70,10 @@ def monge_note(results: dict[str, Any]) -> str:
 
 
 def summary(results: dict[str, Any]) -> str:
-    def note(text: str) -> str:
-        return textwrap.indent(textwrap.fill(text, 86), "  ")
-
     return (
         f"{textwrap.fill(headline(results), 88)}\n\n"
         f"What no classifier can beat under attack\n"
-        f"{as_text(ceiling_table(results), 0)}\n{note(ceiling_note(results))}\n\n"
+        f"{as_text(ceiling_table(results), 0)}\n{as_note(ceiling_note(results))}\n\n"
         f"{monge_title(results)}\n"
-        f"{as_text(monge_table(results), 0)}\n{note(monge_note(results))}"
+        f"{as_text(monge_table(results), 0)}\n{as_note(monge_note(results))}"
     )

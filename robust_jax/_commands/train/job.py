@@ -1,13 +1,15 @@
 """The main job: a robust encoder beside plain InfoMax, from training to the report."""
 
+import dataclasses
 import functools
 from pathlib import Path
 from typing import Any
 
 from ... import recipes
+from ..._callables import UNCHANGED
 from ..._checks import check_seed
 from ..._data.dataset import Dataset
-from ..._messages import TrainingError, note
+from ..._messages import InputError, TrainingError, note
 from ..._models.description import (
     describe_model,
     encoder_module,
@@ -20,21 +22,39 @@ from ..._models.save import weights
 from ..._store.claims import RESULTS
 from ..._store.files import remove, write_arrays
 from ..._training.encoder import train_encoder
+from ..._training.objectives import takes
+from ...nets import MLPHead
 from ...recipes import Recipe
 from .. import attacked, frame, stages
 from ..frame import Run
+from ..subject import Subject, check
 from .report import write_report
 from .tables import summary
+from .teacher import with_its_codes
 
 
 def train(
-    data: Dataset, *, out: Path | None, validate: bool, seed: int, recipe: str | None, **parts: Any
+    data: Dataset,
+    teacher: Subject | None,
+    *,
+    out: Path | None,
+    validate: bool,
+    seed: int,
+    recipe: str | None,
+    **parts: Any,
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
     check_seed("--seed", seed)
     folder = frame.folder_for(out, data.name)
     settings: dict[str, Any] = {"data": data.name, "validate": validate, "seed": seed}
-    chosen, extra = frame.resumed(folder, recipes.get(recipe, data, **parts), settings)
+    chosen = recipes.get(recipe, data, **parts)
+    if takes(objective := chosen.settings["objective"], "original"):
+        raise InputError(f"--objective {objective} hardens a trained model. Name it with --from.")
+    if teacher and not takes(objective, "teacher"):
+        raise InputError("--teacher belongs to another objective. Add --objective neighbour.")
+    teacher = teacher and check(dataclasses.replace(teacher, logits=None), data)
+    settings["teacher"] = teacher and teacher.name
+    chosen, extra = frame.resumed(folder, chosen, settings)
     settings |= chosen.settings
     model = describe_model(chosen.encoder["encoder"], usual_heads(data.classes), data.shape, data)
     model["units"] = data.deviations if settings["scale"] == "sd" else None
@@ -47,7 +67,7 @@ def train(
         for name, own in zip(ENCODERS, (chosen, chosen.replace(objective="infomax")), strict=True):
             if name not in stored:
                 remove(folder, RESULTS, frame.PARTS)  # They would describe weights that are gone.
-                _train(run, name, own)
+                _train(run, name, own, teacher if name == "robust" else None)
             remove(folder, f"checkpoint-{name}-*.npz")
 
         measure = functools.partial(_measure, run, chosen)
@@ -59,10 +79,12 @@ def train(
     print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
 
 
-def _train(run: Run, name: str, recipe: Recipe) -> None:
+def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None:
     # The networks are those of run.json, since their default sizes may have changed.
     model, stem, heads = read_run(run.folder)["model"], f"checkpoint-{name}", {}
     options: dict[str, Any] = recipe.encoder | {"encoder": encoder_module(model)}
+    if teacher:
+        options["teacher"] = with_its_codes(run, teacher, recipe.data)
     try:
         trained = train_encoder(
             stages.key(run, "encoder"),
@@ -105,4 +127,11 @@ def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
         work = functools.partial(stages.measure_information, run, name, encode, recipe)
         information[name] = run.once(name, work)
     examples = {"train": len(data.x_train), "test": len(data.x_test)}
-    return {"accuracy": accuracy, "information": information, "examples": examples}
+    found = {"accuracy": accuracy, "information": information, "examples": examples}
+    return found | {"baseline": run.once("baseline", lambda: _baseline(run, recipe))}
+
+
+def _baseline(run: Run, recipe: Recipe) -> dict[str, Any]:
+    if recipe.data.labels:
+        return stages.on_raw_inputs(run, MLPHead(recipe.data.classes), recipe)
+    return stages.measure_information(run, "raw inputs", UNCHANGED, recipe)

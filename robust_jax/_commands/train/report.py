@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..._reports.figures import BLUE, ORANGE
+from ..._reports.figures import BLUE, ORANGE, accuracy_bars
 from ..._reports.page import write_page
 from ..._reports.wording import ESTIMATES
 from . import tables
+from .conclusion import conclusion
 
 _COLOURS = {"robust": BLUE, "infomax": ORANGE}
 
@@ -25,11 +26,8 @@ def _figure(results: dict[str, Any]) -> Figure:
     grid = figure.subplots(1, len(widths), width_ratios=widths, squeeze=False)[0]
     for side, (name, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
         if results["accuracy"]:
-            heights = [100 * results["accuracy"][name]["mlp"][key] for key in ("clean", "robust")]
-            bars = grid[0].bar(np.arange(2) + side, heights, 0.38, color=colour)
-            grid[0].bar_label(bars, fmt="%.1f")
-            grid[0].set(title="Accuracy, adversarial MLP head", ylabel="per cent", ylim=(0, 108))
-            grid[0].set_xticks(range(2), ["clean", "robust"])
+            accuracy_bars(grid[0], results["accuracy"][name]["mlp"], side, colour)
+            grid[0].set_title("Adversarial MLP head")
         for axes, (title, shown) in zip(grid[-len(panels) :], panels, strict=True):
             found, places = [information[name][key] for key in shown], np.arange(len(shown))
             nats, errors = ([each[key] for each in found] for key in ("nats", "stderr"))
@@ -50,7 +48,12 @@ def _figure(results: dict[str, Any]) -> Figure:
         axes.spines[["top", "right"]].set_visible(False)
     handles = [*grid[-1].get_legend_handles_labels()[0], cap]
     names = [*(f"{name} encoder" for name in _COLOURS), "the most that can be reported"]
-    figure.legend(handles, names, loc="outside lower center", ncols=3, frameon=False)
+    if results["accuracy"] and "baseline" in results:
+        handles.append(
+            grid[0].hlines(100 * results["baseline"]["robust"], 0.55, 1.45, "black", ":")
+        )
+        names.append("a head on the raw inputs")
+    figure.legend(handles, names, loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 
@@ -59,4 +62,5 @@ def write_report(
 ) -> None:
     """`shown` has some attacked inputs."""
     values = {"tables": tables, "summary": _figure(results), "shown": shown}
+    values["conclusion"] = conclusion(results)
     write_page(folder, "_commands/train/report.html", results, **values)

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ..._reports import conclusions
 from ..._reports.tables import Table, as_text
 from ..._reports.wording import (
     INFORMATION_COLUMNS,
@@ -12,6 +13,7 @@ from ..._reports.wording import (
     retained_cells,
     threat,
 )
+from .conclusion import conclusion
 
 HEAD_LABELS = {
     "mlp": "MLP, adversarial",
@@ -29,7 +31,8 @@ def headline(results: dict[str, Any]) -> str:
     return (
         f"{settings['data']}, {results['examples']['test']:,} {split} examples, "
         f"{threat(settings, settings['radius'])}, seed {settings['seed']}.\n"
-        f"The robust encoder was trained {labels} labels, by the {settings['objective']} objective."
+        f"The robust encoder was trained {labels} labels, by the {settings['objective']} objective"
+        + (f", with {settings['teacher']} as teacher." if settings.get("teacher") else ".")
     )
 
 
@@ -38,17 +41,24 @@ def every_head(results: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def accuracy_table(results: dict[str, Any]) -> Table:
+    rows = [(e, h, found) for e, heads in results["accuracy"].items() for h, found in heads.items()]
+    rows += [("none", "mlp", results["baseline"])] if "baseline" in results else []
     table = [["encoder", "head", "clean", f"PGD-{results['settings']['pgd_steps']}", "robust"]]
-    for encoder, heads in results["accuracy"].items():
-        table += [[encoder, HEAD_LABELS[head], *percentages(heads[head])] for head in heads]
-    return table
+    table += [[encoder, HEAD_LABELS[head], *percentages(found)] for encoder, head, found in rows]
+    if not all("interval" in found for *_, found in rows):
+        return table
+    ends = ["95% interval", *(conclusions.interval(found) for *_, found in rows)]
+    return [[*row, end] for row, end in zip(table, ends, strict=True)]
 
 
 def retained_table(results: dict[str, Any]) -> Table:
     """Empty for results that lack the figure."""
     rows = [
         [encoder, *retained_cells(found)]
-        for encoder, found in results["information"].items()
+        for encoder, found in {
+            **results["information"],
+            "none": results.get("baseline", {}),
+        }.items()
         if "retained" in found
     ]
     return rows and [["encoder", "retained ", "at most"], *rows]
@@ -74,4 +84,4 @@ def summary(results: dict[str, Any]) -> str:
         "Mutual information between input and code, nats\n"
         f"{as_text(information_table(results), 1)}\n  {note}"
     )
-    return "\n\n".join(parts)
+    return "\n\n".join([*parts, conclusions.as_text(conclusion(results))]).rstrip()

@@ -11,6 +11,7 @@ OBJECTIVES = {
     "worst_case": "worst_case:WorstCase",
     "infomax": "infomax:InfoMax",
     "supervised": "supervised:Supervised",
+    "distil": "distil:Distil",
 }
 
 

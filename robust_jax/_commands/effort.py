@@ -1,0 +1,109 @@
+"""How much work a measurement of a user's model gets, and how many gradients that takes."""
+
+import dataclasses
+import math
+
+from .._estimators import masking
+
+ATTACK_STEPS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """The budgets that have no flag, and the defaults of those that have.
+
+    Attributes:
+        train: The most training examples whose clean codes are computed.
+        critic_train: The most of them that the paper's critics see, since each is attacked.
+        critic_tests: The most test examples that those are scored on.
+        contested: A critic's steps under attack, over its clean steps.
+        probing: The steps of the probe behind `retained`, over a critic's clean steps.
+        head: Options of every probe's `train_head`.
+        attack_budget: The most gradients for one classifier's robust accuracy, for each example.
+    """
+
+    examples: int
+    features: int
+    critic_steps: int
+    head_steps: int
+    batch_size: int
+    train: int | None
+    critic_train: int
+    critic_tests: int | None
+    feature_examples: int
+    contested: float
+    probing: float
+    head: dict[str, int]
+    attack_budget: float = math.inf
+
+    def head_cost(self, steps: int) -> int:
+        return steps * self.head.get("batch_size", 128) * self.head.get("attack_steps", 3)
+
+    def retained_cost(self, critic_steps: int, tests: int) -> int:
+        scored = 2 * ATTACK_STEPS * (tests + self.batch_size)
+        return self.head_cost(share(self.probing, critic_steps)) + scored + masking.COST
+
+    def critics_cost(self, critic_steps: int, train: int, tests: int) -> int:
+        tests, steps = min(tests, self.critic_tests or tests), share(self.contested, critic_steps)
+        examples = min(train, self.critic_train) + tests
+        rounds = math.ceil(steps / 50) * min(max(train // 8, self.batch_size), examples // 8)
+        return 3 * steps * self.batch_size + ATTACK_STEPS * (3 * examples + tests + rounds)
+
+    def feature_cost(self, critic_steps: int, train: int) -> int:
+        steps, examples = (
+            share(self.contested, critic_steps // 2),
+            min(train, self.feature_examples),
+        )
+        rounds = math.ceil(steps / 50) * max(examples // 10, 64)
+        return 3 * steps * 64 + ATTACK_STEPS * (3 * examples // 5 + rounds)
+
+
+def share(part: float, steps: int) -> int:
+    return max(int(part * steps), 1)
+
+
+EFFORTS = {
+    "quick": Effort(
+        examples=500,
+        features=0,
+        critic_steps=200,
+        head_steps=100,
+        batch_size=100,
+        train=3000,
+        critic_train=400,
+        critic_tests=200,
+        feature_examples=0,
+        contested=0.05,
+        probing=0.5,
+        head={"batch_size": 32, "attack_steps": 2, "clean_steps": 300},
+        attack_budget=48,
+    ),
+    "standard": Effort(
+        examples=1000,
+        features=16,
+        critic_steps=400,
+        head_steps=300,
+        batch_size=256,
+        train=10_000,
+        critic_train=1280,
+        critic_tests=512,
+        feature_examples=640,
+        contested=0.05,
+        probing=0.5,
+        head={"batch_size": 48, "attack_steps": 2, "clean_steps": 500},
+    ),
+    "thorough": Effort(
+        examples=1000,
+        features=64,
+        critic_steps=400,
+        head_steps=300,
+        batch_size=256,
+        train=None,
+        critic_train=10_000,
+        critic_tests=None,
+        feature_examples=2000,
+        contested=0.5,
+        probing=0.5,
+        head={},
+    ),
+}

@@ -1,0 +1,1 @@
+"""Hardening a trained model: train --from."""

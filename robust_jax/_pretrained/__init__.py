@@ -1,0 +1,1 @@
+"""Models that others trained: published checkpoints, and PyTorch modules."""

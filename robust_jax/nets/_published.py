@@ -1,0 +1,70 @@
+"""What the networks of published checkpoints share: how they take pixels, and activations."""
+
+import functools
+from collections.abc import Callable
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._checks import is_concrete
+from .._messages import InputError, flag
+
+_EXACT_GELU = functools.partial(nn.gelu, approximate=False)
+
+# By their names in a checkpoint's configuration.
+ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
+    "gelu": _EXACT_GELU,
+    "gelu_new": nn.gelu,
+    "gelu_pytorch_tanh": nn.gelu,
+    "quick_gelu": lambda x: x * nn.sigmoid(1.702 * x),
+    "relu": nn.relu,
+    "silu": nn.silu,
+    "swish": nn.silu,
+    "tanh": nn.tanh,
+}
+
+
+class Published(nn.Module):
+    """A network on images in [0, 1]. Resizing is inside, so an attacker moves the user's pixels.
+
+    Attributes:
+        mean, deviation: The checkpoint's normalisation, for each channel.
+        size: The side that images are resized to. None leaves them as they are.
+    """
+
+    mean: tuple[float, ...]
+    deviation: tuple[float, ...]
+    size: int | None
+
+    def pixels(self, images: Array, fixed_side: int | None = None) -> Array:
+        x, channels = jnp.asarray(images), len(self.mean)
+        if (
+            x.ndim != 4
+            or x.shape[3] not in (1, channels)
+            or not jnp.issubdtype(x.dtype, jnp.floating)
+        ):
+            raise InputError(
+                f"This model takes floats in [0, 1] of shape (n, height, width, {channels}), not "
+                f"{x.dtype} of shape {x.shape}. Put the channels last, and divide bytes by 255."
+            )
+        if is_concrete(x) and np.any(np.abs(np.asarray(x) - 0.5) > 1.4):
+            raise InputError(
+                f"This model takes pixels in [0, 1], but these run from {x.min():g} to "
+                f"{x.max():g}. Divide bytes by 255, and leave the normalising to the model."
+            )
+        if fixed_side and not self.size and x.shape[1] != x.shape[2]:
+            raise InputError(
+                f"This model takes square images, not {x.shape[1]}×{x.shape[2]}. Crop them, or "
+                f"give {flag('size', fixed_side)} to squeeze them."
+            )
+        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        mean, deviation = (
+            jnp.array(v, x.dtype)[None, None, None] for v in (self.mean, self.deviation)
+        )
+        x, side = (x - mean) / deviation, self.size or fixed_side
+        if side is None:
+            return x
+        return jax.image.resize(x, (x.shape[0], side, side, channels), "bilinear")

@@ -1,0 +1,55 @@
+"""The sentences that open a report follow from its results."""
+
+import pytest
+
+from robust_jax._commands.hardness.conclusion import conclusion as of_hardness
+from robust_jax._commands.train.conclusion import conclusion
+
+
+def accuracy(robust, masked=False):
+    return {
+        "clean": 0.9,
+        "robust": robust,
+        "interval": [robust - 0.03, robust + 0.03],
+        "masked": masked,
+    }
+
+
+def information(retained, attacked):
+    nats = {"retained": retained, "clean": 5.0, "attacked": attacked, "attacked_frozen": attacked}
+    return {n: {"nats": v, "stderr": 0.05, "cap": 5.5} for n, v in nats.items()} | {"masked": False}
+
+
+def said(ours, papers=4.0):
+    both = {"robust": information(1.5, papers), "infomax": information(0.5, 3.0)}
+    heads = {"robust": {"mlp": ours}, "infomax": {"mlp": accuracy(0.3)}}
+    results = {"accuracy": heads, "information": both, "baseline": accuracy(0.6)}
+    sentences = conclusion(results | {"examples": {"test": 1000}})
+    assert len(sentences) == 4
+    return " ".join(sentences)
+
+
+@pytest.mark.parametrize(
+    ("robust", "verdict", "step"),
+    [
+        (0.7, "clearly above", "another --seed"),
+        (0.65, "not clearly different from", "To do better"),
+        (0.5, "clearly below", "To do better"),
+    ],
+)
+def test_a_lead_counts_only_beyond_the_intervals(robust, verdict, step):
+    text = said(accuracy(robust))
+    assert f"and {verdict} the 60.0% of the same head on the raw inputs" in text and step in text
+
+
+def test_masking_and_measures_that_disagree_are_named():
+    assert "trust" not in said(accuracy(0.7))
+    assert "trust retained (1.50 against 0.50 nats)" in said(accuracy(0.7), papers=2.0)
+    assert "look masked" in said(accuracy(0.7, masked=True))
+
+
+def test_hardness_names_the_last_radius_with_room():
+    results = {"radius": [0.1, 0.2, 0.4], "ceiling": [1, 0.995, 0.7], "examples": {"used": 200}}
+    text = " ".join(of_hardness(results, 0.5))
+    assert "radius 0.4, no classifier keeps more than 70.0%" in text
+    assert "within 8.7 points" in text and "well under 0.2" in text

@@ -1,0 +1,106 @@
+"""Hardening a model that has weights, and training from a teacher."""
+
+import chex
+import equinox as eqx
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from jax.tree_util import Partial
+
+import robust_jax as rj
+
+BALL = rj.Ball("linf", 0.5, bounds=None)
+W = np.float32([[1.0], [1.0]])
+
+
+@pytest.fixture
+def x(rng):
+    """The attacker can swamp the second column, and not the first."""
+    return np.float32(rng.normal(size=(512, 2)) * [[3, 0.01]])
+
+
+def linen():
+    return nn.Dense(1, use_bias=False).bind({"params": {"kernel": jnp.asarray(W)}})
+
+
+def from_nnx():
+    layers = nnx.Linear(2, 1, rngs=nnx.Rngs(0)), nnx.Dropout(0.5, rngs=nnx.Rngs(0))
+    layers[0].kernel[...] = W
+    model = nnx.Sequential(*layers, nnx.BatchNorm(1, rngs=nnx.Rngs(0)))
+    model.eval()
+    return model
+
+
+def equinox():
+    layer = eqx.nn.Linear(2, 1, use_bias=False, key=jax.random.key(0))
+    return eqx.filter_vmap(eqx.tree_at(lambda m: m.weight, layer, jnp.asarray(W.T)))
+
+
+def function():
+    return Partial(lambda w, x: x @ w, jnp.asarray(W))
+
+
+@pytest.mark.parametrize("make", [linen, from_nnx, equinox, function])
+def test_a_linear_model_reaches_the_best_weights_and_the_original_stays(make, key, x):
+    model = make()
+    before = np.asarray(model(x))
+    options = {"steps": 300, "optimizer": optax.adam(optax.cosine_decay_schedule(0.03, 300))}
+    trained = rj.train_encoder(key, x, BALL, encoder=model, attack_steps=4, **options)
+    np.testing.assert_array_equal(model(x), before)
+    found = np.asarray(trained.encode(jnp.eye(2)) - trained.encode(jnp.zeros((2, 2))))[:, 0]
+    # The worst case is E (|(w - W) x| + radius |w|_1)^2, which is least at about (1, 0).
+    assert 0.9 < found[0] < 1.02 and abs(found[1]) < 0.05
+    assert make is linen or type(trained.encode) is type(model)
+
+
+def test_statistics_stay_and_a_saved_model_opens_without_its_code(key, x, tmp_path):
+    model = from_nnx()
+    trained = rj.train_encoder(key, x, BALL, encoder=model, steps=20)
+    assert not np.allclose(trained.encode(x), model(x))
+    chex.assert_trees_all_equal(*(nnx.state(m, nnx.BatchStat) for m in (model, trained.encode)))
+    rj.save(tmp_path, trained, ball=BALL)
+
+    def seen(encode):
+        slope = jax.vmap(jax.grad(lambda x: jnp.sin(encode(x)).sum()))
+        return encode(x[:21]), jax.jit(slope)(x[:6].reshape(2, 3, 2))
+
+    stored, alike = rj.load(tmp_path).encode, rj.load(tmp_path, like=model).encode
+    chex.assert_trees_all_close(seen(trained.encode), seen(stored), seen(alike), atol=1e-5)
+    assert isinstance(alike, nnx.Sequential)
+    with pytest.raises(rj.InputError, match="other weights"):
+        rj.load(tmp_path, like=function())
+    with pytest.raises(rj.InputError, match="like=model"):
+        rj.train_encoder(key, x, BALL, encoder=stored)
+
+
+def test_an_infinite_gradient_stops_the_training_and_no_nan_is_kept(key, x, tmp_path):
+    model = Partial(lambda w, x: x + jnp.sqrt(w), jnp.zeros((1, 2)))
+    with pytest.raises(rj.TrainingError, match="infinite gradient"):
+        rj.train_encoder(key, x, BALL, encoder=model, steps=5, checkpoint=tmp_path / "kept.npz")
+    assert not any(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"encoder": lambda x: x}, "no weights"),
+        ({"encoder": nn.Dense(2), "objective": "distil"}, "hardens a trained model"),
+        ({"objective": "infomax", "teacher": lambda x: x}, "'neighbour' objective"),
+    ],
+)
+def test_bad_input(options, message, key, x):
+    with pytest.raises(rj.InputError, match=message):
+        rj.train_encoder(key, x, BALL, **options)
+
+
+def test_the_code_keeps_what_the_teacher_looks_at(key, rng):
+    x, ball = np.float32(rng.normal(size=(600, 8))), rj.Ball("linf", 0.05, bounds=None)
+    options = {"encoder": rj.nets.LinearEncoder(2), "teacher": lambda x: x[:, 3:5], "steps": 200}
+    options["optimizer"] = optax.adam(optax.cosine_decay_schedule(0.03, 200))
+    weights = np.asarray(rj.train_encoder(key, x, ball, **options).encode(jnp.eye(9, 8)))
+    used = np.linalg.norm(weights[:8] - weights[8:], axis=1)
+    assert used[3:5].min() > 5 * np.delete(used, [3, 4]).max()
