@@ -15,6 +15,7 @@ from robust_jax.experiments.monge_boosting import MongeBoosting
 from robust_jax.experiments.monge_digits import MongeDigits
 from robust_jax.experiments.monge_toy import MongeToy
 from robust_jax.experiments.objectives import Objectives
+from robust_jax.experiments.teacher import Teacher
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 
@@ -38,6 +39,16 @@ def test_objectives_prints_a_row_for_each(tmp_path, capsys):
         "raw pixels",
     ]
     assert all(100 >= float(row[1]) >= float(row[2]) >= float(row[3]) >= 0 for row in rows)
+
+
+def test_the_teacher_reaches_the_encoder(tmp_path, hub, monkeypatch):
+    def record(key, x, ball, teacher, **options):
+        assert teacher(x[:2]).shape == (2, 512) and teacher.module.size == 16
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr("robust_jax.train_encoder", record)
+    with pytest.raises(KeyboardInterrupt):
+        Teacher(preset="smoke", teacher_size=16, out=tmp_path).run()
 
 
 def test_monge_toy_matches_an_independent_solution(tmp_path, capsys):

@@ -33,8 +33,8 @@ class Lab:
     def key(self, stage: int) -> jax.Array:
         return jax.random.fold_in(jax.random.key(self.seed), stage)
 
-    def encoder(self, name: str, kind: str, recipe: Recipe) -> rj.TrainedEncoder:
-        """`kind` is an objective, or one of the controls "random" and "pca"."""
+    def encoder(self, name: str, kind: str, recipe: Recipe, **more: Any) -> rj.TrainedEncoder:
+        """`kind` is an objective with `more` options, or the control "random" or "pca"."""
         x, started = recipe.data.x_train, time.perf_counter()
         if kind in ("random", "pca"):
             module = recipe.classifier["encoder"]
@@ -43,7 +43,7 @@ class Lab:
             return found
         options = recipe.replace(objective=kind, beta=recipe.settings["beta"] or 1.0).encoder
         return self._trained(
-            name, rj.train_encoder, self.key(0), x, recipe.training_ball, **options
+            name, rj.train_encoder, self.key(0), x, recipe.training_ball, **options, **more
         )
 
     def probe(

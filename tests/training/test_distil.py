@@ -99,8 +99,6 @@ def test_bad_input(options, message, key, x):
 
 def test_the_code_keeps_what_the_teacher_looks_at(key, rng):
     x, ball = np.float32(rng.normal(size=(600, 8))), rj.Ball("linf", 0.05, bounds=None)
-    options = {"encoder": rj.nets.LinearEncoder(2), "teacher": lambda x: x[:, 3:5], "steps": 200}
-    options["optimizer"] = optax.adam(optax.cosine_decay_schedule(0.03, 200))
-    weights = np.asarray(rj.train_encoder(key, x, ball, **options).encode(jnp.eye(9, 8)))
-    used = np.linalg.norm(weights[:8] - weights[8:], axis=1)
-    assert used[3:5].min() > 5 * np.delete(used, [3, 4]).max()
+    encode = rj.train_encoder(key, x, ball, teacher=lambda x: x[:, 3:5], steps=200).encode
+    used = np.abs(jax.jit(jax.jacobian(lambda x: encode(x).sum(0)))(x[:64])).mean((0, 1))
+    assert used[3:5].min() > 3 * np.delete(used, [3, 4]).max()
