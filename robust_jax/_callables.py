@@ -16,6 +16,7 @@ from ._checks import check_data
 from ._devices import across_devices, placed
 from ._memory import fitting
 from ._messages import InputError
+from ._pixels import on_host
 
 Encode = Callable[[Array], Array]
 
@@ -35,7 +36,15 @@ class Traced:
     rebuild: Callable[[list[Any]], Callable[..., Any]] = dataclasses.field(metadata=STATIC)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        return self.rebuild(self.arrays)(*args, **kwargs)
+        try:
+            return self.rebuild(self.arrays)(*args, **kwargs)
+        except ValueError as error:
+            if "from different trace level" not in str(error):
+                raise
+            raise InputError(
+                "An NNX model that uses nnx.scan or the like cannot run inside a function that "
+                "closes over it. Pass the NNX model itself, or jax.tree_util.Partial(f, model)."
+            ) from None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -113,8 +122,8 @@ def _apply(model: Traced, x: Array) -> Array:
 def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
     if (known := _REMEMBERED.get(model)) is None:
-        return _computed(model, np.asarray(x), min(_BATCH, len(x)))
-    host = np.asarray(x)
+        return _computed(model, on_host(x), min(_BATCH, len(x)))
+    host = on_host(x)
     digests = _digests(host)
     if new := {digest: i for i, digest in enumerate(digests) if digest not in known}:
         known.update(zip(new, _computed(model, host[[*new.values()]], FEW), strict=True))

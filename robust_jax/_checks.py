@@ -89,11 +89,6 @@ def class_indices(labels: Any, count: int) -> np.ndarray:
     if y.dtype.kind in "iuf":
         if not (np.isfinite(y) & (y == np.round(y))).all():
             raise InputError("y must hold class labels, but has fractions, NaN or infinity.")
-        if y.min() < 0 and not (np.abs(y) == 1).all():
-            raise InputError(
-                f"y includes {y.min():g}, which often marks an unlabelled point. Drop those, or "
-                "count from 0. Only two classes may be -1 and +1."
-            )
     elif y.dtype.kind != "b" and not all(isinstance(label, str | bytes) for label in y):
         raise InputError("y must be all whole numbers or all text, with no label missing.")
     names, indices = np.unique(y, return_inverse=True)

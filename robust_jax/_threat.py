@@ -1,6 +1,7 @@
 """The threat model: where an attacker may move each input."""
 
 import dataclasses
+import warnings
 from typing import Any, Self
 
 import jax
@@ -12,12 +13,14 @@ from jax.typing import ArrayLike
 from ._checks import check_choice, check_data, is_concrete
 from ._meshes import on_any_mesh
 from ._messages import InputError
+from ._pixels import Pixels
 from ._projections import shrink_l1, shrink_l2
 
 NORMS = ("linf", "l2", "l1")
 
 # Resizing or blending an image can overshoot its bounds by a few roundings.
 _BOUNDS_SLACK = 1e-6
+_COARSE = 0.02  # Of the radius.
 
 
 @jax.tree_util.register_pytree_node_class
@@ -32,6 +35,7 @@ class Ball:
         radius: In the inputs' units. It broadcasts against the inputs, so it may differ by
             example and, for "linf", by feature.
         bounds: (low, high), as scalars or arrays, or None for no box.
+        fixed: Booleans that broadcast against one example: the features that cannot change.
 
     Examples:
         >>> ball = rj.Ball("linf", 0.25, bounds=(0, 1))
@@ -42,10 +46,13 @@ class Ball:
     norm: str
     radius: Any
     bounds: tuple[Any, Any] | None = dataclasses.field(kw_only=True)
+    fixed: Any = dataclasses.field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         check_choice("norm", self.norm, NORMS)
         object.__setattr__(self, "radius", as_lengths("radius", self.radius))
+        if self.fixed is not None:
+            object.__setattr__(self, "fixed", _as_floats("fixed", self.fixed))
         if self.bounds is None:
             return
         try:
@@ -59,17 +66,19 @@ class Ball:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Ball):
             return NotImplemented
-        ours, theirs = ((ball.norm, ball.radius, *(ball.bounds or ())) for ball in (self, other))
+        ours, theirs = (
+            (ball.norm, ball.radius, ball.fixed, *(ball.bounds or ())) for ball in (self, other)
+        )
         return len(ours) == len(theirs) and all(map(np.array_equal, ours, theirs))
 
-    def tree_flatten(self) -> tuple[tuple[Any, Any], str]:
-        return (self.radius, self.bounds), self.norm
+    def tree_flatten(self) -> tuple[tuple[Any, ...], str]:
+        return (self.radius, self.bounds, self.fixed), self.norm
 
     @classmethod
-    def tree_unflatten(cls, norm: str, children: tuple[Any, Any]) -> Self:
+    def tree_unflatten(cls, norm: str, children: tuple[Any, ...]) -> Self:
         # JAX unflattens with placeholder leaves, which the constructor would reject.
         ball = object.__new__(cls)
-        ball.__dict__.update(norm=norm, radius=children[0], bounds=children[1])
+        ball.__dict__.update(zip(("radius", "bounds", "fixed"), children, strict=False), norm=norm)
         return ball
 
     def project(self, x_adv: ArrayLike, x: ArrayLike) -> Array:
@@ -105,7 +114,7 @@ def as_lengths(name: str, value: Any) -> Any:
 
 
 def scaled(ball: Ball, factor: ArrayLike) -> Ball:
-    return Ball.tree_unflatten(ball.norm, (ball.radius * factor, ball.bounds))
+    return Ball.tree_unflatten(ball.norm, (ball.radius * factor, ball.bounds, ball.fixed))
 
 
 def spread(value: ArrayLike, x: Array) -> Array:
@@ -115,12 +124,23 @@ def spread(value: ArrayLike, x: Array) -> Array:
 
 def box(ball: Ball, x: Array) -> tuple[Array, Array]:
     """The bounds with the shape and type of `x`, infinite if the ball has none."""
-    low, high = ball.bounds or (-jnp.inf, jnp.inf)
-    return spread(low, x), spread(high, x)
+    low, high = (spread(bound, x) for bound in ball.bounds or (-jnp.inf, jnp.inf))
+    if ball.fixed is None:
+        return low, high
+    fixed = spread(ball.fixed, x) != 0
+    return jnp.where(fixed, x, low), jnp.where(fixed, x, high)
+
+
+def movable(ball: Ball, x: Array) -> Array | None:
+    """Which features can change at all, or None if the ball treats them alike."""
+    if not any(np.size(leaf) > 1 for leaf in jax.tree.leaves(ball)):
+        return None
+    low, high = box(ball, x)
+    return (spread(ball.radius, x) > 0) & (low < high)
 
 
 def rows(x: Array) -> Array:
-    return x.reshape(len(x), -1)
+    return x.reshape(x.shape[0], -1)
 
 
 def per_example(values: Array, x: Array) -> Array:
@@ -168,6 +188,7 @@ def _check_against(name: str, x: ArrayLike, ball: Ball) -> Any:
     check_broadcasts("radius", ball.radius, given.shape, by_feature=ball.norm == "linf")
     for bound in ball.bounds or ():
         check_broadcasts("bounds", bound, given.shape, by_feature=True)
+    check_broadcasts("fixed", ball.fixed, given.shape, by_feature=True)
     if is_concrete(given, ball.bounds):
         host = check_data(name, given)
         if not _in_bounds(ball, host).all():
@@ -185,7 +206,46 @@ def _at_least_float32(x: ArrayLike) -> Array:
 
 def check_inputs(x: ArrayLike, ball: Ball) -> Array:
     """Returns `x` in at least float32, having checked all that can be known of it now."""
-    return _at_least_float32(_check_against("x", x, ball))
+    given = _check_against("x", x, ball)
+    if (
+        isinstance(given, np.ndarray)
+        and is_concrete(ball)
+        and (fault := _too_coarse(given, ball, True))
+    ):
+        warnings.warn(fault, RuntimeWarning, stacklevel=3)
+    return _at_least_float32(given)
+
+
+def _too_coarse(x: np.ndarray, ball: Ball, returned: bool = False) -> str | None:
+    """Whether rounding to the type that JAX computes in is large beside the radius.
+
+    If the points are `returned`, a feature that must not move counts too, if the cast changes it.
+    """
+    stride = 1 if np.ndim(ball.radius) == x.ndim else -(-x.size // 2**22)
+    given = x[:: min(stride, len(x))]
+    with np.errstate(over="ignore", invalid="ignore"):
+        cast = in_jax_floats(given)
+        radius = np.broadcast_to(ball.radius, given.shape)
+        free = (
+            radius > 0
+            if ball.fixed is None
+            else (radius > 0) & (np.broadcast_to(ball.fixed, given.shape) == 0)
+        )
+        coarse = free & ~(np.spacing(np.abs(cast)) <= _COARSE * radius)
+        # A few far values do no harm, unless the cast itself moves them.
+        coarse &= (coarse.mean(axis=0, keepdims=True) > 0.01) | (cast != given)
+        coarse |= np.isinf(cast)
+        if returned:
+            coarse |= ~free & (np.abs(cast - given) >= 0.5)
+    if not coarse.any():
+        return None
+    at = np.unravel_index(coarse.argmax(), coarse.shape)
+    return (
+        f"{cast.dtype} is too coarse for the value {given[at]:.17g} of feature "
+        f"{', '.join(map(str, at[1:])) or 0} and the radius {radius[at]:g}: its steps there are "
+        f"{np.spacing(np.abs(cast[at])):.3g}. Subtract a constant from that feature, use a larger "
+        "radius, or set JAX_ENABLE_X64=1 and pass float64."
+    )
 
 
 def check_points(name: str, x: ArrayLike, ball: Ball, least: int = 1) -> np.ndarray:
@@ -199,13 +259,25 @@ def check_points(name: str, x: ArrayLike, ball: Ball, least: int = 1) -> np.ndar
     return points
 
 
-def check_dataset(x: ArrayLike, ball: Ball, least: int) -> np.ndarray:
-    """`check_inputs` for procedures, which leave `x` on the host and send it in batches."""
-    return in_jax_floats(check_points("x", x, ball, least))
+def check_dataset(x: ArrayLike, ball: Ball, least: int, lazily: bool = False) -> np.ndarray:
+    """`check_inputs` for procedures, which leave `x` on the host and send it in batches.
+
+    With `lazily`, images that are kept as bytes stay so.
+    """
+    given: Any = x
+    if lazily and isinstance(given, Pixels):
+        check_dataset(given.extremes, ball, 2)
+        return given  # type: ignore[return-value]
+    points = check_points("x", x, ball, least)
+    if fault := _too_coarse(points, ball):
+        raise InputError(fault)
+    return in_jax_floats(points)
 
 
 def in_jax_floats(x: np.ndarray) -> np.ndarray:
     """In the type that JAX will compute in, and not copied if it has that already."""
+    if isinstance(x, Pixels):
+        return x
     wide = jnp.promote_types(x.dtype, jnp.float32)
     return x.astype(jax.dtypes.canonicalize_dtype(wide), copy=False)
 
@@ -213,6 +285,13 @@ def in_jax_floats(x: np.ndarray) -> np.ndarray:
 def flat_radius(ball: Ball, x: np.ndarray) -> np.ndarray:
     """The radius for each feature of a flattened example of `x`, in float64."""
     return np.broadcast_to(np.asarray(ball.radius, np.float64), (1, *x.shape[1:])).reshape(-1)
+
+
+def flat_fixed(ball: Ball, x: np.ndarray) -> np.ndarray:
+    """For each feature of a flattened example of `x`, whether the ball fixes it."""
+    return (
+        np.broadcast_to(0 if ball.fixed is None else ball.fixed, (1, *x.shape[1:])).reshape(-1) != 0
+    )
 
 
 def mark_invalid(ball: Ball, x_adv: Array, x: Array) -> Array:

@@ -152,7 +152,7 @@ class Recipe:
 
     def _ball(self, factor: float) -> Ball:
         norm, radius, bounds = self._picked("norm", "radius", "bounds").values()
-        return attacker.make_ball(norm, radius * factor, bounds, self._units)
+        return attacker.make_ball(norm, radius * factor, bounds, self._units, self.data.fixed)
 
     @functools.cached_property
     def _scaling(self) -> Scaling | None:
@@ -258,6 +258,7 @@ def get(
         "temperature": 0.2,
         "bfloat16": False,
         "scale": attacker.scale_of(radii, data, norm),
+        "immutable": attacker.immutable(data),
     }
     defaults = {*_PARTS, *(("radius", "scale") if radius is None else ())} - {*given, "bfloat16"}
     return Recipe(name, settings | tuning | given, frozenset(defaults), data)
@@ -274,6 +275,11 @@ def _check_data(data: Dataset) -> None:
         raise InputError(
             f"{data.name} leaves {len(data.x_train)} examples to train on and {len(data.x_test)} "
             f"to score. Give more: {_LEAST_TRAIN} and {_LEAST_TEST} are the least."
+        )
+    if data.fixed and all(data.fixed):
+        raise InputError(
+            f"Every column of {data.name} is categorical or immutable, so there is nothing to "
+            "attack. Give it a numeric column that an attacker can change."
         )
     if data.labels and data.y_train.min() == data.y_train.max():
         raise InputError(f"The training examples of {data.name} have one class. Give two.")

@@ -18,9 +18,9 @@ from robust_jax._cli import main
 
 ARGUMENTS = {
     "AttackedMI": "nats x_adv",
-    "Ball": "norm radius * bounds",
+    "Ball": "norm radius * bounds fixed",
     "Mine": "nats log_average",
-    "Model": "encode logits ball labels",
+    "Model": "encode logits ball labels * _inputs",
     "MutualInformation": "nats stderr cap saturated",
     "TrainedEncoder": "encode variables history module shape",
     "TrainedHead": "logits variables history",
@@ -69,13 +69,13 @@ ARGUMENTS = {
     "fano_limit": "nats * classes label_entropy sharp",
     "gaussian_vulnerability": "w mean covariance ball",
     "DataFlags": "data data_dir label ignore test_data size * keep separator decimal header "
-    "encoding",
+    "encoding immutable categorical missing na",
     "Dataset": "x_train y_train x_test y_test name labels pixels columns rows joined deviations "
-    "schema source",
+    "schema source caveats white",
     "SinkhornDivergence": "cost converged",
     "TrainedClassifier": "encode logits variables history module shape",
     "load_dataset": "name data_dir * label ignore test_data size keep separator decimal header "
-    "encoding",
+    "encoding immutable categorical missing na",
     "open_run": "folder settings * recipe",
     "pretrained": "name * size",
     "Pretrained": "module variables bfloat16 classifier labels source",
@@ -100,7 +100,10 @@ NETS = {
     "MLPHead": "classes hidden",
 }
 DATA = "data data-dir label ignore test-data size keep separator decimal header encoding"
+DATA += " immutable categorical missing na"
 FLAGS = {
+    "encode": "data data-dir out head encoder separator decimal header encoding",
+    "export": "out head encoder",
     "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
     "head-steps batch-size quick thorough",
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "

@@ -1,14 +1,12 @@
 """A random search that uses no gradient, after the Square Attack (Andriushchenko et al. 2020)."""
 
-import math
-
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from .._callables import Traced
 from .._devices import across_devices
-from .._threat import Ball, box, move, per_example, rows, spread
+from .._threat import Ball, box, movable, move, per_example, rows, spread
 from .margins import Best
 
 _MAX_CHANNELS = 4
@@ -21,12 +19,16 @@ def random_search(
     key: Array, logits_fn: Traced, x: Array, y: Array, ball: Ball, start: Array, queries: int
 ) -> Best:
     """From the offsets `start`, changes ever smaller patches and keeps what raises the margin."""
-    radius = spread(ball.radius, x)
+    radius, free = spread(ball.radius, x), movable(ball, x)
     low, high = (bound - x for bound in box(ball, x))
 
     def propose(key: Array, offset: Array, share: Array) -> Array:
         patch_key, size_key = jax.random.split(key)
         signs = _patch(patch_key, x.shape, share).astype(x.dtype)
+        if free is not None:
+            # A patch on features that cannot change would waste the query.
+            hit = per_example(rows((signs != 0) & free).any(axis=1), x) & (x.ndim > 2)
+            signs = jnp.where(hit, signs * free, _scattered(patch_key, free, share).astype(x.dtype))
         if ball.norm == "linf":
             changed = jnp.clip(jnp.where(signs == 0, offset, signs * radius), low, high)
             # A patch that is already in place would waste the query.
@@ -51,6 +53,13 @@ def _length(ball: Ball, offset: Array) -> Array:
     return jnp.maximum(jnp.linalg.norm(rows(offset), 2 if ball.norm == "l2" else 1, axis=1), 1)
 
 
+def _scattered(key: Array, free: Array, share: Array) -> Array:
+    sign_key, place_key = jax.random.split(key)
+    draws = jnp.where(rows(free), jax.random.uniform(place_key, rows(free).shape), 2)
+    chosen = (draws < share) | (draws == draws.min(axis=1, keepdims=True))
+    return (chosen.reshape(free.shape) & free) * jax.random.rademacher(sign_key, free.shape)
+
+
 def _patch(key: Array, shape: tuple[int, ...], share: Array) -> Array:
     """±1 on about `share` of each example's features, and 0 elsewhere.
 
@@ -59,9 +68,7 @@ def _patch(key: Array, shape: tuple[int, ...], share: Array) -> Array:
     sign_key, place_key = jax.random.split(key)
     spatial = [axis for axis in range(1, len(shape)) if shape[axis] > _MAX_CHANNELS]
     if len(spatial) < 2:
-        draws = jax.random.uniform(place_key, (shape[0], math.prod(shape[1:])))
-        chosen = (draws < share) | (draws == draws.min(axis=1, keepdims=True))
-        return chosen.reshape(shape) * jax.random.rademacher(sign_key, shape)
+        return _scattered(key, jnp.ones(shape, bool), share)
     patch = jax.random.rademacher(sign_key, [1 if i in spatial else n for i, n in enumerate(shape)])
     for axis in spatial:
         side = jnp.maximum(jnp.round(shape[axis] * share ** (1 / len(spatial))), 1)

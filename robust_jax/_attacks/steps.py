@@ -5,20 +5,24 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from .._projections import row_sum
-from .._threat import Ball, per_example, project_offset, rows, spread
+from .._threat import Ball, box, movable, per_example, project_offset, rows, spread
 
 
 def random_offset(key: Array, ball: Ball, x: Array) -> Array:
     """Uniform in the ball, before the box is applied."""
-    n, d = rows(x).shape
+    (n, d), free = rows(x).shape, movable(ball, x)
+
+    def among_free(draw: Array) -> Array:
+        return draw if free is None else draw.at[:, :d].multiply(rows(free))
+
     if ball.norm == "linf":
         unit = jax.random.uniform(key, (n, d), x.dtype, -1, 1)
     elif ball.norm == "l2":
         # Dropping two coordinates of a point on the sphere (one for L1) fills the ball evenly.
-        draw = jax.random.normal(key, (n, d + 2), x.dtype)
+        draw = among_free(jax.random.normal(key, (n, d + 2), x.dtype))
         unit = draw[:, :d] / jnp.sqrt(row_sum(draw**2))
     else:
-        draw = jax.random.laplace(key, (n, d + 1), x.dtype)
+        draw = among_free(jax.random.laplace(key, (n, d + 1), x.dtype))
         unit = draw[:, :d] / row_sum(jnp.abs(draw))
     return unit.reshape(x.shape) * spread(ball.radius, x)
 
@@ -60,10 +64,16 @@ def ascend(
     """One step, of at most `step_size` in the ball's norm, that stays in ball ∩ box."""
     if ball.norm == "linf":
         return project_offset(ball, offset + step_size * _signs(gradient, fallback), x)
+    low, high = box(ball, x)
+    if blocks := ball.bounds is not None or ball.fixed is not None:
+        room = jnp.where(gradient > 0, high - x, x - low)
+        gradient = jnp.where(room > 0, gradient, 0)
     direction = _usable(gradient, fallback)
     if ball.norm == "l2":
-        length = per_example(jnp.sqrt(row_sum(rows(direction) ** 2)), x)
-        return project_offset(ball, offset + step_size * direction / jnp.maximum(length, 1), x)
+        # A feature that has reached the box is still pushed against it, but uses up no step.
+        free = jnp.where(jnp.sign(direction) * offset < room, direction, 0) if blocks else direction
+        length = per_example(jnp.sqrt(row_sum(rows(free) ** 2)), x)
+        return project_offset(ball, offset + step_size * direction / jnp.maximum(length, 1e-6), x)
     # The steepest L1 step changes one coordinate, and stalls once the box blocks it. Head
     # instead for the best corner of ball ∩ box (Frank-Wolfe): the projection of a far point.
     radius = spread(ball.radius, x)

@@ -52,7 +52,7 @@ class Audit(DataFlags):
 
     def run(self) -> None:
         from .._commands.audit.job import audit
-        from .._commands.subject import find, is_published
+        from .._commands.subject import find
 
         flags = own_flags(self)
         names, encoder = flags.pop("model"), flags.pop("encoder")
@@ -60,7 +60,9 @@ class Audit(DataFlags):
             raise InputError("Name the MODEL to audit, before the flags.")
         subjects = [find(name, encoder, self.size) for name in names]
         run = next((subject.run for subject in subjects if subject.run), None)
-        data = load_for_models(self._with_data(run), self.validate, any(map(is_published, names)))
+        data = load_for_models(
+            self._with_data(run), self.validate, names, [each.run for each in subjects]
+        )
         audit(subjects, data, **flags)
 
     def _with_data(self, run: dict[str, Any] | None) -> "Audit":

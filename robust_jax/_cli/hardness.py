@@ -17,9 +17,10 @@ class Hardness(DataFlags):
     """The examples to use: train by default, or all if your data has no test set. To bound a
     model's test accuracy, use test."""
     per_class: int | None = None
-    """The most examples to use of each class, by default 1000. More can only collide more."""
+    """The most examples to use of the largest class. The others keep their shares. By default
+    2500, and at most 10,000 in all. More can only collide more."""
     seed: int | None = None
-    """Draws those examples at random. By default they are the first of each class."""
+    """Seeds the draw of those examples."""
     out: Path | None = None
     """The run folder, by default runs/hardness-DATA-CLASSES-NORM. The same command resumes it."""
     norm: Literal["linf", "l2", "l1"] = "linf"

@@ -105,6 +105,11 @@ def exit_code(work: Callable[[], None]) -> int:
     except (InputError, OSError, TrainingError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
+    except MemoryError as error:
+        print(
+            f"error: Memory ran out ({error}). Keep fewer examples, or use --size.", file=sys.stderr
+        )
+        return 2
     except KeyboardInterrupt:
         print(_MESSAGE, file=sys.stderr, flush=True)
         return _INTERRUPTED

@@ -94,7 +94,7 @@ class Train(DataFlags):
     """With --from, the most test examples to score, by default 1000."""
 
     def run(self) -> None:
-        from .._commands.subject import find, is_published
+        from .._commands.subject import find
 
         flags = own_flags(self)
         start, teacher = flags.pop("start"), flags.pop("teacher")
@@ -107,7 +107,7 @@ class Train(DataFlags):
                 )
         name = start or teacher
         model = find(name, size=self.size) if name else None
-        data = load_for_models(self, self.validate, bool(name) and is_published(name))
+        data = load_for_models(self, self.validate, [name] * bool(model), [model and model.run])
         if start and model:
             from .._commands.harden.job import harden
 

@@ -218,10 +218,12 @@ def with_stored(
     return defaults | changed
 
 
-def concluded(run: Run, measure: Callable[[], dict[str, Any]], *keys: str) -> dict[str, Any]:
+def concluded(
+    run: Run, caveats: Sequence[str], measure: Callable[[], dict[str, Any]], *keys: str
+) -> dict[str, Any]:
     """A command's results.json, which is measured once and never rewritten."""
     if not (run.folder / RESULTS).is_file():
-        measured = measure()
+        measured = measure() | {"caveats": caveats}
         seconds = run._started and round(time.perf_counter() - run._started, 1)
         write_json(run.folder / RESULTS, {**measured, **run._record, "seconds": seconds})
     remove(run.folder, PARTS)

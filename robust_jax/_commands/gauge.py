@@ -44,7 +44,9 @@ class Gauge:
     @property
     def train(self) -> tuple[np.ndarray, np.ndarray]:
         data, most = self.recipe.data, self.effort.train
-        return check_dataset(data.x_train[:most], self.recipe.ball, 2), data.y_train[:most]
+        return check_dataset(data.x_train[:most], self.recipe.ball, 2, lazily=True), data.y_train[
+            :most
+        ]
 
     @property
     def tests(self) -> np.ndarray:

@@ -1,6 +1,7 @@
 """The stages that the train and audit commands share."""
 
 import dataclasses
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from ..recipes import Recipe
 from .frame import Run
 
 _STAGES = ("encoder", "head", "accuracy", "information", "examples", "features")
-_CRITIC_EXAMPLES = 10_000
+_CRITIC_EXAMPLES, _CRITIC_VALUES = 10_000, 2**27
 
 
 def key(run: Run, stage: str) -> Array:
@@ -70,13 +71,22 @@ def on_raw_inputs(run: Run, head: nn.Module, recipe: Recipe, quiet: bool = False
     return measure_accuracy(run, label, fit_head(run, label, UNCHANGED, head, recipe), recipe)
 
 
+def for_critics(recipe: Recipe) -> Recipe:
+    """With the examples that information is measured on. Critics hold them several times over."""
+    data, values = recipe.data, math.prod(recipe.data.shape)
+    most = min(_CRITIC_EXAMPLES, _CRITIC_VALUES // values)
+    data = dataclasses.replace(data, x_train=data.x_train[:most], y_train=data.y_train[:most])
+    return dataclasses.replace(recipe, data=data.first_tests(_CRITIC_VALUES // values))
+
+
 def measure_information(run: Run, label: str, encode: Encode, recipe: Recipe) -> dict[str, Any]:
+    data = for_critics(recipe).data
     found = vulnerability(
         key(run, "information"),
         encode,
-        recipe.data.x_train[:_CRITIC_EXAMPLES],
+        data.x_train,
         recipe.ball,
-        held_out=recipe.data.x_test,
+        held_out=data.x_test,
         progress=run.progress(f"{label}: information"),
         **recipe.information,
     )

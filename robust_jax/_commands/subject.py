@@ -17,6 +17,7 @@ import numpy as np
 from .._attacks.accuracy import with_finite_logits
 from .._callables import FEW, Encode, Traced, as_traced, check_model, remember
 from .._data.dataset import Dataset, Label
+from .._data.labels import place_of
 from .._messages import InputError, note
 from .._models.load import load, read_run
 from .._pretrained.files import CONFIG
@@ -163,7 +164,7 @@ def check(subject: Subject, data: Dataset) -> Subject:
         )
     labels = subject.labels or (data.labels if shape[1] == data.classes else (*range(shape[1]),))
     known = [str(label) for label in labels]
-    unknown = [str(label) for label in data.labels if str(label) not in known]
+    unknown = [str(label) for label in data.labels if place_of(label, labels) is None]
     if unknown or len(labels) != shape[1]:
         raise InputError(
             f"{subject.name} has {shape[1]} logits, taken to mean {', '.join(known[:12])}, but "
@@ -185,8 +186,7 @@ def _own_labels(model: Pretrained, data: Dataset) -> tuple[Label, ...]:
 
 def in_its_classes(subject: Subject, data: Dataset) -> Dataset:
     """The data with each label numbered as the model's logits are."""
-    known = [str(label) for label in subject.labels]
-    index = np.array([known.index(str(label)) for label in data.labels], np.int32)
+    index = np.array([place_of(label, subject.labels) for label in data.labels], np.int32)
     return dataclasses.replace(
         data, y_train=index[data.y_train], y_test=index[data.y_test], labels=subject.labels
     )

@@ -13,6 +13,7 @@ import numpy as np
 
 from .._messages import InputError, flag, note
 from .examples import Examples
+from .labels import check_present
 from .limits import MOST_VALUES, check_size
 
 MAGIC = b"\x93NUMPY"
@@ -53,7 +54,7 @@ def _shape(file: IO[bytes], place: object) -> tuple[int, ...]:
         )
     if np.prod(shape, dtype=float) > MOST_VALUES:
         try:
-            check_size(place, shape)
+            check_size(place, shape, as_bytes=dtype == np.uint8 and len(shape) > 2)
         except ValueError as error:
             raise _Refused(error) from None
     return shape
@@ -66,8 +67,16 @@ def _read_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
-def read(path: Path, label: str | None) -> list[Examples]:
-    """`label` is a key of an .npz file, or an .npy file."""
+def read(path: Path, label: str | None, labelled: bool = True) -> list[Examples]:
+    """`label` is a key of an .npz file, or an .npy file. Unless `labelled`, none is checked."""
+    parts = _read(path, label)
+    for part in parts:
+        if labelled and part.y is not None:
+            check_present(part.y, path.name)
+    return parts
+
+
+def _read(path: Path, label: str | None) -> list[Examples]:
     with path.open("rb") as file:
         single = file.read(len(MAGIC)) == MAGIC
     apart = None

@@ -92,8 +92,11 @@ def scale_of(radii: Radii, data: Dataset, norm: str) -> str | None:
     return "sd" if radii.sd else None if data.pixels else "own"
 
 
-def make_ball(norm: str, radius: Any, bounds: Any, units: Any = None) -> Ball:
-    return Ball(norm, radius if units is None else radius * np.asarray(units), bounds=bounds)
+def make_ball(norm: str, radius: Any, bounds: Any, units: Any = None, fixed: Any = None) -> Ball:
+    radius = radius if units is None else radius * np.asarray(units)
+    if fixed is not None and norm == "linf":
+        radius, fixed = radius * ~np.asarray(fixed, bool), None
+    return Ball(norm, radius, bounds=bounds, fixed=fixed)
 
 
 def warn_of_a_slip(norm: str, radius: float, data: Dataset) -> None:
@@ -103,3 +106,8 @@ def warn_of_a_slip(norm: str, radius: float, data: Dataset) -> None:
             f"Warning: pixels are in [0, 1], so radius {radius:g} can turn any image into any "
             f"other. Did you mean {flag('radius', f'{radius:g}/255')}?"
         )
+
+
+def immutable(data: Dataset) -> tuple[str, ...] | None:
+    """As a setting, since the data's checksum does not show it."""
+    return (data.schema and data.schema.immutable) or None

@@ -9,7 +9,8 @@ import numpy as np
 
 from .._checks import check_choice, check_count
 from .._messages import InputError, flag
-from .labels import Label, as_label
+from .._pixels import Pixels
+from .labels import Label, place_of
 from .schema import Schema
 
 
@@ -36,6 +37,9 @@ class Sample:
 class Dataset:
     """Float32 images (n, height, width, channels) or rows (n, columns), and class indices.
 
+    Past 2²⁸ values, 8-bit images stay bytes. `x_train` and `x_test` then give floats when they
+    are indexed or passed to `np.asarray`, and the training functions take them as they are.
+
     Attributes:
         x_train: The training inputs.
         y_train: Their class indices.
@@ -48,9 +52,11 @@ class Dataset:
         rows: For shuffled data, where each training and test example stood in its file.
         joined: Whether both sets were cut from one file.
         deviations: The standard deviation of each of a table's columns, over both sets.
-        schema: How a CSV file was read: its `separator`, `decimal`, `header`, `label`, `features`
-            and `left_out`.
+        schema: How a table was read: its `label`, `features`, `left_out`, `categories`,
+            `immutable`, `fills`, `shifts`, `separator`, `decimal` and `header`.
         source: The arguments that load it again, from any folder.
+        caveats: Sentences on whatever could make a figure on this data mislead.
+        white: What the images were divided by.
     """
 
     x_train: np.ndarray
@@ -66,6 +72,8 @@ class Dataset:
     deviations: tuple[float, ...] = ()
     schema: Schema | None = None
     source: dict[str, Any] | None = None
+    caveats: tuple[str, ...] = ()
+    white: float | None = None
 
     def __repr__(self) -> str:
         sizes = f"{len(self.x_train)} + {len(self.x_test)} examples of shape {self.shape}"
@@ -85,6 +93,11 @@ class Dataset:
     def is_table(self) -> bool:
         return len(self.shape) == 1
 
+    @property
+    def fixed(self) -> tuple[bool, ...] | None:
+        """For each column, whether it is categorical or immutable. None if none is."""
+        return self.schema.fixed if self.schema else None
+
     def extent(self) -> tuple[float, float]:
         """The least and the greatest value."""
         both = self.x_train, self.x_test
@@ -103,11 +116,14 @@ class Dataset:
 
     def for_validation(self) -> "Dataset":
         """Puts the last sixth of the training set in place of the test set."""
-        cut = [len(self.x_train) * 5 // 6]
-        (x_train, x_test), (y_train, y_test) = (
-            np.split(each, cut) for each in (self.x_train, self.y_train)
+        x, y, cut = self.x_train, self.y_train, len(self.x_train) * 5 // 6
+        last = (cut + len(x)) // 2
+        # Copies stand side by side, and must stay on one side.
+        cut = next(
+            (k for k in range(cut, last) if not self.caveats or (x[k] != x[k - 1]).any()), cut
         )
-        rows = self.rows and (self.rows[0][: cut[0]], self.rows[0][cut[0] :])
+        x_train, x_test, y_train, y_test = x[:cut], x[cut:], y[:cut], y[cut:]
+        rows = self.rows and (self.rows[0][:cut], self.rows[0][cut:])
         return dataclasses.replace(
             self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, rows=rows
         )
@@ -125,6 +141,8 @@ class Dataset:
         classes: Iterable[Label] | None = None,
         most: int | None = None,
         seed: int | None = None,
+        *,
+        shares: bool = False,
     ) -> Sample:
         """Some examples of each class, in the file's order, as `x` and their own labels `y`.
 
@@ -133,12 +151,15 @@ class Dataset:
             classes: Two or more labels, or their text. By default all.
             most: The most examples of each class. By default all.
             seed: Draws them at random. By default they are the first.
+            shares: Whether to cut every class in the proportion that `most` cuts the largest, so
+                that a figure on the sample speaks of the data. Unless this is a named set, whose
+                order is mixed already, they are then drawn at random.
         """
         self.need_labels("A sample")
         check_choice("split", split, ("train", "test", "all"))
         if most is not None:
             check_count("most", most)
-        x, y, rows = self._split(split)
+        xs, y, rows = self._split(split)
         classes = None if classes is None else self.find_labels(classes)
         present = [self.labels[index] for index in np.unique(y)]
         if len(classes or present) < 2 or (classes and classes - set(present)):
@@ -147,13 +168,23 @@ class Dataset:
                 f"{flag('classes')} needs two or more of them."
             )
         order = np.argsort(rows)
-        if seed is not None:
-            order = order[np.random.default_rng(seed).permutation(len(y))]
+        if seed is not None or (shares and self.rows is not None):
+            order = order[np.random.default_rng(seed or 0).permutation(len(y))]
         members = [order[y[order] == self.labels.index(label)] for label in classes or present]
-        chosen = np.concatenate([each[:most] for each in members])
+        largest = max(map(len, members))
+        counts = [
+            max(round(len(m) * most / largest), 1) if most and shares else most for m in members
+        ]
+        chosen = np.concatenate([each[:count] for each, count in zip(members, counts, strict=True)])
         chosen = chosen[np.argsort(rows[chosen])]
+        x, first = np.empty((len(chosen), *self.shape), xs[0].dtype), chosen < len(xs[0])
+        x[first], x[~first] = xs[0][chosen[first]], xs[-1][chosen[~first] - len(xs[0])]
         labels = np.array(self.labels)[y[chosen]]
-        return Sample(x[chosen], labels, rows[chosen], sum(map(len, members)))
+        return Sample(x, labels, rows[chosen], sum(map(len, members)))
+
+    def class_sizes(self, split: str, classes: Iterable[Label] | None) -> np.ndarray:
+        counts = np.bincount(self._split(split)[1], minlength=self.classes)
+        return counts[[classes is None or label in classes for label in self.labels]]
 
     def find_labels(self, classes: Iterable[Label]) -> set[Label] | None:
         words = [*map(str, classes)]
@@ -162,7 +193,8 @@ class Dataset:
         known = {str(label): label for label in self.labels}
         # A word that is no label may be several with commas between.
         parts = [p for word in words for p in ([word] if word in known else word.split(",")) if p]
-        chosen = {known.get(str(as_label(part)), part) for part in parts}
+        places = {part: place_of(part, self.labels) for part in parts}
+        chosen = {part if at is None else self.labels[at] for part, at in places.items()}
         if len(chosen) < 2:
             raise InputError(
                 f"{flag('classes')} takes two or more different labels, such as 3 7, or all, "
@@ -170,18 +202,21 @@ class Dataset:
             )
         return chosen
 
-    def _split(self, split: str) -> tuple[np.ndarray, ...]:
+    def _split(self, split: str) -> tuple[list[np.ndarray], np.ndarray, np.ndarray]:
+        """Its one or two sets of inputs, and the class and the row of each example."""
         rows = self.rows or (np.arange(len(self.x_train)), np.arange(len(self.x_test)))
-        train, test = (self.x_train, self.y_train, rows[0]), (self.x_test, self.y_test, rows[1])
-        if split == "all":
-            # Two files' rows are numbered as if the test file followed the other.
-            test = (*test[:2], rows[1] + (0 if self.joined else len(rows[0])))
-            return tuple(map(np.concatenate, zip(train, test, strict=True)))
-        return train if split == "train" else test
+        if split == "train":
+            return [self.x_train], self.y_train, rows[0]
+        if split == "test":
+            return [self.x_test], self.y_test, rows[1]
+        # Two files' rows are numbered as if the test file followed the other.
+        numbers = np.concatenate([rows[0], rows[1] + (0 if self.joined else len(rows[0]))])
+        return [self.x_train, self.x_test], np.concatenate([self.y_train, self.y_test]), numbers
 
     def checksum(self) -> str:
         """The SHA-256 of the four arrays."""
         digest = hashlib.sha256()
         for array in (self.x_train, self.y_train, self.x_test, self.y_test):
-            digest.update(np.ascontiguousarray(array).data)
+            for block in array.blocks() if isinstance(array, Pixels) else [array]:
+                digest.update(np.ascontiguousarray(block).data)
         return digest.hexdigest()

@@ -5,18 +5,22 @@ import difflib
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from .._checks import check_count
 from .._messages import InputError, flag
-from . import arrays, official, pictures, table, tfds
+from . import arrays, features, folders, official, parquet, pictures, table, tfds
 from .dataset import Dataset
-from .examples import Examples, assemble
-from .schema import TableOptions
+from .examples import Examples, assemble, extent, laid_out
+from .grid import Grid
+from .limits import check_size
+from .schema import Schema, TableOptions
 from .sources import SOURCES
 
-_FOREIGN = (".pkl", ".pickle", ".pt", ".pth", ".xls", ".xlsx", ".ods", ".parquet", ".h5", ".hdf5")
+_FOREIGN = (".pkl", ".pickle", ".pt", ".pth", ".xls", ".xlsx", ".ods", ".h5", ".hdf5")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z")
 
+READERS = {"table": table.read, "parquet": parquet.read}
 
 Place = str | os.PathLike[str]
 
@@ -34,12 +38,16 @@ def load_dataset(
     decimal: str | None = None,
     header: bool | int | str | None = None,
     encoding: str | None = None,
+    immutable: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
+    missing: str | None = None,
+    na: str | Iterable[str] | None = None,
 ) -> Dataset:
     """Loads any data that the commands take, and says on stderr what it made of it.
 
     Args:
         name: "digits", "mnist", "fashion-mnist", "cifar10", "svhn", "usps", "tfds:NAME", or the
-            path of a CSV, .npy or .npz file or of a folder of images.
+            path of a CSV, Parquet, .npy or .npz file or of a folder of images.
         data_dir: The folder of a named data set's files. Missing ones are downloaded.
         label: The labels: a CSV column, an .npz key, a tfds feature or an .npy file.
         ignore: CSV columns to leave out.
@@ -50,35 +58,59 @@ def load_dataset(
         decimal: Its decimal mark, "." or ",".
         header: Whether it has a header, or the header's line, counted from 1.
         encoding: Its encoding, by Python's name.
+        immutable: A table's columns that no attacker can change.
+        categorical: Those that are categories, although they look like numbers.
+        missing: "fill" (the default) gives a missing number its column's median, "drop" drops its
+            row, and "refuse" makes it an error.
+        na: The words for a missing value, in place of NA, NaN, null, ? and the like.
 
     Examples:
         >>> data = rj.load_dataset("digits")
         >>> print(data.x_train.shape, data.x_test.shape, data.classes)
         (1437, 8, 8, 1) (360, 8, 8, 1) 10
     """
+    options = {"label": label, "ignore": ignore, "keep": keep, "separator": separator}
+    options |= {"decimal": decimal, "header": header, "encoding": encoding, "na": na}  # type: ignore[dict-item]
+    options |= {"immutable": immutable, "categorical": categorical, "missing": missing}
+    return load_like(None, name, data_dir, test_data=test_data, size=size, **options)
+
+
+def load_like(
+    like: Schema | None,
+    name: Place,
+    data_dir: Place | None,
+    *,
+    test_data: Place | None,
+    size: int | None,
+    **given: Any,
+) -> Dataset:
+    """`load_dataset`, where a table gets the columns of a trained model's schema."""
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"name must be a name or a path, not {type(name).__name__}.")
     if size is not None:
         check_count(flag("size"), size)
-    ignore, keep = ((v,) if isinstance(v, str) else tuple(map(str, v)) for v in (ignore, keep))
-    label = None if label is None else str(label)
-    options = TableOptions(label, ignore, keep, separator, decimal, header, encoding)  # type: ignore[arg-type]
+    for option in ("ignore", "keep", "immutable", "categorical", "na"):
+        if (names := given.get(option)) is not None:
+            given[option] = (names,) if isinstance(names, str) else tuple(map(str, names))
+    label = given["label"] = None if given["label"] is None else str(given["label"])
+    options = TableOptions(**given)
     named = isinstance(name, str) and (name in SOURCES or name.startswith("tfds:"))
     name = f"./{name}" if not named and str(name) in SOURCES else str(name)
     folder, test = (None if each is None else Path(each) for each in (data_dir, test_data))
     source = {"data": name if named else _absolute(name), **vars(options), "size": size}
     source |= {"data_dir": folder and _absolute(folder), "test_data": test and _absolute(test)}
+    del source["shift"]
     if label and label.endswith(".npy"):
         source["label"] = _absolute(label)
-    return dataclasses.replace(_load(name, folder, test, size, options), source=source)
+    return dataclasses.replace(_load(name, folder, test, size, options, like), source=source)
 
 
 def needs_resizing(name: str, test_data: Path | None, size: int) -> bool:
     """Whether these are image files that are larger than `size`, or not of one size."""
     if name in SOURCES or name.startswith("tfds:"):
         return name not in SOURCES
-    folders = [path.expanduser() for path in (Path(name), test_data) if path]
-    sizes = pictures.sizes(folders) if all(folder.is_dir() for folder in folders) else {(0, 0)}
+    paths = [path.expanduser() for path in (Path(name), test_data) if path]
+    sizes = pictures.sizes(paths) if all(path.is_dir() for path in paths) else {(0, 0)}
     return len(sizes) > 1 or max(*sizes.pop()) > size
 
 
@@ -87,7 +119,12 @@ def _absolute(path: Place) -> str:
 
 
 def _load(
-    name: str, folder: Path | None, test: Path | None, size: int | None, options: TableOptions
+    name: str,
+    folder: Path | None,
+    test: Path | None,
+    size: int | None,
+    options: TableOptions,
+    like: Schema | None,
 ) -> Dataset:
     def refuse(what: str, **given: object) -> None:
         for option, value in given.items():
@@ -95,18 +132,31 @@ def _load(
                 raise InputError(f"{flag(option)} is not for {what}. Leave it out.")
 
     label = options.label
-    of_tables = {name: value for name, value in vars(options).items() if name != "label"}
+    of_tables = {name: v for name, v in vars(options).items() if name not in ("label", "shift")}
+    of_text = {name: of_tables[name] for name in ("separator", "decimal", "header", "encoding")}
+
+    def of_arrays(parts: list[Examples]) -> list[Examples]:
+        if any(laid_out(part).ndim > 2 for part in parts):
+            refuse("images", **of_tables)
+            return parts
+        refuse("arrays", **of_text, missing=options.missing, na=options.na)
+        unlabelled = dataclasses.replace(options, label=None)
+        own = like and dataclasses.replace(like, label=None)
+        found = features.examples([*map(as_grid, parts)], unlabelled, own)
+        return [dataclasses.replace(f, y=part.y) for f, part in zip(found, parts, strict=True)]
+
     folder = folder and folder.expanduser()
     if name in SOURCES:
         refuse(name, label=label, test_data=test, size=size, **of_tables)
         return official.load(name, folder)
     if name.startswith("tfds:"):
-        refuse(name, test_data=test, **of_tables)
-        return assemble(name, tfds.read(name.removeprefix("tfds:"), folder, label, size), size)
+        refuse(name, test_data=test)
+        found = tfds.read(name.removeprefix("tfds:"), folder, label, size)
+        return assemble(name, of_arrays(found), size)
 
     paths = [path.expanduser() for path in (Path(name), test) if path]
-    kinds = [_kind(path) for path in paths] if name.strip() else ["nothing"]
-    if kinds[0] != kinds[-1] or not name.strip():
+    kinds = [kind_of(path) for path in paths] if name.strip() else ["nothing"]
+    if (kinds[0] != kinds[-1] and not READERS.keys() >= {*kinds}) or not name.strip():
         raise InputError(
             f"The data and any {flag('test_data')} must be two tables, arrays or folders."
         )
@@ -116,11 +166,16 @@ def _load(
         refuse("a folder of images", label=label, **of_tables)
         parts = pictures.read(paths, size)
     elif kinds[0] == "arrays":
-        refuse("arrays", **of_tables)
-        parts = [part for path in paths for part in arrays.read(path, label)]
+        parts = of_arrays([part for path in paths for part in arrays.read(path, label)])
     else:
-        parts = [table.read(paths[0], options)]
-        parts += [table.read(path, options, parts[0].schema) for path in paths[1:]]
+        if "table" not in kinds:
+            refuse("Parquet files", **of_text)
+        parts = features.examples([READERS[kinds[0]](paths[0], options, like)], options, like)
+        if test:
+            schema = parts[0].schema
+            parts += features.examples(
+                [READERS[kinds[1]](paths[1], options, schema)], options, schema, False
+            )
     if len(parts) > 2:
         raise InputError(f"{name} has a test set of its own. Leave out {flag('test_data')}.")
     # A folder named like a built-in set must not inherit its settings.
@@ -128,7 +183,16 @@ def _load(
     return assemble(f"./{own}" if own in SOURCES else own, parts, size)
 
 
-def _kind(path: Path) -> str:
+def as_grid(part: Examples) -> Grid:
+    x = laid_out(part, least=1)
+    if x.ndim != 2:
+        raise InputError(f"{part.place} has shape {x.shape}, where a table (n, columns) is needed.")
+    check_size(part.place, x.shape)
+    extent(x, part.place)  # It names any value that is not finite.
+    return Grid(part.place, {str(i + 1): column for i, column in enumerate(x.T)}, named=False)
+
+
+def kind_of(path: Path) -> str:
     if path.is_dir():
         return "folder"
     if not path.is_file():
@@ -140,8 +204,10 @@ def _kind(path: Path) -> str:
     suffix = path.suffix.lower()
     if suffix in _FOREIGN:
         raise InputError(f"{path} is a {suffix} file, which is not read. Save it as CSV or .npz.")
-    if suffix in _ARCHIVES or path.name.endswith(".tar.gz") or suffix in pictures.SUFFIXES:
+    if suffix in _ARCHIVES or path.name.endswith(".tar.gz") or suffix in folders.SUFFIXES:
         raise InputError(f"{path} is an archive or one image. Pass a folder, or a table or array.")
     with path.open("rb") as file:
-        is_array = suffix in (".npy", ".npz") or file.read(6) == arrays.MAGIC
-    return "arrays" if is_array else "table"
+        start = file.read(6)
+    if suffix in (".parquet", ".pq") or start.startswith(parquet.MAGIC):
+        return "parquet"
+    return "arrays" if suffix in (".npy", ".npz") or start == arrays.MAGIC else "table"

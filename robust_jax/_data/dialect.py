@@ -69,39 +69,62 @@ def _check_length(raw: IO[bytes], path: Path) -> None:
         check_size(path, (guess, 1))
 
 
-def rows(text: Iterable[str], separator: str, path: Path) -> Iterator[Row]:
-    """Skips blank rows."""
+def rows(text: Iterable[str], separator: str, path: Path, whole: bool = False) -> Iterator[Row]:
+    """Skips blank rows. With `whole` it refuses a quote that has swallowed other rows."""
     if separator == " ":
-        text = (line.strip() for line in text)
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=separator != "\t")
+        text = (line.strip() + "\n" for line in text)
+    reader, before = csv.reader(text, delimiter=separator, skipinitialspace=separator != "\t"), 0
     try:
         for cells in reader:
+            if whole and reader.line_num > before + 1 and _holds_rows(cells, separator):
+                raise csv.Error("a quote runs over other rows")
+            before = reader.line_num
             if any(cells := [cell.strip() for cell in cells]):
-                yield reader.line_num, cells
+                yield before, cells
     except csv.Error as error:
         raise InputError(
-            f"{path}, line {reader.line_num}, cannot be read ({error}). Look for an unclosed quote."
+            f"{path}, line {before + 1}, cannot be read ({error}). Look for an unclosed quote."
         ) from None
 
 
+def _holds_rows(cells: list[str], separator: str) -> bool:
+    for line in (line for cell in cells for line in cell.splitlines()[1:]):
+        parts = line.split(separator)
+        if len(parts) >= max(len(cells), 2) and (
+            len(parts) == len(cells) > 2 or any(map(is_number, parts))
+        ):
+            return True
+    return False
+
+
 def find_separator(sample: list[str], path: Path) -> str:
-    """The one that most often gives rows of one width in which the cells are numbers."""
+    """The one that most often gives the last rows one width, and then most numbers."""
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0]):
         return declared[1]
+    filled = [line for line in sample if line.strip(" \t\r\n,;|")] or sample
+    tail = ([line for line in filled if line[0] != "#"] or filled)[-12:]
 
     def merit(separator: str) -> tuple[float, float]:
         try:
-            found = [cells for _, cells in rows(sample[:50], separator, path)]
+            found = [cells for _, cells in rows(tail, separator, path)]
         except ValueError:
             return -1, 0
-        widths = collections.Counter(map(len, found))
+        widths = collections.Counter(len(cells) for cells in found[::-1])
         width, count = widths.most_common(1)[0] if found else (1, 0)
         cells = [cell for row in found for cell in row[:50] if cell]
         numbers = sum(map(is_number, cells)) / max(len(cells), 1)
-        # Splitting at decimal commas leaves cells that hold the true separator.
-        if width == 1 or any(other in "".join(found[-1]) for other in "\t;|" if separator == ","):
+        # Splitting at decimal commas leaves the true separator in every row.
+        later = found[len(found) // 2 :]
+        others = (
+            {"".join(row).count(other) for row in later} for other in "\t;|" * (separator == ",")
+        )
+        if width == 1 or (
+            not any('"' in line for line in tail) and any(len(c) == 1 and c != {0} for c in others)
+        ):
             return 0, numbers * (separator == ",")
-        return count / len(found) * (numbers > 0), numbers
+        if separator == " ":  # Text has spaces of its own.
+            return 0.9 * count / len(found) * (numbers > 0), numbers
+        return count / len(found) * (1 if numbers else 0.95), numbers
 
     return max(_SEPARATORS, key=merit)
 
@@ -118,7 +141,8 @@ def number(cell: str, mark: str) -> float | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(number(cell, mark) is not None for mark in ".,")
+    plain = cell.isascii() and cell.removeprefix("-").replace(".", "", 1).isdecimal()
+    return plain or any(number(cell, mark) is not None for mark in ".,")
 
 
 def find_mark(cells: Iterable[str]) -> str | None:

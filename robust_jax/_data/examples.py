@@ -1,12 +1,15 @@
 """From what a reader found to a data set: layout, scale, labels and the split."""
 
 import dataclasses
+import math
+from typing import Any
 
 import numpy as np
 from PIL import Image, ImageOps
 
+from .. import _pixels
 from .._messages import InputError, flag, note
-from . import labels
+from . import holdout, labels
 from .dataset import Dataset
 from .limits import check_size
 from .schema import Schema
@@ -23,53 +26,76 @@ class Examples:
     y: np.ndarray | None = None
     columns: tuple[str, ...] = ()
     schema: Schema | None = None
+    caveats: tuple[str, ...] = ()
+    white: float | None = None  # If the files say what it is.
 
 
 def assemble(name: str, parts: list[Examples], size: int | None) -> Dataset:
     """`parts` is a training and a test set, or one set from which a fifth is held out."""
     if size is not None and parts[0].x.ndim < 3:
         raise InputError(f"{flag('size')} is for images, and {name} is a table. Leave it out.")
-    xs = [_laid_out(part) for part in parts]
+    xs = [laid_out(part) for part in parts]
     shapes = [x.shape[1:] if size is None else (size, size, x.shape[-1]) for x in xs]
     _check_alike(parts, shapes)
     images = len(shapes[0]) == 3
-    check_size(name, (sum(map(len, xs)), *shapes[0]), resizable=images)
-    ranges = np.array([_extent(x, part.place) for x, part in zip(xs, parts, strict=True)])
+    as_bytes = images and all(x.dtype == np.uint8 and x.shape[1:] == shapes[0] for x in xs)
+    check_size(name, shape := (sum(map(len, xs)), *shapes[0]), images, as_bytes)
+    ranges = np.array([extent(x, part.place) for x, part in zip(xs, parts, strict=True)])
     low, high = ranges[:, 0].min(), ranges[:, 1].max()
     if low == high:
         raise InputError(f"Every value in {name} is {low:g}, so there is nothing to learn.")
-    white = _white(xs[0].dtype, low, high) if images else None
+    white = parts[0].white or (_white(xs[0].dtype, low, high) if images else None)
+    if images and np.spacing(np.float32(max(-low, high))) > 1e-4 * (high - low):
+        raise InputError(
+            f"{name} runs from {low:.17g} to {high:.17g}, and float32 cannot hold such small "
+            "differences of such large values. Subtract a constant from them."
+        )
 
     ys, names = [np.zeros(len(x), np.int32) for x in xs], ()
     given = [labels.flatten(p.y, len(p.x), p.place) for p in parts if p.y is not None]
     if given:
         ys, names = labels.number(given, name)  # type: ignore[assignment]
+    if len(unknown := np.setdiff1d(ys[-1], ys[0])):
+        raise InputError(
+            f"{parts[-1].place} has the labels {', '.join(repr(names[i]) for i in unknown[:5])}, "
+            f"which {parts[0].place} lacks. Spell them alike, or drop those test examples."
+        )
     # Files are often sorted by class. The order ignores the seed, so every run has one test set.
-    rows = [np.random.default_rng(0).permutation(len(x)) for x in xs]
+    rows, groups = [np.random.default_rng(0).permutation(len(x)) for x in xs], holdout.groups(xs)
     joined = len(parts) == 1
+    apart = joined and holdout.are_copies(xs[0], groups[0])
     if joined:
-        xs, ys, rows = xs * 2, ys * 2, np.split(rows[0], [len(xs[0]) - len(xs[0]) // 5])
+        rows = holdout.split(rows[0], ys[0], groups[0] if apart else None)
+        xs, ys, groups = xs * 2, ys * 2, groups * 2
+    caveats = [text for part in parts for text in part.caveats]
+    caveats += holdout.caveats(groups[0][rows[0]], groups[1][rows[1]], apart)
+    if names and names[0] == -1 and names[1:] not in ((1,), (0, 1)):  # type: ignore[misc]
+        caveats.append(
+            "The label -1 counts as a class. If it marks unlabelled examples, drop them."
+        )
+    lazily = math.prod(shape) > _pixels.MOST_AS_FLOATS
     train, test = (
-        (_gather(x, order, shapes[0], white), y[order])
+        (gather(x, order, shapes[0], white, lazily), y[order])
         for x, y, order in zip(xs, ys, rows, strict=True)
     )
     data = Dataset(
         *train, *test, name, names, bool(white), parts[0].columns, (rows[0], rows[1]), joined
     )
+    data = dataclasses.replace(data, caveats=tuple(caveats), white=white)
     if data.is_table:
         columns = zip(data.x_train.T, data.x_test.T, strict=True)
         spread = (float(np.concatenate(pair).std(dtype=np.float64)) for pair in columns)
         data = dataclasses.replace(data, deviations=tuple(spread), schema=parts[0].schema)
-    note(_describe(data, white, low, high))
+    note("\n".join([_describe(data, white, low, high), *caveats]))
     return data
 
 
-def _laid_out(part: Examples) -> np.ndarray:
+def laid_out(part: Examples, least: int = 2) -> np.ndarray:
     """A view of shape (n, columns) or (n, height, width, channels)."""
     x = part.x
     if x.dtype.kind not in "biuf":
         raise InputError(f"{part.place} holds {x.dtype}, not real numbers. Save it as floats.")
-    if not 1 <= x.ndim <= 4 or x.size == 0 or len(x) < 2:
+    if not 1 <= x.ndim <= 4 or x.size == 0 or len(x) < least:
         raise InputError(
             f"{part.place} has shape {x.shape}. Give two or more examples along axis 0, as rows "
             "(n, columns) or as images (n, height, width) with or without a channel axis."
@@ -85,12 +111,6 @@ def _laid_out(part: Examples) -> np.ndarray:
 
 def _check_alike(parts: list[Examples], shapes: list[tuple[int, ...]]) -> None:
     first, last = parts[0], parts[-1]
-    if first.columns != last.columns:
-        differ = sorted({*first.columns} ^ {*last.columns})[:5] or ["their order"]
-        raise InputError(
-            f"The columns of {first.place} and {last.place} differ: {', '.join(differ)}. Give "
-            "both the same header."
-        )
     eight_bit = [part.x.dtype == np.uint8 and part.x.ndim > 2 for part in (first, last)]
     if shapes[0] != shapes[-1] or eight_bit[0] != eight_bit[1]:
         raise InputError(
@@ -106,18 +126,20 @@ def _blocks(x: np.ndarray, count: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def _extent(x: np.ndarray, place: str) -> tuple[float, float]:
+def extent(x: np.ndarray, place: str) -> tuple[float, float]:
     low, high = np.inf, -np.inf
     for block in _blocks(x, len(x)):
-        values = x[block].astype(np.float64)
-        bad = ~(np.abs(values) <= np.finfo(np.float32).max)
+        values = x[block]
+        if x.dtype.kind == "f":
+            values = values.astype(np.float64)
+        bad = ~(np.abs(values) <= np.finfo(np.float32).max) if x.dtype.kind == "f" else np.False_
         if bad.any():
             example, *rest = map(int, np.unravel_index(bad.argmax(), bad.shape))
             raise InputError(
                 f"{place} has {values[bad][0]:g} at index {[block.start + example, *rest]}, where "
                 "a finite float32 is needed. Fill it in, or drop that example."
             )
-        low, high = min(low, values.min()), max(high, values.max())
+        low, high = min(low, float(values.min())), max(high, float(values.max()))
     return low, high
 
 
@@ -147,9 +169,11 @@ def fit_array(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     return np.stack([np.asarray(fit_image(plane, *shape[:2])) for plane in planes], axis=-1)
 
 
-def _gather(
-    x: np.ndarray, rows: np.ndarray, shape: tuple[int, ...], white: float | None
-) -> np.ndarray:
+def gather(
+    x: np.ndarray, rows: np.ndarray, shape: tuple[int, ...], white: float | None, lazily: bool
+) -> Any:
+    if lazily and white and x.dtype == np.uint8 and x.shape[1:] == shape:
+        return _pixels.Pixels(x, rows, white)
     out = np.empty((len(rows), *shape), np.float32)
     for block in _blocks(x, len(rows)):
         values = x[rows[block]].astype(np.float32)

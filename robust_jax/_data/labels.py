@@ -2,6 +2,8 @@
 
 import re
 import unicodedata
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,22 +12,44 @@ from .limits import MOST_CLASSES
 
 Label = int | str
 
-_WHOLE = re.compile(r"[+-]?\d{1,18}(?:[.,]0*)?")
-_MISSING = ("", "nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "?")
+_WHOLE = re.compile(r"[+-]?\d{1,18}(?:\.0*|,0{0,2})?", re.ASCII)
+_MISSING = ("nan", "NaN", "NA", "N/A", "n/a", "#N/A", "null", "NULL", "?")
 
 
-def is_missing(text: str) -> bool:
-    return text.strip() in _MISSING
+def is_missing(text: str, words: tuple[str, ...] | None = None) -> bool:
+    return not text.strip() or text.strip() in (_MISSING if words is None else words)
 
 
 def as_label(text: str) -> Label:
-    """ "3", "03" and "3.0" are one label, however a program chose to write it."""
-    text = unicodedata.normalize("NFKC", text).strip().replace("\u2212", "-")
+    """What a label means, however a program chose to write it: 3 for "3", "03" and "3.0"."""
+    text = _spelled(text)
     if _WHOLE.fullmatch(text):
         return int(re.split("[.,]", text)[0])
     if re.fullmatch(r"[+-]?\d\.\d+[eE]\+?\d{1,2}", text) and float(text).is_integer():
         return int(float(text))
     return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _spelled(text: str) -> str:
+    return unicodedata.normalize("NFC", text).strip().replace("\u2212", "-")
+
+
+def place_of(label: Label, known: Sequence[Label]) -> int | None:
+    """Where the label is among others, as it is written or else as it was meant."""
+    forms: Any = str, lambda each: as_label(unicodedata.normalize("NFKC", str(each)))
+    for form in forms:
+        if len(found := [i for i, each in enumerate(known) if form(each) == form(label)]) == 1:
+            return found[0]
+    return None
+
+
+def check_present(labels: np.ndarray, place: str) -> None:
+    values, index = np.unique(labels, return_inverse=True)
+    if missing := [i for i, value in enumerate(values) if is_missing(_text(value), ("nan",))]:
+        raise InputError(
+            f"The label at index {np.isin(index, missing).argmax()} of {place} is missing. "
+            "Fill it in, or drop that example."
+        )
 
 
 def flatten(labels: np.ndarray, count: int, place: str) -> np.ndarray:
@@ -50,24 +74,34 @@ def number(parts: list[np.ndarray], place: str) -> tuple[list[np.ndarray], tuple
     """Each part's class indices, and the labels that they count through in sorted order."""
     found = [np.unique(part, return_inverse=True) for part in parts]
     texts = [[_text(value) for value in values] for values, _ in found]
-    for own, (_, inverse) in zip(texts, found, strict=True):
-        if missing := [i for i, text in enumerate(own) if is_missing(text)]:
-            raise InputError(
-                f"The label at index {np.isin(inverse, missing).argmax()} of {place} is missing. "
-                "Fill it in, or drop that example."
-            )
-    meant = {text: as_label(text) for own in texts for text in own}
-    if not all(isinstance(label, int) for label in meant.values()):
-        meant = {text: str(label) for text, label in meant.items()}
-    labels = sorted(set(meant.values()))
+    meant = _meanings(texts)
+    whole = all(isinstance(as_label(str(label)), int) for label in meant.values())
+    labels = sorted({*meant.values()}, key=lambda c: (as_label(str(c)) if whole else 0, str(c)))
     _check(labels, sum(map(len, parts)), place)
     index = {label: i for i, label in enumerate(labels)}
     tables = (np.array([index[meant[text]] for text in own], np.int32) for own in texts)
     return [table[each[1]] for table, each in zip(tables, found, strict=True)], tuple(labels)
 
 
+def _meanings(texts: list[list[str]]) -> dict[str, Label]:
+    """Two files may spell a label differently. In one file, only 3 and 3.0 are the same."""
+    meant = {text: as_label(text) for own in texts for text in own}
+
+    def merges(own: list[str]) -> bool:
+        spellings = {re.sub(r"[.,]0$", "", _spelled(t)) for t in own if isinstance(meant[t], int)}
+        return len(spellings) > len({meant[t] for t in own if isinstance(meant[t], int)})
+
+    if any(map(merges, texts)):
+        return {text: _spelled(text) for text in meant}
+    # A code such as 007 is to come back as it went in.
+    padded = {meant[t]: _spelled(t) for t in texts[0] if re.fullmatch(r"0\d+", _spelled(t))}
+    if padded or not all(isinstance(label, int) for label in meant.values()):
+        return {text: padded.get(label, str(label)) for text, label in meant.items()}
+    return meant
+
+
 def _text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
 def _check(labels: list[Label], count: int, place: str) -> None:
@@ -76,7 +110,9 @@ def _check(labels: list[Label], count: int, place: str) -> None:
             f"Every label of {place} is {labels[0]!r}. Give two classes, or no labels."
         )
     fractions = all(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", str(label)) for label in labels)
-    measured = fractions and isinstance(labels[0], str) and len(labels) > 10
+    measured = (
+        fractions and any(isinstance(as_label(str(c)), str) for c in labels) and len(labels) > 10
+    )
     if measured or len(labels) > min(MOST_CLASSES, max(count // 2, 10)):
         raise InputError(
             f"The {count:,} labels of {place} take {len(labels):,} values, such as {labels[1]!r}, "
@@ -87,13 +123,12 @@ def _check(labels: list[Label], count: int, place: str) -> None:
     for label in labels:
         # Single letters may well differ by case alone.
         plain = " ".join(str(label).casefold().rstrip(".").split())
-        if len(plain) > 2 and (other := spellings.setdefault(plain, label)) != label:
+        if (
+            len(plain) > 2
+            and not fractions
+            and (other := spellings.setdefault(plain, label)) != label
+        ):
             raise InputError(
                 f"{place} has the labels {other!r} and {label!r}. Spell them alike if they are "
                 "one class, or rename one."
             )
-    if labels[0] == -1 and labels != [-1, 1]:
-        raise InputError(
-            f"{place} has the label -1, which often marks an unlabelled example. Drop those, or "
-            "rename the class. Only two classes may be -1 and +1."
-        )

@@ -1,4 +1,4 @@
-"""How much data the commands take. They hold all of it in memory, as float32."""
+"""How much data the commands take. They hold it in memory: as float32, or large images as bytes."""
 
 import math
 
@@ -9,15 +9,17 @@ MOST_PER_EXAMPLE = 2**18
 MOST_CLASSES = 1000
 
 
-def check_size(place: object, shape: tuple[int, ...], resizable: bool = False) -> None:
+def check_size(
+    place: object, shape: tuple[int, ...], resizable: bool = False, as_bytes: bool = False
+) -> None:
     each, smaller = math.prod(shape[1:]), f"shrink the images with {flag('size')}, or " * resizable
     if each > MOST_PER_EXAMPLE:
         raise InputError(
             f"An example of {place} has {each:,} values, and the limit is {MOST_PER_EXAMPLE:,}. "
             f"To fit, {smaller}keep fewer features."
         )
-    if shape[0] * each > MOST_VALUES:
+    if shape[0] * each > (most := 4 * MOST_VALUES if as_bytes else MOST_VALUES):
         raise InputError(
-            f"{place} has about {shape[0] * each:,} values, and the limit is {MOST_VALUES:,} "
+            f"{place} has about {shape[0] * each:,} values, and the limit is {most:,} "
             f"(4 GiB in memory). To fit, {smaller}keep fewer examples."
         )

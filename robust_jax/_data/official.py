@@ -22,12 +22,15 @@ def load(name: str, folder: Path | None) -> Dataset:
         return _digits(folder)
     source, cache = SOURCES[name], cache_folder(name)
     # A folder that holds some of the files is the one meant, and must hold the rest.
-    places = (place for place in (folder, cache, source.system_folder) if place)
+    places = [folder] if folder else [place for place in (cache, source.system_folder) if place]
+    if folder and not folder.is_dir():
+        raise InputError(
+            f"There is no folder {folder}. Correct {flag('data_dir')}, or make that folder to have "
+            f"{name} downloaded into it."
+        )
     place = next((place for place in places if any(_paths(name, place).values())), None)
     if place is None:
         return _download(name, folder or cache)
-    if folder and place != folder:
-        note(f"{folder} has no {name} files, so those in {place} are used.")
     data = _read(name, place)
     if source.sha256 not in (None, data.checksum()):
         note(f"The files in {place} differ from the official {name} data.")

@@ -1,8 +1,6 @@
-"""Folders of image files, with a folder for each class or with none."""
+"""Image files."""
 
 import contextlib
-import os
-import re
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,62 +9,54 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps
 
 from .._messages import InputError, flag, note
+from . import folders
 from .examples import Examples, fit_image
 from .limits import check_size
 
 _FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")
-SUFFIXES = (
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".ppm",
-    ".pgm",
-)
-_TESTS = ("test", "testing", "val", "valid", "validation")
-_CLUTTER = ("__macosx", "thumbs.db", "desktop.ini")
 _GREY = ("1", "L", "LA", "I", "I;16", "I;16B", "F")
 MIXED_SIDE = 64
 
 
-def read(folders: list[Path], size: int | None) -> list[Examples]:
-    folders = [part for folder in folders for part in _splits(folder)]
-    listed = [_list(folder) for folder in folders]
-    paths = [path for each, _ in listed for path in each]
-    sizes, colour, deep = set(), False, True
+def read(places: list[Path], size: int | None) -> list[Examples]:
+    places = [part for folder in places for part in folders.splits(folder)]
+    listed = [folders.labelled(folder) for folder in places]
+    x, white = decoded([path for paths, _ in listed for path in paths], places[0], size)
+    parts = np.split(x, np.cumsum([len(paths) for paths, _ in listed])[:-1])
+    return [
+        Examples(str(folder), part, np.array(labels, object) if labels else None, white=white)
+        for folder, part, (_, labels) in zip(places, parts, listed, strict=True)
+    ]
+
+
+def decoded(
+    paths: list[Path], place: Path, size: int | None, shape: tuple[int, ...] | None = None
+) -> tuple[np.ndarray, float | None]:
+    """The pixels, in a given `shape` or else their own, and white's value if the files tell it."""
+    found, colour, depths = set(), False, set()
     for path in paths:
         with _opened(path) as image:
-            # For PNG, looking for a rotation would decode the whole image.
-            turned = image.format != "PNG" and image.getexif().get(ExifTags.Base.Orientation, 1) > 4
-            sizes.add(image.size if turned else image.size[::-1])
-            colour |= image.mode not in _GREY
-            deep &= image.mode.startswith("I;16")
-    if size is None and len(sizes) > 1:
-        size = mixed_size(list(sizes))
-    height, width = (size, size) if size else sizes.pop()
-    shape = height, width, 3 if colour else 1
-    check_size(folders[0], (len(paths), *shape), resizable=True)
-    parts = []
-    for folder, (each, labels) in zip(folders, listed, strict=True):
-        x = np.empty((len(each), *shape), np.uint16 if deep else np.uint8)
-        for i, path in enumerate(each):
-            with _opened(path) as image:
-                plain = (
-                    ImageOps.exif_transpose(image).convert("I") if deep else _plain(image, colour)
-                )
-                x[i] = np.asarray(fit_image(plain, height, width)).reshape(shape)
-        parts.append(Examples(str(folder), x, np.array(labels) if labels else None))
-    return parts
+            _check_whole(image)
+            found.add(_upright_size(image))
+            colour |= _has_colour(image)
+            depths.add(image.mode.startswith("I"))
+    if shape is None:
+        size = size or (mixed_size(list(found)) if len(found) > 1 else None)
+        shape = (*((size, size) if size else found.pop()), 3 if colour else 1)
+    deep = True in depths
+    check_size(place, (len(paths), *shape), resizable=True, as_bytes=not deep)
+    x = np.empty((len(paths), *shape), np.uint16 if deep else np.uint8)
+    for i, path in enumerate(paths):
+        with _opened(path) as image:
+            plain = _plain(image, shape[2] == 3)
+            values = np.asarray(fit_image(plain, *shape[:2])).reshape(*shape[:2], -1)
+            x[i] = values * np.uint16(257) if deep and plain.mode != "I" else values
+    return x, 65535 if len(depths) > 1 else None
 
 
-def sizes(folders: list[Path]) -> set[tuple[int, int]]:
+def sizes(places: list[Path]) -> set[tuple[int, int]]:
     found = set()
-    for path in (p for folder in folders for part in _splits(folder) for p in _list(part)[0]):
+    for path in (path for folder in places for path in folders.images(folder)):
         with _opened(path) as image:
             found.add(image.size)
     return found
@@ -81,80 +71,65 @@ def mixed_size(sizes: list[tuple[int, ...]]) -> int:
     return side
 
 
-def _shown(name: str) -> bool:
-    return not name.startswith(".") and name.lower() not in _CLUTTER
-
-
-def _splits(folder: Path) -> list[Path]:
-    inside = {p.name.lower(): p for p in folder.iterdir() if p.is_dir() and _shown(p.name)}
-
-    def named(words: tuple[str, ...]) -> Path | None:
-        matches = (p for w in words for name, p in inside.items() if w in re.split(r"[\W_]+", name))
-        return next(matches, None)
-
-    train, test = named(("train", "training")), named(_TESTS)
-    # Beside other folders, "train" is a class of vehicle.
-    if train and train != test and (test or len(inside) == 1):
-        return [train, test] if test else [train]
-    only = [*inside.values()] if len(inside) == 1 else []
-    if only and not any(_shown(p.name) and p.suffix.lower() in SUFFIXES for p in folder.iterdir()):
-        return _splits(only[0])  # Unpacking an archive often leaves such a wrapper.
-    below = {
-        frozenset(p.name for p in each.iterdir() if p.is_dir() and _shown(p.name))
-        for each in inside.values()
-    }
-    if len(inside) > 1 and len(below) == 1 and len(shared := sorted(below.pop())) > 1:
-        raise InputError(
-            f"Every folder in {folder} holds {', '.join(shared[:5])}, so it is unclear which level "
-            f"has the classes. Pass one folder of classes, and another as {flag('test_data')}."
-        )
-    return [folder]
-
-
-def _list(folder: Path) -> tuple[list[Path], list[str]]:
-    """The image files in order, and the name of the class folder that each is under."""
-    paths: list[Path] = []
-    others: list[Path] = []
-    seen = set()
-    for root, inside, names in os.walk(folder, followlinks=True):
-        repeated = (real := os.path.realpath(root)) in seen
-        seen.add(real)
-        inside[:] = [] if repeated else sorted(filter(_shown, inside))
-        for name in [] if repeated else sorted(filter(_shown, names)):
-            (paths if Path(name).suffix.lower() in SUFFIXES else others).append(Path(root, name))
-    if not paths:
-        example = f", only files such as {others[0].name}" if others else ""
-        raise InputError(
-            f"{folder} has no images{example}. Pass one CSV or NumPy file, or for official files "
-            f"name the set, such as mnist, and give this folder as {flag('data_dir')}."
-        )
-    if others:
-        note(f"{folder}: skipping {len(others):,} files of other formats, such as {others[0]}.")
-    loose = [path for path in paths if path.parent == folder]
-    if loose and len(loose) < len(paths):
-        raise InputError(f"{loose[0]} is in no class's folder. Move it into one, or away.")
-    return paths, [] if loose else [path.relative_to(folder).parts[0] for path in paths]
-
-
 @contextlib.contextmanager
 def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with (
-            warnings.catch_warnings(action="error", category=Image.DecompressionBombWarning),
+            warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning),
             Image.open(path, formats=_FORMATS) as image,
         ):
             yield image
-    except (OSError, ValueError, SyntaxError, Warning, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError:
+        most = 2 * (Image.MAX_IMAGE_PIXELS or 0)
+        raise InputError(f"{path} has more than the limit of {most:,} pixels. Shrink it.") from None
+    except InputError as error:
+        raise InputError(f"The image {path} {error}") from None
+    except (OSError, ValueError, SyntaxError) as error:
         raise InputError(f"Cannot read the image {path} ({error}). Replace or remove it.") from None
 
 
-def _plain(image: Image.Image, colour: bool) -> Image.Image:
-    """Upright, with 8 bits a channel, and on white where it was transparent."""
-    image = ImageOps.exif_transpose(image)
+def _check_whole(image: Image.Image) -> None:
+    """Refuses what Pillow would read only in part."""
+    as_array = "Save the images as one .npy array."
+    # A phone's JPEG may hold a preview or a depth map beside the photograph.
+    if image.format != "MPO" and getattr(image, "is_animated", False):
+        raise InputError(f"has several pages or frames. Save each as a file. Or: {as_array}")
     if image.mode == "F":
-        raise InputError("its pixels are floats, which belong in an .npy file")
+        raise InputError(f"has floats for pixels. {as_array}")
+    for arguments in (tile[3] for tile in getattr(image, "tile", ())):
+        raw, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
+        wide = image.format == "PPM" and rest and rest[0] > 255
+        if not image.mode.startswith("I") and (
+            wide or any(f";16{end}" in str(raw) for end in "BLN")
+        ):
+            raise InputError(
+                f"has 16 bits in several channels, of which 8 would be read. {as_array}"
+            )
+
+
+def _upright_size(image: Image.Image) -> tuple[int, int]:
+    if image.format == "TIFF":
+        image.load()  # Pillow turns these itself.
+    turned = image.getexif().get(ExifTags.Base.Orientation, 1) > 4
+    return image.size if turned else (image.size[1], image.size[0])
+
+
+def _has_colour(image: Image.Image) -> bool:
+    if image.mode not in ("P", "PA"):
+        return image.mode not in _GREY
+    return bool(np.ptp(np.asarray(image.convert("RGBA"))[..., :3], axis=-1).any())
+
+
+def _plain(image: Image.Image, colour: bool) -> Image.Image:
+    """Upright, and on white where it was transparent."""
+    image = ImageOps.exif_transpose(image)
     if image.mode.startswith("I"):
-        image = Image.fromarray(np.round(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+        values = np.asarray(image)
+        if values.min() < 0 or values.max() > 65535:
+            raise InputError(
+                "has values that 16 bits cannot hold. Save the images as one .npy array."
+            )
+        return Image.fromarray(values.astype(np.int32))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB" if colour else "L")

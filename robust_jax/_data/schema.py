@@ -1,6 +1,8 @@
 """What the user says about a table, and what was decided about its columns."""
 
 import dataclasses
+from collections.abc import Iterable
+from typing import Any
 
 from .._messages import InputError, flag
 
@@ -9,7 +11,10 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
 @dataclasses.dataclass(frozen=True)
 class TableOptions:
-    """As the arguments of `load_dataset`. None is guessed from the file."""
+    """As the arguments of `load_dataset`. None is guessed from the file.
+
+    `shift` is off for a user's own model, which knows of no shift.
+    """
 
     label: str | None = None
     ignore: tuple[str, ...] = ()
@@ -18,8 +23,15 @@ class TableOptions:
     decimal: str | None = None
     header: bool | int | None = None
     encoding: str | None = None
+    immutable: tuple[str, ...] = ()
+    categorical: tuple[str, ...] = ()
+    missing: str | None = None
+    na: tuple[str, ...] | None = None
+    shift: bool = True
 
     def __post_init__(self) -> None:
+        if self.missing not in (None, "fill", "drop", "refuse"):
+            raise InputError(f"{flag('missing')} takes fill, drop or refuse, not {self.missing!r}.")
         separator = _SEPARATORS.get(self.separator or "", self.separator)
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise InputError(
@@ -40,26 +52,91 @@ class TableOptions:
 
 @dataclasses.dataclass(frozen=True)
 class Schema:
-    """How a table was read. A test file's columns are chosen by its training file's.
+    """How a table was read. Test and new data get the same treatment, by column name.
 
-    `header` is its line, `decimal` is None if no cell showed it, and `left_out` gives reasons.
+    Attributes:
+        header: Its line.
+        decimal: None if no cell showed it.
+        features: The file's columns that the model gets.
+        left_out: The others, with the reason for each.
+        categories: The values of each feature that is one-hot.
+        immutable: The numeric features that an attacker cannot change.
+        fills: What stands in for a missing value of each numeric feature.
+        gaps: The features that get a second input, which is 1 where they are missing.
+        shifts: What is subtracted from each feature whose differences float32 could not hold.
+        na: The words for a missing value, or None for the usual ones.
+        named: Whether the columns have names, and not just places.
     """
 
-    separator: str
+    separator: str | None
     decimal: str | None
     header: int | None
     label: str | None
     features: tuple[str, ...]
     left_out: dict[str, str]
+    categories: dict[str, tuple[str, ...]] = dataclasses.field(default_factory=dict)
+    immutable: tuple[str, ...] = ()
+    fills: dict[str, float] = dataclasses.field(default_factory=dict)
+    gaps: tuple[str, ...] = ()
+    shifts: dict[str, float] = dataclasses.field(default_factory=dict)
+    na: tuple[str, ...] | None = None
+    named: bool = True
+
+    @classmethod
+    def of_columns(cls, names: Iterable[str], named: bool = True) -> "Schema":
+        return cls(None, None, None, None, tuple(names), {}, named=named)
+
+    @classmethod
+    def of_model(cls, model: dict[str, Any]) -> "Schema | None":
+        """From run.json. The earliest folders have only the columns' names."""
+        if not (stored := model.get("schema")):
+            return cls.of_columns(model["columns"]) if model.get("columns") else None
+        own: Any = {n: tuple(v) if isinstance(v, list) else v for n, v in stored.items()}
+        own["categories"] = {n: tuple(v) for n, v in stored.get("categories", {}).items()}
+        return cls(**own)
+
+    def _inputs(self) -> list[tuple[str, bool]]:
+        """Each one's name, and whether it is out of an attacker's reach."""
+        found = []
+        for name in self.features:
+            levels = [(f"{name}={level}", True) for level in self.categories.get(name, ())]
+            found += levels or [(name, name in self.immutable)]
+            found += [(f"{name} missing", True)] * (name in self.gaps)
+        return found
+
+    @property
+    def columns(self) -> tuple[str, ...]:
+        """The names of the model's inputs."""
+        return tuple(name for name, _ in self._inputs())
+
+    @property
+    def fixed(self) -> tuple[bool, ...] | None:
+        """For each of them, or None if an attacker may change them all."""
+        fixed = tuple(fixed for _, fixed in self._inputs())
+        return fixed if any(fixed) else None
 
     def __str__(self) -> str:
-        shown = ", ".join(self.features[:8]) + ", ..." * (len(self.features) > 8)
+        def listed(names: Iterable[str]) -> str:
+            names = [*names]
+            return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
+
+        numbers = [name for name in self.features if name not in self.categories]
+        text = self.separator is not None
         parts = [
-            f"cells parted by {self.separator!r}",
+            *[f"cells parted by {self.separator!r}"] * text,
             *[f"decimal mark {self.decimal!r}"] * bool(self.decimal),
-            f"header on line {self.header}" if self.header else "no header",
+            *[f"header on line {self.header}" if self.header else "no header"] * text,
             *[f"labels from {self.label!r}"] * (self.label is not None),
-            f"features {shown}",
+            *[f"features {listed(numbers)}"] * bool(numbers),
+            *[f"immutable {listed(self.immutable)}"] * bool(self.immutable),
+            *(
+                f"{name!r} is categorical ({listed(map(repr, levels))}), one-hot and immutable"
+                for name, levels in self.categories.items()
+            ),
+            *(
+                f"subtracting {by:.15g} from {name!r} for float32's sake"
+                for name, by in self.shifts.items()
+            ),
             *(f"leaving out {name!r}, which {why}" for name, why in self.left_out.items()),
         ]
         guessed = {*self.left_out.values()} - {IGNORED}

@@ -69,7 +69,7 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
         shape = (side, side, sizes[0][2]) if side else sizes[0]
     if not isinstance(shape, tuple) or None in shape or isinstance(feature, tfds.features.Text):
         raise InputError(f"{inputs} in tfds:{name} is not an image or a tensor of fixed shape.")
-    check_size(f"tfds:{name}", (count, *shape), resizable=len(shape) == 3)
+    check_size(f"tfds:{name}", (count, *shape), len(shape) == 3, feature.np_dtype == np.uint8)
 
     parts = []
     for split, source in zip(splits, sources, strict=True):

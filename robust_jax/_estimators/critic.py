@@ -40,7 +40,8 @@ GAINS = np.array([0.01, 0.1, 0.25, 0.5, 0.7, 0.85, 1.0], np.float32)
 class ScaledCritic:
     """The critic on standardised values, with their tails compressed against outliers.
 
-    `params` has the network's "weights", and a "gain" on its scores that validation chooses.
+    `params` has the network's "weights", and a "gain" on its scores that validation chooses. A
+    "lift" starts the scores at their cap, which gives the flat top that bounded noise calls for.
     """
 
     params: Variables
@@ -55,7 +56,7 @@ class ScaledCritic:
         scores = bind(CRITIC, self.params["weights"], {})(*damped)
         # With a batch's own pairs among its negatives, the best score is not the log density
         # ratio ln r but ln(r / (r + n - 1)). This lets the network learn the simpler ln r.
-        capped = jax.nn.log_sigmoid(scores - math.log(len(x) - 1))
+        capped = jax.nn.log_sigmoid(scores - (math.log(len(x) - 1) - self.params.get("lift", 0)))
         return self.params["gain"] * capped
 
 
@@ -174,7 +175,7 @@ def fit_critic(
         task,
         take(pairs, slice(split.train)),
         best["weights"],
-        {"gain": best["gain"]},  # As state, weight decay leaves it alone.
+        {name: value for name, value in best.items() if name != "weights"},  # State has no decay.
         cosine_adamw(_LEARNING_RATE, steps, _WEIGHT_DECAY),
         batch_size=split.validation.shape[1],
         steps=steps,

@@ -5,22 +5,25 @@ import math
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _procedures
 from .._checks import check_count, check_data
-from .._messages import InputError, Progress
-from .._scaling import fit_scaler, moments
+from .._messages import InputError, Progress, Stages
+from .._scaling import fit_scaler
 from .._training.loop import Data, take
 from .._training.modules import Variables
-from .critic import Clean, columns, fit_critic, score_batch
+from .critic import Clean, columns, first_critic, fit_critic, score_batch
+from .ranks import coded
 from .split import Split, split_examples
 
 LEAST_EXAMPLES = 20
 # Within a nat of the cap, even the best critic understates by half a nat or more.
 _SATURATION_MARGIN = 1.0
+_LIFT, _FEW_COLUMNS = 20.0, 6
 
 
 @jax.tree_util.register_dataclass
@@ -93,7 +96,8 @@ def estimate_mi(
     """Estimates I(X; Z) in nats (Zhu et al. 2020, Algorithm 2 without an attacker).
 
     A critic is fitted to part of the pairs, its checkpoint is chosen on a second part, and it is
-    scored on a third. Columns are standardised, so their units do not matter.
+    scored on a third. It sees each column's ranks, so units, long tails and outliers do not
+    matter, and it takes a column of few values as categories.
 
     Args:
         key: Seeds the split, the critic and its batches.
@@ -115,13 +119,26 @@ def estimate_mi(
     check_count("steps", steps)
     split_key, fit_key, test_key = jax.random.split(key, 3)
     split = split_examples(split_key, len(x), batch_size)
-    task, pairs = clean_task(_standardised(x[split.order]), _standardised(z[split.order]), split)
-    params = fit_critic(fit_key, task, pairs, split, steps, progress=progress)
+    task, pairs = clean_task(coded(x[split.order]), coded(z[split.order]), split)
+    lifts = (0.0, _LIFT) if x[0].size + z[0].size <= _FEW_COLUMNS else (0.0,)
+    first, report = (
+        first_critic(jax.random.split(fit_key, 3)[0], *pairs),
+        Stages(progress, [1] * len(lifts)),
+    )
+    critics = [
+        fit_critic(
+            fit_key,
+            task,
+            pairs,
+            split,
+            steps,
+            start=first | {"lift": jnp.float32(lift)},
+            progress=report[k],
+        )
+        for k, lift in enumerate(lifts)
+    ]
+    validation = dataclasses.replace(split, test=split.validation)
+    params = max(
+        critics, key=lambda c: held_out_estimate(test_key, task, pairs, c, validation).nats
+    )
     return held_out_estimate(test_key, task, pairs, params, split)
-
-
-def _standardised(values: np.ndarray) -> np.ndarray:
-    """Done on the host, before float32 can round away a small spread about a large mean."""
-    values = columns(values)
-    mean, gain = moments(values)
-    return ((values - mean) * gain).astype(np.float32)

@@ -58,7 +58,7 @@ def accuracy_ceiling(x: ArrayLike, y: ArrayLike, ball: Ball) -> AccuracyCeiling:
     Args:
         x: Points of shape (n, ...). Two classes may have 2 × 10⁸ pairs of one from each, and more
             classes 20,000 points in all.
-        y: Their labels: whole numbers from 0, ±1, booleans or text.
+        y: Their labels: whole numbers, booleans or text.
         ball: One budget for all points.
 
     Examples:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._threat import Ball, flat_radius
+from .._threat import Ball, flat_fixed, flat_radius
 from .._transport import pairwise
 
 NEVER = 255
@@ -43,6 +43,9 @@ def first_collisions(x: np.ndarray, split: int | None, balls: Sequence[Ball]) ->
     """
     points, norm = restored(pairwise.flat(x)), balls[0].norm
     radii = np.stack([restored(flat_radius(ball, x)) for ball in balls])
+    # Points that differ in a fixed feature never meet.
+    fixed = flat_fixed(balls[0], x)
+    kinds = np.unique(points[:, fixed] + 0, axis=0, return_inverse=True)[1] if fixed.any() else None
     # Allow for float64's rounding in the points and in the sums, so that 0.8 - 0.6 <= 0.2.
     reach = 2 * radii * (1 + _EPS * (2 if norm == "linf" else 2 + np.sqrt(points.shape[1])))
     if np.ptp(radii, axis=1).any():
@@ -59,4 +62,6 @@ def first_collisions(x: np.ndarray, split: int | None, balls: Sequence[Ball]) ->
         first[rows, columns] = codes[np.searchsorted(limits, tile)]
         if split is None:
             first[columns, rows] = first[rows, columns].T
+    if kinds is not None:
+        first[kinds[: len(left), None] != kinds[None, -len(right) :]] = NEVER
     return first

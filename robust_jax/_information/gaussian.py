@@ -10,7 +10,7 @@ from scipy.special import ndtr
 
 from .._checks import check_data
 from .._messages import InputError
-from .._threat import Ball, check_points, flat_radius
+from .._threat import Ball, check_points, flat_fixed, flat_radius
 from .entropy import binary_entropy
 
 _DUALS = {"linf": 1, "l2": 2, "l1": np.inf}
@@ -64,7 +64,8 @@ def gaussian_vulnerability(
         )
     if isinstance(ball, Ball) and ball.bounds is not None:
         raise InputError("A Gaussian fills all of space, so give the Ball bounds=None.")
-    radius = flat_radius(ball, check_points("mean", centre[None], ball))
+    point = check_points("mean", centre[None], ball)
+    radius = flat_radius(ball, point) * ~flat_fixed(ball, point)
     slack = 1e-6 * np.abs(spread).max()
     if np.abs(spread - spread.T).max() > slack or np.linalg.eigvalsh(spread)[0] < -slack:
         raise InputError(

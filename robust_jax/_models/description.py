@@ -42,7 +42,7 @@ def describe_model(
     if data is None:
         return model | {"pixels": None}
     model |= {"columns": data.columns, "pixels": data.pixels, "labels": data.labels}
-    return model | {"schema": data.schema}
+    return model | {"schema": data.schema, "fixed": data.fixed, "white": data.white}
 
 
 def encoder_module(model: dict[str, Any]) -> nn.Module:

@@ -10,10 +10,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.typing import ArrayLike
 
 from .._callables import STATIC, Encode
-from .._checks import check_choice, is_concrete
+from .._checks import check_choice
 from .._data.attacker import make_ball
 from .._meshes import off_the_mesh
 from .._messages import InputError
@@ -26,6 +25,7 @@ from .._training.heads import Classifier
 from .._training.modules import Bound
 from . import program
 from .description import encoder_module, head_modules, weights_path
+from .inputs import Checked, Inputs
 
 ENCODERS = ("robust", "infomax")
 
@@ -36,6 +36,7 @@ class Model:
     """A trained model. Its functions take a batch of floats in the scale that the run reported.
 
     Images are (n, height, width, channels), usually in [0, 1]. Rows are in their own units.
+    A model of a table also takes a DataFrame, as `prepare` does.
 
     Attributes:
         encode: Inputs to codes. For a `nets.Encoder`, `encode(x, layer=2)` gives that layer.
@@ -48,40 +49,16 @@ class Model:
     logits: Encode
     ball: Ball
     labels: tuple[int | str, ...] = dataclasses.field(default=(), metadata=STATIC)
+    _inputs: Any = dataclasses.field(default=None, repr=False, kw_only=True, metadata=STATIC)
 
+    def prepare(self, table: Any) -> np.ndarray:
+        """The float32 inputs for a table's rows, by the run's decisions about each column.
 
-@jax.tree_util.register_dataclass
-@dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
-class _Checked:
-    """Rejects inputs that the network would silently misread."""
-
-    function: Any
-    shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
-    # How far outside [0, 1] is plausible, for a model of pixels.
-    slack: float | None = dataclasses.field(metadata=STATIC)
-
-    @property
-    def unchecked(self) -> Any:
-        return self.function
-
-    def __call__(self, x: ArrayLike, **options: Any) -> Array:
-        pixels = self.slack is not None and is_concrete(x)
-        if pixels and np.any(np.abs(np.asarray(x) - 0.5) > 0.5 + (self.slack or 0)):
-            raise InputError(
-                f"This model takes pixels in [0, 1], but these run from {np.min(x)} to "
-                f"{np.max(x)}. Rescale them: divide 8-bit images by 255, or the digits by 16."
-            )
-        x = jnp.asarray(x)
-        # A convolution's layer takes images of any size.
-        checked = -1 if options.get("layer") else 0
-        if x.shape[1:][checked:] != self.shape[checked:] or not jnp.issubdtype(
-            x.dtype, jnp.floating
-        ):
-            raise InputError(
-                f"This model takes floats of shape (n, {', '.join(map(str, self.shape))}), "
-                f"not {x.dtype} of shape {x.shape}. Reshape or convert them."
-            )
-        return self.function(x, **options)
+        Args:
+            table: A DataFrame or a dictionary of columns, matched by name. Or rows of the
+                features, in the order that training had them.
+        """
+        return self._inputs.prepared(table)
 
 
 def _no_logits(x: Array) -> Array:
@@ -140,12 +117,16 @@ def load(
     try:
         settings, model = run["settings"], run["model"]
         ball = make_ball(
-            settings["norm"], settings["radius"], settings["bounds"], model.get("units")
+            settings["norm"],
+            settings["radius"],
+            settings["bounds"],
+            model.get("units"),
+            model.get("fixed"),
         )
         slack = None
         if model.get("pixels", True):
             slack = 0.9 + (0 if settings["bounds"] == [0, 1] else float(np.max(ball.radius)))
-        shape = tuple(model["input_shape"])
+        inputs = Inputs.of(model, slack)
         encode = _encoder(folder, model, arrays.get("encoder", {}), like)
         logits: Encode = jax.tree_util.Partial(_no_logits)
         classes, heads = model["classes"], head_modules(model)
@@ -154,13 +135,15 @@ def load(
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
             top = Bound(heads[head], stored["variables"])
-            logits = _Checked(Classifier(encode, Scaler(**stored["scaler"]), top), shape, slack)
+            logits = Checked(Classifier(encode, Scaler(**stored["scaler"]), top), inputs)
         labels = tuple(model.get("labels", range(classes))) if heads else ()
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
         ) from None
-    return Model(_Checked(encode, shape, slack) if like is None else encode, logits, ball, labels)
+    return Model(
+        Checked(encode, inputs) if like is None else encode, logits, ball, labels, _inputs=inputs
+    )
 
 
 def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:

@@ -18,7 +18,7 @@ from .._training.modules import Bound
 
 FILE = "program.npz"
 
-_PLATFORMS = "cpu", "cuda", "rocm", "tpu"
+PLATFORMS = "cpu", "cuda", "rocm", "tpu"
 _CHUNK = 16  # Not every model can be traced for a batch of unknown size.
 
 
@@ -34,7 +34,7 @@ def traced(model: Bound, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         return jax.vjp(lambda point: forward(leaves, point), x)[1](cotangent)[0]
 
     def serialised(function: Any, *arguments: Any) -> np.ndarray:
-        program = export.export(jax.jit(fast_on_a_cpu(function, exact=True)), platforms=_PLATFORMS)
+        program = export.export(jax.jit(fast_on_a_cpu(function, exact=True)), platforms=PLATFORMS)
         return np.frombuffer(program(leaves, *arguments).serialize(), np.uint8)
 
     x = jax.ShapeDtypeStruct((_CHUNK, *shape), jnp.float32)

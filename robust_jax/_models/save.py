@@ -71,7 +71,9 @@ def save(
     if not shape or (data and data.shape != shape):
         raise InputError(f"The model takes examples of shape {shape}. Pass the data that it had.")
     unbounded = (
-        Ball.tree_unflatten(ball.norm, (ball.radius, None)) if isinstance(ball, Ball) else ball
+        Ball.tree_unflatten(ball.norm, (ball.radius, None, ball.fixed))
+        if isinstance(ball, Ball)
+        else ball
     )
     check_points("an example", np.zeros((2, *shape)), unbounded)
     variables, tops = trained.variables, _classifiers(trained, heads, shape, data)
@@ -86,7 +88,8 @@ def save(
             f"The heads have {model['classes']} classes, and {data.name} has {data.classes}. Pass "
             "the data that they were trained on, or none."
         )
-    settings = {"command": "save", "data": data and data.name, **_threat(ball, data)}
+    threat, model["fixed"] = _threat(ball, data)
+    settings = {"command": "save", "data": data and data.name, **threat}
     model["units"] = data.deviations if data and settings["scale"] == "sd" else None
     programs = None
     if model["network"] == "program":
@@ -114,14 +117,21 @@ def weights(variables: Any, history: Any, heads: dict[str, Classifier]) -> dict[
     return {"encoder": variables, "history": history, "heads": tops}
 
 
-def _threat(ball: Ball, data: Dataset | None) -> dict[str, Any]:
+def _threat(ball: Ball, data: Dataset | None) -> tuple[dict[str, Any], Any]:
+    """Its settings, and the features that it fixes."""
+    fixed = ball.fixed
     radius, scale = ball.radius, None if data and data.pixels else "own"
     if data and data.is_table and np.shape(radius) == data.shape and any(data.deviations):
-        widest = np.argmax(data.deviations)
-        count = float(f"{radius[widest] / data.deviations[widest]:.12g}")
-        if np.allclose(radius, count * np.array(data.deviations), rtol=1e-10, atol=0):
-            radius, scale = count, "sd"
-    return {"norm": ball.norm, "radius": radius, "bounds": ball.bounds, "scale": scale}
+        free = ~np.array(data.fixed or False)
+        for name, units in (
+            ("sd", free * np.array(data.deviations)),
+            ("own", free * np.ones(data.shape)),
+        ):
+            count = float(f"{ball.radius[np.argmax(units)] / (units.max() or 1):.12g}")
+            if np.allclose(ball.radius, count * units, rtol=1e-10, atol=0):
+                radius, scale, fixed = count, name, data.fixed
+                break
+    return {"norm": ball.norm, "radius": radius, "bounds": ball.bounds, "scale": scale}, fixed
 
 
 def _classifiers(

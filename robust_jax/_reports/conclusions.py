@@ -105,5 +105,7 @@ def opening(found: str, baseline: str, sure: str, trust: str | None, step: str) 
     return [f"{found}.", f"That is {baseline}.", sure, step]
 
 
-def as_text(sentences: Sequence[str]) -> str:
-    return textwrap.fill(" ".join(sentences), 88, break_on_hyphens=False)
+def as_text(sentences: Sequence[str], results: Found) -> str:
+    """For a terminal, with what the data's reader warned of."""
+    parts = [" ".join(sentences), *(f"Note: {text}" for text in results.get("caveats", ()))]
+    return "\n".join(textwrap.fill(part, 88, break_on_hyphens=False) for part in parts)

@@ -22,6 +22,7 @@ _IMPLIED = {
     "temperature": 0.2,
     "bfloat16": False,
     "effort": "thorough",
+    "sampling": "first",
 }
 _CHECKSUMS = {"data_sha256": "the data differ", "weights_sha256": "the weights differ"}
 

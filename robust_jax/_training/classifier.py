@@ -90,7 +90,7 @@ def train_classifier(
         True
     """
     ball = Ball("linf", 0, bounds=None) if ball is None else ball
-    x = check_dataset(x, ball, least=2)
+    x = check_dataset(x, ball, least=2, lazily=True)
     labels = check_labels(y, len(x))
     settings = get_preset(preset, len(x)).overridden(
         steps=steps, batch_size=batch_size, attack_steps=attack_steps, step_fraction=step_fraction

@@ -120,7 +120,7 @@ def train_encoder(
         >>> print(trained.encode(x).shape, trained.history["nats"].shape)
         (100, 64) (50,)
     """
-    x = check_dataset(x, ball, least=2)
+    x = check_dataset(x, ball, least=2, lazily=True)
     if (x.min(axis=0) == x.max(axis=0)).all():
         raise InputError("All examples in x are equal, so there is nothing to encode.")
     model = adopt(encoder, x) if has_weights(encoder) else None

@@ -15,6 +15,7 @@ from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._callables import STATIC, UNCHANGED, Encode, Traced, as_traced, check_model, in_batches
 from .._checks import check_count, check_data, check_labels
 from .._messages import InputError, Progress
+from .._pixels import Pixels
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
@@ -136,14 +137,17 @@ def train_head(
         >>> print((head.logits(x).argmax(axis=1) == y).all())
         True
     """
-    x = check_data("x", x, least=2) if ball is None else check_dataset(x, ball, 2)
+    if ball is not None or isinstance(x, Pixels):
+        x = check_dataset(x, ball or Ball("linf", 0, bounds=None), 2, lazily=True)
+    else:
+        x = check_data("x", x, least=2)
     labels = check_labels(y, len(x))
     settings = get_preset(preset, len(x))
     kept: np.ndarray | slice
     if stop_early is not None:
         if not isinstance(stop_early, Ball):
             raise InputError(f"stop_early must be the Ball to test in, not {stop_early!r}.")
-        x = check_dataset(x, stop_early, least=12)
+        x = check_dataset(x, stop_early, least=12, lazily=True)
         order = np.asarray(jax.random.permutation(key, len(x)))
         held, kept = np.split(order, [min(len(x) // 6, _MOST_VALIDATION)])
         validation = x[held], labels[held], stop_early

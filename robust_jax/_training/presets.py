@@ -27,8 +27,9 @@ _HARDENING: dict[str, Any] = {
     "warm_up": 0.0,
     "from_weights": True,
     "batch_size": 32,
-    "attack_steps": 1,
-    "step_fraction": 1.25,
+    "steps": 1000,
+    "attack_steps": 2,
+    "step_fraction": 0.75,
 }
 
 

@@ -15,6 +15,7 @@ from jax.tree_util import Partial
 
 from .._callables import STATIC, Traced, as_traced
 from .._messages import InputError, Progress
+from .._pixels import on_host
 from .._threat import Ball
 from .adversary import Adversary
 from .loop import Batch, Data, History, Outcome, fit
@@ -89,6 +90,10 @@ class EncoderTask:
                 map(jnp.ndim, [loss, *metrics.values()])
             ):
                 statistics = {name: encoder.bound.variables[name] for name in state["encoder"]}
+                # Float64 inputs would widen them, and a loop's state must keep its types.
+                statistics = jax.tree.map(
+                    lambda a, b: a.astype(b.dtype), statistics, state["encoder"]
+                )
                 return loss, (_joined(statistics, after), metrics)
         raise InputError(
             "An objective's loss must return loss, (state, metrics), where the loss is one number "
@@ -119,7 +124,7 @@ def _prepared(
 ) -> tuple[Objective, Data]:
     match objective.prepare(x, labels, ball):
         case (Objective() as ready, [_, *_] as arrays) if len({*map(len, arrays)}) == 1:
-            return ready, tuple(map(np.asarray, arrays))
+            return ready, tuple(map(on_host, arrays))
     raise InputError(
         "An objective's prepare must return the objective and a tuple of arrays with a row for "
         "each example, as in: return self, (x,)."

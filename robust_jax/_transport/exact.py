@@ -9,7 +9,7 @@ from jax.typing import ArrayLike
 from .._checks import is_concrete
 from .._meshes import on_any_mesh, whole
 from . import simplex
-from .problem import Transport, check_problem, float_type, or_trivial, result
+from .problem import Transport, check_problem, float_type, or_trivial, result, within_range
 
 
 def exact_transport(
@@ -20,6 +20,7 @@ def exact_transport(
     The linear program is solved on the host in float64, also under `jit`, `vmap` and `pmap`. The
     gradient of `cost` in `cost_matrix` is the plan, and in `a` and `b` it is the dual prices,
     which hold for changes that keep the masses equal. No gradient flows through `plan`.
+    Traced costs are float32 unless JAX has 64 bits on, so there they must stay under 3e38.
 
     Args:
         cost_matrix: Finite, of shape (n, m), with at most 10⁸ entries.
@@ -42,7 +43,7 @@ def exact_transport(
         # The host has the costs before JAX rounds them to float32.
         plan = simplex.solve(costs, supply, demand)
         dense = jnp.asarray(_dense(plan, dtype))
-        return Transport(dense, jnp.asarray(plan.total(costs), dtype), jnp.asarray(True))
+        return Transport(dense, within_range(plan.total(costs), dtype), jnp.asarray(True))
     return _traced(*(whole(jnp.asarray(each, dtype)) for each in (costs, supply, demand)))
 
 

@@ -10,7 +10,7 @@ from jax.typing import ArrayLike
 from .._meshes import off_the_mesh
 from .._messages import InputError
 from .._precision import true_float64
-from .._threat import Ball, check_points, flat_radius, project_offset
+from .._threat import Ball, check_points, flat_fixed, flat_radius, project_offset
 from . import pairwise, simplex
 from .classes import check_classes, check_power
 
@@ -131,8 +131,15 @@ def monge_adversary(
 
 def remaining_gaps(x: np.ndarray, z: np.ndarray, ball: Ball) -> np.ndarray:
     """For each pair, the least Euclidean distance between a point of each one's ball."""
-    kernel = functools.partial(pairwise.residuals, ball.norm, 2 * flat_radius(ball, x))
-    return pairwise.matrix(kernel, x, z)
+    fixed, reach = flat_fixed(ball, x), 2 * flat_radius(ball, x)
+    if not fixed.any():
+        return pairwise.matrix(functools.partial(pairwise.residuals, ball.norm, reach), x, z)
+    x, z = pairwise.flat(x), pairwise.flat(z)
+    gaps = pairwise.distance_matrix("l2", x[:, fixed], z[:, fixed])
+    if fixed.all():
+        return gaps
+    kernel = functools.partial(pairwise.residuals, ball.norm, reach[~fixed])
+    return np.hypot(gaps, pairwise.matrix(kernel, x[:, ~fixed], z[:, ~fixed]), out=gaps)
 
 
 def _nearest(x: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -151,7 +158,10 @@ def _projected(ball: Ball, offsets: np.ndarray) -> np.ndarray:
     """Each offset's projection on the ball, in float64 and in batches of one compiled shape."""
     radius = flat_radius(ball, offsets)
     unboxed = Ball(ball.norm, radius if ball.norm == "linf" else radius[0], bounds=None)
-    padded = np.pad(pairwise.flat(offsets), ((0, -len(offsets) % _BATCH), (0, 0)))
+    padded = np.pad(
+        pairwise.flat(offsets) * ~flat_fixed(ball, offsets)[None],
+        ((0, -len(offsets) % _BATCH), (0, 0)),
+    )
     with true_float64():
         for batch in np.split(padded, len(padded) // _BATCH):
             batch[:] = _project(unboxed, batch)

@@ -75,12 +75,32 @@ def check_problem(
             "forbid a route with a large finite cost, not infinity."
         )
     masses = check_weights("a", a, costs.shape[0]), check_weights("b", b, costs.shape[1])
+    # Masses in half precision sum to 1 only roughly.
+    coarse = [float(jnp.finfo(jnp.result_type(m)).eps) for m in (a, b) if _is_half(m)]
+    if coarse:
+        supply, demand = (m.astype(jnp.promote_types(m.dtype, jnp.float32)) for m in masses)
+        close = abs(supply.sum() - demand.sum()) <= 2 * max(coarse) * supply.sum()
+        ratio = 1 + close * (demand.sum() / supply.sum() - 1)
+        masses = (supply * ratio, demand) if _is_half(a) else (supply, demand / ratio)
     if is_concrete(masses) and not _balanced(*masses):
         raise InputError(
             f"a and b must have equal mass, but sum to {masses[0].sum():.7g} and "
             f"{masses[1].sum():.7g}. Divide each by its sum."
         )
     return costs, *masses
+
+
+def _is_half(masses: Any) -> bool:
+    return getattr(masses, "dtype", None) in (jnp.bfloat16, jnp.float16)
+
+
+def within_range(cost: float, dtype: np.dtype) -> Array:
+    if abs(cost) > float(jnp.finfo(dtype).max):
+        raise InputError(
+            f"The cost is {cost:.3g}, which {dtype} cannot hold. Scale the costs down, or set "
+            "JAX_ENABLE_X64=1."
+        )
+    return jnp.asarray(cost, dtype)
 
 
 def _balanced(a: Any, b: Any) -> Any:

@@ -1,21 +1,24 @@
 """Entropic optimal transport: Sinkhorn's iterations, with an implicit derivative."""
 
+import dataclasses
 import functools
 import warnings
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import check_count, check_number, is_concrete
 from .._meshes import on_any_mesh
 from .._messages import InputError
-from .problem import Transport, check_problem, float_type, or_trivial, result
+from .problem import Transport, check_problem, float_type, or_trivial, result, within_range
 
 _TOLERANCE = 1e-4
 _MAX_STEPS = 10_000
+_FAR = 1e30  # A route that costs more is as good as forbidden.
 
 _Plans = tuple[Array, Array, Array]
 
@@ -55,10 +58,27 @@ def sinkhorn(
     """
     costs, supply, demand = check_problem(cost_matrix, a, b)
     tolerance, max_steps = check_options(epsilon, tolerance, max_steps)
-    arrays = (jnp.asarray(each, float_type(costs)) for each in (costs, supply, demand, epsilon))
+    dtype, least = float_type(costs), None
+    if is_concrete(costs) and costs.dtype.itemsize > dtype.itemsize:
+        costs, least = _reduced(costs)
+    arrays = (jnp.asarray(each, dtype) for each in (costs, supply, demand, epsilon))
     found = _solve(*arrays, tolerance=tolerance, max_steps=max_steps)
+    if least is not None:
+        parts = least[0] @ supply, least[1] @ demand
+        if is_concrete(parts, found.cost):
+            forbidden = np.asarray(found.plan)[costs >= _FAR].any() and found.converged
+            within_range(np.inf if forbidden else sum(parts), dtype)
+        found = dataclasses.replace(found, cost=found.cost + jnp.asarray(sum(parts), dtype))
     warn_unless(found.converged, "sinkhorn", max_steps)
     return found
+
+
+def _reduced(costs: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
+    """Less each row's and column's least, before the cast can round their differences away."""
+    by_row = costs.min(axis=1)
+    excess = costs - by_row[:, None]
+    by_column = excess.min(axis=0)
+    return np.minimum(excess - by_column[None], _FAR), (by_row, by_column)
 
 
 def check_options(

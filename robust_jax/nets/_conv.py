@@ -58,6 +58,8 @@ class HalvingConv(nn.Module):
         operands = x.astype(dtype), kernel.astype(dtype)
         if self.lowering is None and any(jax.typeof(operands[0]).sharding.spec):
             y = _native(*operands)  # Explicit mesh axes refuse the other form's reshapes.
+        elif jax.export.is_symbolic_dim(x.shape[0]):
+            y = _native(*operands)
         elif self.lowering is None:
             y = lax.platform_dependent(*operands, cpu=_matmul, default=_native)
         else:

@@ -24,7 +24,7 @@ def _normalised(x: Array, features: int, size: int, name: str, stride: int, trai
 
 def _halve(x: Array, average: bool) -> Array:
     """Pools 2×2 blocks. A small image stops shrinking at one pixel."""
-    n, h, w, channels = len(x), x.shape[1] // 2, x.shape[2] // 2, x.shape[3]
+    n, h, w, channels = x.shape[0], x.shape[1] // 2, x.shape[2] // 2, x.shape[3]
     if min(h, w) == 0:
         return x
     blocks = x[:, : 2 * h, : 2 * w].reshape(n, h, 2, w, 2, channels)

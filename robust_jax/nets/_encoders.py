@@ -40,7 +40,7 @@ class Encoder(nn.Module):
         x = conv_stack(x, self.width, self.lowering, self.batch_norm, train, layer or 3)
         if layer:
             return x
-        x = nn.Dense(self.hidden, name="hidden")(x.reshape(len(x), -1))
+        x = nn.Dense(self.hidden, name="hidden")(x.reshape(x.shape[0], -1))
         return nn.Dense(self.features, name="code")(activate(x, "hidden", self.batch_norm, train))
 
 
@@ -52,6 +52,6 @@ class MLPEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = nn.relu(nn.Dense(self.hidden, name="hidden1")(x.reshape(len(x), -1)))
+        x = nn.relu(nn.Dense(self.hidden, name="hidden1")(x.reshape(x.shape[0], -1)))
         x = nn.relu(nn.Dense(self.hidden, name="hidden2")(x))
         return nn.Dense(self.features, name="code")(x)

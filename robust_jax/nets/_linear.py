@@ -11,5 +11,5 @@ class LinearEncoder(nn.Module):
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
-        x = x.reshape(len(x), -1)
+        x = x.reshape(x.shape[0], -1)
         return x if self.features is None else nn.Dense(self.features, False, name="code")(x)

@@ -57,9 +57,9 @@ def test_all_classes_sweep_from_no_attack_to_chance(tmp_path, capsys):
     assert run(tmp_path, "--split test --per-class 12 --seed 1 --loss square") == 0
     found = results(tmp_path)
     assert found["radius"] == pytest.approx(np.linspace(0, 0.5, 11)) and not found["exact"]
-    assert (found["ceiling"][0], found["ceiling"][-1]) == (1, 0.1)
+    assert (found["ceiling"][0], found["ceiling"][-1]) == (1, 12 / 117)
     assert (np.diff(found["ceiling"]) <= 0).all() and found["monge"]["floor"][-1] == 0.25
-    assert "120 of 360 test examples (a random 12 of each class)" in capsys.readouterr().out
+    assert "117 of 360 test examples (with the classes' shares" in capsys.readouterr().out
 
 
 def test_no_collisions_leave_nothing_to_draw(tmp_path, usps_folder):
@@ -110,3 +110,29 @@ def test_other_runs_leave_the_folder_alone(pair_run, capsys):
 def test_bad_input_exits_2_and_writes_nothing(flags, message, tmp_path, capsys):
     assert run(tmp_path / "out", flags) == 2
     assert message in capsys.readouterr().err and not (tmp_path / "out").exists()
+
+
+def ceiling_of(tmp_path, header, rows, flags):
+    (tmp_path / "t.csv").write_text("\n".join([header, *rows]))
+    assert run(tmp_path / "out", f"--data {tmp_path / 't.csv'} {flags}") == 0
+    return results(tmp_path / "out")
+
+
+def test_a_sample_keeps_the_shares_of_the_classes_and_spans_the_file(tmp_path):
+    rows = [f"{i // 450},no" for i in range(900)] + [f"{i // 50},yes" for i in range(100)]
+    found = ceiling_of(tmp_path, "a,label", rows, "--radius 0 --per-class 180")
+    assert found["ceiling"] == [0.9] and found["examples"]["used"] == 200
+
+
+def test_the_default_sample_fits_many_classes(tmp_path, monkeypatch):
+    monkeypatch.setattr(job, "_MOST_EXAMPLES", 130)
+    rows = [f"{i / 7},c{i % 26}" for i in range(520)]
+    assert ceiling_of(tmp_path, "a,label", rows, "--radius 0")["examples"]["used"] == 130
+
+
+def test_a_category_is_out_of_reach_and_a_left_out_column_is_beside_the_figure(tmp_path, capsys):
+    rows = [f"{i},{1_700_000_000 + i % 5},{'ab'[i % 4 == 0]},{'xy'[i % 2]}" for i in range(40)]
+    found = ceiling_of(tmp_path, "id,time,ward,label", rows, "--norm l2 --radius 9")
+    assert found["ceiling"] == [0.75] and "'id' was left out" in found["caveats"][0]
+    assert "Note: The column 'id'" in capsys.readouterr().out
+    assert "was left out" in (tmp_path / "out/report.html").read_text("utf-8")

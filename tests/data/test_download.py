@@ -44,6 +44,7 @@ def serve(tmp_path, monkeypatch):
 
 def test_files_are_fetched_once_and_then_come_from_the_cache(serve, idx_folder, tmp_path):
     site = serve("mnist", idx_folder[0])
+    (tmp_path / "new").mkdir()
     assert load_dataset("mnist", tmp_path / "new").checksum() == SOURCES["mnist"].sha256
     assert sorted(p.name for p in (tmp_path / "new").iterdir()) == sorted(
         SOURCES["mnist"].downloads

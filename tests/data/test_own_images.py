@@ -47,6 +47,7 @@ def test_grey_images_gain_a_channel_and_other_scales_are_kept(tmp_path):
     [
         (np.array([40, 5, 7])[Y], [40, 5, 7]),
         (Y[:, None] * 1.0, [0, 1, 2]),
+        (Y - 1, [-1, 0, 1]),
         (np.eye(3)[Y], [0, 1, 2]),
         (np.array(["ox", "é", "3"])[Y], ["ox", "é", "3"]),
         (np.array([b"c", b"b", b"a"])[Y], ["c", "b", "a"]),
@@ -91,7 +92,6 @@ def test_a_file_sorted_by_class_is_shuffled_before_it_is_split(tmp_path):
             r"x in .*a.npz has 30 examples along its first axis but labels of shape \(29,\)",
         ),
         ({"x": X, "y": np.where(Y == 2, np.nan, Y)}, "label at index 2 of a.npz is missing"),
-        ({"x": X, "y": Y - 1}, "label -1"),
         ({"x": X, "y": Y.astype(object)}, "y in .*Python objects"),
         ({"a": X, "b": Y}, "has the arrays a, b"),
         ({"x": X[..., None]}, "has shape"),

@@ -96,10 +96,12 @@ def test_a_label_may_start_like_a_comment(tmp_path):
 
 
 def test_a_test_file_shares_the_classes_and_must_share_the_columns(tmp_path):
-    (tmp_path / "test.csv").write_text("größe;weight;kind\n1,5;2;émeu\n3;4;ox\n", "utf-8")
+    (tmp_path / "test.csv").write_text("größe;weight;kind\n1,5;2;émeu\n3;4;cat\n", "utf-8")
     data = load(tmp_path, CLEAN, label="kind", test_data=tmp_path / "test.csv")
-    assert len(data.x_train) == 30 and {data.labels[i] for i in data.y_test} == {"émeu", "ox"}
-    with pytest.raises(ValueError, match=r"columns of .* differ: mass, weight"):
+    assert len(data.x_train) == 30 and {data.labels[i] for i in data.y_test} == {"émeu", "cat"}
+    with pytest.raises(ValueError, match=r"has the labels 'cat', which .*t\.csv lacks"):
+        load(tmp_path, CLEAN.replace("cat", "ox"), label="kind", test_data=tmp_path / "test.csv")
+    with pytest.raises(ValueError, match=r"test\.csv lacks the column 'mass'"):
         load(
             tmp_path, CLEAN.replace("weight", "mass"), label="kind", test_data=tmp_path / "test.csv"
         )
@@ -108,9 +110,9 @@ def test_a_test_file_shares_the_classes_and_must_share_the_columns(tmp_path):
 @pytest.mark.parametrize(
     ("line", "row", "message"),
     [
-        (2, "nan,1,cat", "line 2, column 'größe', has 'nan'"),
+        (2, "nan,1,cat", "line 2, column 'größe', has no value"),
         (2, "oops,1,cat", "line 2, column 'größe', has 'oops'"),
-        (9, "1,,cat", "line 9, column 'weight', is empty"),
+        (9, "1,,cat", "line 9, column 'weight', has no value"),
         (9, "1,1e99,cat", "line 9, column 'weight', has '1e99'"),
         (9, "1,1_0,cat", "line 9, column 'weight', has '1_0'"),
         (9, '1,"2,5",cat', "line 9, column 'weight', has '2,5'"),
@@ -124,7 +126,7 @@ def test_a_bad_row_is_named(line, row, message, tmp_path):
     lines = CLEAN.splitlines()
     lines[line - 1] = row
     with pytest.raises(ValueError, match=f"t.csv, {message}"):
-        load(tmp_path, "\n".join(lines), label="kind")
+        load(tmp_path, "\n".join(lines), label="kind", missing="refuse")
 
 
 @pytest.mark.parametrize(
@@ -134,13 +136,13 @@ def test_a_bad_row_is_named(line, row, message, tmp_path):
         ("a;b\n792;1\n2.564;2\n", None, "line 3.*decimals or thousands"),
         ("", None, "is empty"),
         ("a,b\n", None, "no rows"),
-        (CLEAN, None, "column 'kind'.*--label or --ignore"),
+        ("a,b\n" + "".join(f"{i}%,{i / 7}\n" for i in range(30)), None, "'0%'.*unit"),
         (CLEAN, "type", "no column named 'type'.*größe, weight, kind"),
         (saved(header=["a", "b", "c"]).replace('"', "").replace(", small", ""), "1", "no column"),
         ('a,b\n"1,234",2\n"5,678",3\n', None, "decimals or thousands"),
         ("a,b\n" + "".join(f"{i % 2},{i / 7}\n" for i in range(30)), "b", "not classes"),
         (gzip.compress(CLEAN.encode())[:-30], "kind", "cut short"),
-        (b"PAR1" + bytes(100), None, "not a table"),
+        (b"PAR1" + bytes(100), None, "damaged"),
     ],
     ids=range(11),
 )
@@ -191,7 +193,7 @@ def test_short_files_and_late_accents_are_not_misjudged(encoding, tmp_path, rng)
 
 
 def text_labels(labels):
-    return [unicodedata.normalize("NFKC", label) for label in labels]
+    return [unicodedata.normalize("NFC", label) for label in labels]
 
 
 @pytest.mark.parametrize(

@@ -23,7 +23,7 @@ def distinct(names: list[str]) -> list[str]:
 
 
 def joined(audits: list[Results]) -> Results:
-    left_out = "format_version", "versions", "hardware"
+    left_out = "format_version", "versions", "hardware", "caveats"
     models = {
         each["settings"]["model"]: {k: v for k, v in each.items() if k not in left_out}
         for each in audits
@@ -133,5 +133,5 @@ def summary(results: Results) -> str:
     said = "".join(f"\n{as_note(note)}" for note in notes(results))
     return (
         f"{textwrap.fill(tables.headline(results), 88)}\n\n{title(results)}\n"
-        f"{as_text(table(results), 1)}{said}\n\n{say.as_text(conclusion(results))}"
+        f"{as_text(table(results), 1)}{said}\n\n{say.as_text(conclusion(results), results)}"
     )

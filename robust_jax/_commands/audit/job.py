@@ -31,7 +31,9 @@ from .tables import summary
 
 _EVIDENCE, _OUTPUTS = "evidence.npz", "outputs.npz"
 _BUDGETS = {"features", "critic_steps", "head_steps", "effort"}
-_RECORDED = "data data_sha256 norm scale bounds head_steps critic_steps pgd_steps batch_size"
+_RECORDED = (
+    "data data_sha256 norm scale bounds immutable head_steps critic_steps pgd_steps batch_size"
+)
 _SWEEP = (0.0, 0.5, 1.0, 2.0)
 _OVERHEAD = 2.0  # Seconds that a part takes beside its gradients.
 
@@ -82,7 +84,7 @@ def audit(
     else:
         with frame.claimed(folder, settings, defaults=defaults) as run:
             each = [job.run() | {"folder": job.folder.name} for job in jobs]
-            results = frame.concluded(run, lambda: comparison.joined(each), "models")
+            results = frame.concluded(run, data.caveats, lambda: comparison.joined(each), "models")
             comparison.write_report(folder, results)
         text = comparison.summary(results)
     print(f"\n{text}\n\nThe report is {folder / 'report.html'}")
@@ -147,7 +149,9 @@ class _Job:
                 return run.once(name, done)
 
             keys = "radius", "information", "features", "examples"
-            results = frame.concluded(run, lambda: self._measured(work(), part), *keys)
+            results = frame.concluded(
+                run, data.caveats, lambda: self._measured(work(), part), *keys
+            )
             if not (folder / _EVIDENCE).is_file():
                 write_arrays(folder / _EVIDENCE, work().evidence())
                 work().bar.finish()

@@ -95,4 +95,4 @@ def summary(results: dict[str, Any]) -> str:
             f"\n{as_text(accuracy_table(results), 0)}{notes}"
         )
     parts += [textwrap.fill(note, 88) for note in effort_notes(results)]
-    return "\n\n".join([*parts, conclusions.as_text(conclusion(results))])
+    return "\n\n".join([*parts, conclusions.as_text(conclusion(results), results)])

@@ -167,4 +167,4 @@ def summary(results: Results) -> str:
         "Information retained under attack, without labels, nats\n"
         f"{as_text(retained_table(results), 1)}\n  {drift_note(results)}"
     )
-    return "\n\n".join([*parts, say.as_text(conclusion(results))])
+    return "\n\n".join([*parts, say.as_text(conclusion(results), results)])

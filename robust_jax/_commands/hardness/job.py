@@ -17,7 +17,7 @@ from ..._messages import note
 from ..._reports.conclusions import as_text
 from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, remove, write_arrays
-from ..._threat import Ball
+from ..._threat import Ball, check_dataset
 from ..._transport import simplex
 from ..._transport.monge import monge_adversary
 from .. import frame
@@ -27,7 +27,7 @@ from .report import write_report
 from .tables import summary
 
 _EVIDENCE = "evidence.npz"
-_DEFAULTS = {"per_class": 1000}
+_LARGEST_CLASS, _MOST_EXAMPLES = 2500, 10_000
 _CEILING_KEYS = ("ceiling", "attained", "cross_entropy")
 _MONGE_KEYS = ("w1", "w2_squared", "tangent", "jensen", "floor")
 
@@ -45,11 +45,18 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
         "-".join(map(str, sorted(chosen, key=lambda c: (type(c) is str, c)))) if chosen else "all"
     )
     folder = frame.folder_for(out, "hardness", data.name, which, given["norm"])
-    defaults = {n: _DEFAULTS.get(n) for n in ("per_class", "split", "radius") if given[n] is None}
-    flags = given | frame.with_stored(folder, "hardness", defaults, unsaid=defaults)
-    check_count("--per-class", flags["per_class"])
+    defaults: Settings = {n: None for n in ("per_class", "split", "radius") if given[n] is None}
+    defaults["sampling"] = "shares"
+    flags = given | frame.with_stored(folder, "hardness", defaults, defaults.keys() - {"sampling"})
     split = flags["split"] or ("all" if data.joined else "train")
-    sample = data.sample(split, chosen, flags["per_class"], flags["seed"])
+    sizes = data.class_sizes(split, chosen)
+    if (most := flags["per_class"]) is None:
+        most = max(
+            min(_LARGEST_CLASS, int(sizes.max(initial=1) * _MOST_EXAMPLES // max(sizes.sum(), 1))),
+            1,
+        )
+    check_count("--per-class", most)
+    sample = data.sample(split, chosen, most, flags["seed"], shares=flags["sampling"] == "shares")
 
     radii = attacker.Radii(tuple(flags["radius"] or ()), data.is_table and flags["norm"] == "linf")
     if given["radius"] is not None:
@@ -58,6 +65,8 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
     if (scale := attacker.scale_of(radii, data, flags["norm"])) == "sd":
         units, bounds = np.array(data.deviations), None
         sample = dataclasses.replace(sample, x=sample.x / np.where(units > 0, units, 1))
+    fixed = data.fixed
+    free = sample.x[:, ~np.array(fixed)] if fixed and not all(fixed) else sample.x
     labels, counts = np.unique(sample.y, return_counts=True)
     smaller = "Lower --per-class, or name fewer --classes."
     ceiling.check_size(counts, smaller)
@@ -66,23 +75,40 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
     simplex.check_size(n, m, smaller)
     settings = {"data": data.name, "data_sha256": data.checksum(), "classes": labels.tolist()}
     settings |= flags | {"split": split, "per_class": int(counts.max()), "bounds": bounds}
-    settings["radius"] = radii.values or survey.default_radii(sample.x, sample.y, flags["norm"])
-    settings |= {"scale": scale, "command": "hardness"}
+    settings["radius"] = radii.values or survey.default_radii(free, sample.y, flags["norm"])
+    settings |= {"scale": scale, "command": "hardness", "immutable": attacker.immutable(data)}
+    if scale == "own":
+        check_dataset(
+            sample.x,
+            Ball(
+                flags["norm"],
+                min(filter(None, settings["radius"]), default=0),
+                bounds=None,
+                fixed=fixed,
+            ),
+            2,
+        )
+    caveats = data.caveats
     del data
 
     with frame.claimed(folder, settings, defaults=sorted(defaults)) as run:
-        steps = _sweep(run, sample, pair)
+        steps = _sweep(run, sample, pair, fixed)
         keys = (*_CEILING_KEYS, "radius", "exact", "monge", "examples")
-        results = frame.concluded(run, lambda: _measured(steps, settings, sample, pair), *keys)
+        results = frame.concluded(
+            run, caveats, lambda: _measured(steps, settings, sample, pair), *keys
+        )
         write_report(folder, results, steps, sample)
-    said = as_text(conclusion(results, sample.commonest))
+    said = as_text(conclusion(results, sample.commonest), results)
     print(f"\n{summary(results)}\n\n{said}\n\nThe report is {folder / 'report.html'}")
 
 
-def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label]) -> list[dict[str, Any]]:
+def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label], fixed: Any) -> list[dict[str, Any]]:
     """Each radius's arrays."""
     path, settings = run.folder / _EVIDENCE, run.settings
-    balls = [Ball(settings["norm"], r, bounds=settings["bounds"]) for r in settings["radius"]]
+    balls = [
+        Ball(settings["norm"], r, bounds=settings["bounds"], fixed=fixed)
+        for r in settings["radius"]
+    ]
     steps = read_arrays(path) if path.is_file() else {}
     if stored := len(steps):
         note(f"Reusing {stored} of {len(balls)} radii from {run.folder}.")

@@ -15,10 +15,10 @@ def headline(results: dict[str, Any]) -> str:
     images = f"all {examples['used']:,} {split}examples"
     if examples["used"] < examples["available"]:
         chosen = "the first" if settings["seed"] is None else "a random"
-        images = (
-            f"{examples['used']:,} of {examples['available']:,} {split}examples "
-            f"({chosen} {settings['per_class']:,} of each class)"
-        )
+        chosen += f" {settings['per_class']:,} of each class"
+        if settings.get("sampling") == "shares":
+            chosen = "with the classes' shares kept; more can only collide more"
+        images = f"{examples['used']:,} of {examples['available']:,} {split}examples ({chosen})"
     return (
         f"{settings['data']}, {named or f'{len(classes)} classes'}, {images}, "
         f"{wording.threat(settings)}."

@@ -26,7 +26,9 @@ from ..._training.objectives import takes
 from ...nets import MLPHead
 from ...recipes import Recipe
 from .. import attacked, frame, stages
+from ..effort import EFFORTS
 from ..frame import Run
+from ..gauge import Gauge
 from ..subject import Subject, check
 from .report import write_report
 from .tables import summary
@@ -71,7 +73,7 @@ def train(
             remove(folder, f"checkpoint-{name}-*.npz")
 
         measure = functools.partial(_measure, run, chosen)
-        results = frame.concluded(run, measure, "accuracy", "information", "examples")
+        results = frame.concluded(run, data.caveats, measure, "accuracy", "information", "examples")
         robust, key = load(folder), stages.key(run, "examples")
         logits, y = (robust.logits, data.y_test) if data.labels else (None, None)
         found = attacked.find(key, robust.encode, logits, data.x_test, y, robust.ball)
@@ -134,4 +136,5 @@ def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
 def _baseline(run: Run, recipe: Recipe) -> dict[str, Any]:
     if recipe.data.labels:
         return stages.on_raw_inputs(run, MLPHead(recipe.data.classes), recipe)
-    return stages.measure_information(run, "raw inputs", UNCHANGED, recipe)
+    gauge = Gauge(run, UNCHANGED, stages.for_critics(recipe), EFFORTS["thorough"])
+    return gauge.retained(run.progress("raw inputs: information"))

@@ -84,4 +84,4 @@ def summary(results: dict[str, Any]) -> str:
         "Mutual information between input and code, nats\n"
         f"{as_text(information_table(results), 1)}\n  {note}"
     )
-    return "\n\n".join([*parts, conclusions.as_text(conclusion(results))]).rstrip()
+    return "\n\n".join([*parts, conclusions.as_text(conclusion(results), results)]).rstrip()

@@ -1,0 +1,57 @@
+"""robust-jax encode and robust-jax export."""
+
+import dataclasses
+from pathlib import Path
+from typing import Annotated, Literal
+
+import tyro
+
+from .flags import named
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class _Model:
+    run_folder: Annotated[tyro.conf.Positional[Path], named("RUN")]
+    """The --out of robust-jax train, or a folder that rj.save wrote."""
+    head: Annotated[str | None, named("NAME")] = None
+    """The head that gives the labels, as for rj.load. By default mlp, or else the first."""
+    encoder: Literal["robust", "infomax", "original"] = "robust"
+    """Which of the folder's encoders."""
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Encode(_Model):
+    """Write a trained model's codes and predicted labels for new data, in the data's order."""
+
+    data: Annotated[str, named("NAME|PATH")]
+    """A CSV, Parquet, .npy or .npz file, a folder of images, or a named set."""
+    out: Path | None = None
+    """A new .csv or .npz file, or .npy for the codes alone. By default DATA-codes.csv."""
+    data_dir: Path | None = None
+    """The folder of a named data set's files."""
+    separator: Annotated[str | None, named("CHAR")] = None
+    """As for train, like the next three."""
+    decimal: Annotated[str | None, named(".|,")] = None
+    header: Annotated[str | None, named("yes|no|LINE")] = None
+    encoding: Annotated[str | None, named("NAME")] = None
+
+    def run(self) -> None:
+        from .._commands.use import encode
+        from .._data.schema import TableOptions
+
+        flags = vars(self).copy()
+        of_text = {name: flags.pop(name) for name in ("separator", "decimal", "header", "encoding")}
+        encode(options=TableOptions(**of_text), **flags)
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Export(_Model):
+    """Write a trained model as a jax.export file, which takes any batch size and needs only JAX."""
+
+    out: Path | None = None
+    """A new file, by default RUN/model.jaxexport."""
+
+    def run(self) -> None:
+        from .._commands.use import export_run
+
+        export_run(**vars(self))

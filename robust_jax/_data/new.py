@@ -1,0 +1,82 @@
+"""New data for a trained model: in its own order, and read as the training data was."""
+
+import dataclasses
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from .._messages import InputError, note
+from . import arrays, examples, features, folders, official, pictures
+from .datasets import READERS, as_grid, kind_of
+from .schema import Schema, TableOptions
+from .sources import SOURCES
+
+
+@dataclasses.dataclass(frozen=True)
+class Wanted:
+    """What a run knows of its inputs. `white` is what its images were divided by."""
+
+    shape: tuple[int, ...]
+    pixels: bool
+    white: float | None
+    resized: bool
+    schema: Schema | None
+
+
+def read(
+    name: str, folder: Path | None, options: TableOptions, wanted: Wanted
+) -> tuple[list[Any], list[str]]:
+    """Its parts, each of float32 inputs, and for a folder each image's path inside it."""
+    if name in SOURCES:
+        data = official.load(name, folder)
+        note(f"{name}: the {len(data.x_train):,} training images, and then the test images.")
+        return [
+            _images(examples.Examples(name, x), wanted) for x in (data.x_train, data.x_test)
+        ], []
+    path = Path(name).expanduser()
+    kind, is_table = kind_of(path), len(wanted.shape) == 1
+    if kind != "arrays" and is_table == (kind == "folder"):
+        raise InputError(f"The model takes {'a table' if is_table else 'images'}, unlike {path}.")
+    if kind == "folder":
+        paths = folders.images(path)
+        x, white = pictures.decoded(paths, path, None, wanted.shape)
+        part = examples.Examples(str(path), x, white=white)
+        return [_images(part, wanted)], [p.relative_to(path).as_posix() for p in paths]
+    if not is_table:
+        return [_images(part, wanted) for part in arrays.read(path, None, labelled=False)], []
+    schema = wanted.schema or Schema.of_columns([str(i + 1) for i in range(wanted.shape[0])], False)
+    if kind == "arrays":
+        grids = [as_grid(part) for part in arrays.read(path, None, labelled=False)]
+    else:
+        grids = [READERS[kind](path, options, schema)]
+    told: list[str] = []
+    parts = [features.inputs(grid, schema, told) for grid in grids]
+    for text in told:
+        note(text)
+    return parts, []
+
+
+def _images(part: examples.Examples, wanted: Wanted) -> Any:
+    x = examples.laid_out(part, least=1)
+    if (
+        x.ndim != 4
+        or x.shape[3] != wanted.shape[2]
+        or not (wanted.resized or x.shape[1:] == wanted.shape)
+    ):
+        raise InputError(
+            f"The model takes examples of shape {wanted.shape}, and {part.place} has {x.shape[1:]}."
+        )
+    low, high = examples.extent(x, part.place)
+    white = None
+    if wanted.pixels:
+        # These may all be dark, so their brightest pixel cannot tell their scale.
+        by_type = {"uint8": 255, "uint16": 65535}.get(x.dtype.name)
+        unit = high <= 1 + 1e-6 and (by_type is None or wanted.white == 1)
+        white = part.white or (1 if unit else by_type or max(wanted.white or 0, 255))
+        if low < -1e-6 or high > white + 1e-6:
+            raise InputError(
+                f"The model takes pixels, and {part.place} runs from {low:g} to {high:g}. Scale it "
+                "to [0, 1]."
+            )
+    return examples.gather(x, np.arange(len(x)), wanted.shape, white, lazily=True)
