@@ -9,6 +9,7 @@ nav:
   - Guides:
       - Audit: audit.md
       - Train: train.md
+      - Pretrained encoders: pretrained.md
       - Hardness: hardness.md
       - Data: data.md
   - In your own code:

@@ -14,7 +14,8 @@ from .._messages import Progress, Stages, note
 from .._precision import true_float32
 from .._reports.tables import as_text
 
-_TIMED = 8  # Examples.
+# Batch sizes, and the seconds of a call past which the next is not tried.
+_TIMED = (8, 0.5), (32, 0.02), (256, 0)
 _SECONDS = 1.0
 _ODD = 13  # A batch size that no weight is likely to share.
 # A CPU gives no error when its memory runs out, so a batch's gradient is kept under this.
@@ -34,15 +35,14 @@ _compiled_slope = across_devices("x")(_slope)
 @true_float32()
 def seconds_per_gradient(model: Traced, x: np.ndarray) -> float:
     """For one example. The batch grows until the time that a call itself takes is small."""
-    for size in (_TIMED, 32 * _TIMED):
+    for size, enough in _TIMED:
         batch, times = x[np.arange(size) % len(x)], [0.0]
         _compiled_slope(model, batch).block_until_ready()
         while len(times) <= 5 and sum(times) < _SECONDS:
             started = time.perf_counter()
             _compiled_slope(model, batch).block_until_ready()
             times.append(time.perf_counter() - started)
-        slow = min(times[1:]) > (0.005 if jax.default_backend() == "cpu" else 0.1)
-        if slow or jax.process_count() > 1:
+        if min(times[1:]) > enough or jax.process_count() > 1:
             break
     return float(np.median(times[1:])) / size
 

@@ -93,7 +93,7 @@ def _check_whole(image: Image.Image) -> None:
     as_array = "Save the images as one .npy array."
     # A phone's JPEG may hold a preview or a depth map beside the photograph.
     if image.format != "MPO" and getattr(image, "is_animated", False):
-        raise InputError(f"has several pages or frames. Save each as a file. Or: {as_array}")
+        raise InputError("has several pages or frames. Save each as a file, or all as an array.")
     if image.mode == "F":
         raise InputError(f"has floats for pixels. {as_array}")
     for arguments in (tile[3] for tile in getattr(image, "tile", ())):

@@ -57,9 +57,9 @@ def test_all_classes_sweep_from_no_attack_to_chance(tmp_path, capsys):
     assert run(tmp_path, "--split test --per-class 12 --seed 1 --loss square") == 0
     found = results(tmp_path)
     assert found["radius"] == pytest.approx(np.linspace(0, 0.5, 11)) and not found["exact"]
-    assert (found["ceiling"][0], found["ceiling"][-1]) == (1, 12 / 117)
+    assert (found["ceiling"][0], found["ceiling"][-1]) == (1, 0.1)
     assert (np.diff(found["ceiling"]) <= 0).all() and found["monge"]["floor"][-1] == 0.25
-    assert "117 of 360 test examples (with the classes' shares" in capsys.readouterr().out
+    assert "120 of 360 test examples (a random 12 of each class)" in capsys.readouterr().out
 
 
 def test_no_collisions_leave_nothing_to_draw(tmp_path, usps_folder):

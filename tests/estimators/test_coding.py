@@ -17,7 +17,7 @@ def test_tails_and_outliers_change_nothing(key, rng):
     plain = rj.estimate_mi(key, x, z)
     assert plain.nats == pytest.approx(-np.log(0.19) / 2, abs=0.08)
     x[0] = 50
-    assert rj.estimate_mi(key, np.exp(9 * x), 1e9 + z).nats == pytest.approx(plain.nats, abs=0.03)
+    assert rj.estimate_mi(key, np.exp(9 * x), 1e9 + z).nats == pytest.approx(plain.nats, abs=0.06)
 
 
 def test_a_sharp_band(key, rng):

@@ -46,7 +46,14 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
     )
     folder = frame.folder_for(out, "hardness", data.name, which, given["norm"])
     defaults: Settings = {n: None for n in ("per_class", "split", "radius") if given[n] is None}
-    defaults["sampling"] = "shares"
+    sizes = data.class_sizes(given["split"] or "train", chosen)
+    # Published figures take the first so many of each class of a named set, whose classes are even.
+    even = (
+        data.rows is None
+        and given["per_class"]
+        and sizes.max(initial=0) <= 1.25 * sizes.min(initial=2**31)
+    )
+    defaults["sampling"] = "first" if even else "shares"
     flags = given | frame.with_stored(folder, "hardness", defaults, defaults.keys() - {"sampling"})
     split = flags["split"] or ("all" if data.joined else "train")
     sizes = data.class_sizes(split, chosen)

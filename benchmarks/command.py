@@ -1,0 +1,62 @@
+"""The time and peak memory of a whole command: python -m benchmarks.command "train --steps 500".
+
+With several checkouts, each gets a core of its own, and all run at once.
+"""
+
+import concurrent.futures
+import dataclasses
+import json
+import os
+import shlex
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import tyro
+
+
+@dataclasses.dataclass(frozen=True)
+class Command:
+    words: tyro.conf.Positional[str]
+    """What follows robust-jax, without --out. Paths must be absolute."""
+    checkouts: tuple[Path, ...] = (Path(__file__).parents[1],)
+    """The folders whose robust_jax is run."""
+
+
+def measure(words: str, checkout: Path, cores: set[int]) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        command = [
+            sys.executable,
+            "-m",
+            "robust_jax",
+            *shlex.split(words),
+            "--out",
+            f"{scratch}/run",
+        ]
+        command = ["taskset", "-c", ",".join(map(str, cores)), *command]
+        env, started = {**os.environ, "JAX_COMPILATION_CACHE_DIR": scratch}, time.perf_counter()
+        with Path(scratch, "log").open("w") as log:
+            process = subprocess.Popen(command, cwd=checkout, env=env, stdout=log, stderr=log)
+            _, process.returncode, usage = os.wait4(process.pid, 0)
+        seconds = time.perf_counter() - started
+        if process.returncode:
+            return f"{checkout} failed: {Path(scratch, 'log').read_text()[-500:]}"
+        heads = json.loads(Path(scratch, "run/results.json").read_text()).get("accuracy") or {}
+    found = heads.get("robust", {}).get("mlp", {})
+    accuracy = " / ".join(
+        f"{100 * found[name]:.1f}" for name in ("clean", "pgd", "robust") if found
+    )
+    return f"{checkout}: {seconds:.0f} s, {usage.ru_maxrss / 2**20:.2f} GiB  {accuracy}"
+
+
+def main(options: Command) -> None:
+    cores, count = sorted(os.sched_getaffinity(0)), len(options.checkouts)
+    shares = [{*cores}] if count == 1 else [{cores[k % len(cores)]} for k in range(count)]
+    with concurrent.futures.ThreadPoolExecutor(len(cores)) as pool:
+        print(*pool.map(measure, [options.words] * count, options.checkouts, shares), sep="\n")
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Command))
