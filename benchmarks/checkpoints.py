@@ -1,4 +1,4 @@
-"""rj.pretrained beside Transformers and timm, on real checkpoints: python -m benchmarks.checkpoints.
+"""rj.pretrained beside Transformers and timm on real weights: python -m benchmarks.checkpoints.
 
 It prints each difference's length over that of the reference, on two random images.
 """

@@ -1,4 +1,4 @@
-"""Times the readers on made-up files, each in a process of its own: python -m benchmarks.reading."""
+"""Times the readers on made-up files, a process for each: python -m benchmarks.reading."""
 
 import concurrent.futures
 import contextlib
@@ -48,7 +48,7 @@ def measure(path: Path, rows: int) -> str:
         return line
     recipe = rj.recipes.get(None, data, steps=10)
     rj.train_encoder(jax.random.key(0), data.x_train, recipe.ball, **recipe.encoder)
-    return f"{line}; with 10 training steps {time.perf_counter() - started:.0f} s, {peak_mib():.0f} MiB"
+    return f"{line}; after 10 steps {time.perf_counter() - started:.0f} s, {peak_mib():.0f} MiB"
 
 
 def main() -> None:

@@ -210,42 +210,35 @@ def check_inputs(x: ArrayLike, ball: Ball) -> Array:
     if (
         isinstance(given, np.ndarray)
         and is_concrete(ball)
-        and (fault := _too_coarse(given, ball, True))
+        and (fault := rounding_fault(given, ball, True)[0])
     ):
         warnings.warn(fault, RuntimeWarning, stacklevel=3)
     return _at_least_float32(given)
 
 
-def _too_coarse(x: np.ndarray, ball: Ball, returned: bool = False) -> str | None:
-    """Whether rounding to the type that JAX computes in is large beside the radius.
+def rounding_fault(x: np.ndarray, ball: Ball, returned: bool = False) -> tuple[str | None, bool]:
+    """What to say if the steps of the floats are large beside the radius, and whether it is grave.
 
-    If the points are `returned`, a feature that must not move counts too, if the cast changes it.
+    It is not where the radius is itself nothing beside the feature's spread. If the points are
+    `returned`, a feature that must not move counts too, if the cast changes it.
     """
-    stride = 1 if np.ndim(ball.radius) == x.ndim else -(-x.size // 2**22)
-    given = x[:: min(stride, len(x))]
+    given = x[:: 1 if np.ndim(ball.radius) == x.ndim else min(-(-x.size // 2**22), len(x))]
     with np.errstate(over="ignore", invalid="ignore"):
-        cast = in_jax_floats(given)
-        radius = np.broadcast_to(ball.radius, given.shape)
-        free = (
-            radius > 0
-            if ball.fixed is None
-            else (radius > 0) & (np.broadcast_to(ball.fixed, given.shape) == 0)
-        )
-        coarse = free & ~(np.spacing(np.abs(cast)) <= _COARSE * radius)
-        # A few far values do no harm, unless the cast itself moves them.
-        coarse &= (coarse.mean(axis=0, keepdims=True) > 0.01) | (cast != given)
-        coarse |= np.isinf(cast)
+        cast, radius = in_jax_floats(given), np.broadcast_to(ball.radius, given.shape)
+        free = (radius > 0) & np.equal(0 if ball.fixed is None else ball.fixed, 0)
+        coarse = free & ~(np.spacing(np.abs(cast)) <= _COARSE * radius) | np.isinf(cast)
         if returned:
             coarse |= ~free & (np.abs(cast - given) >= 0.5)
-    if not coarse.any():
-        return None
-    at = np.unravel_index(coarse.argmax(), coarse.shape)
+        if not coarse.any():
+            return None, False
+        grave = coarse & (np.ptp(given, axis=0, keepdims=True) < 1e4 * radius) | np.isinf(cast)
+    at = np.unravel_index((grave if grave.any() else coarse).argmax(), coarse.shape)
     return (
         f"{cast.dtype} is too coarse for the value {given[at]:.17g} of feature "
         f"{', '.join(map(str, at[1:])) or 0} and the radius {radius[at]:g}: its steps there are "
         f"{np.spacing(np.abs(cast[at])):.3g}. Subtract a constant from that feature, use a larger "
-        "radius, or set JAX_ENABLE_X64=1 and pass float64."
-    )
+        "radius, or in Python turn on jax_enable_x64 and pass float64."
+    ), bool(grave.any())
 
 
 def check_points(name: str, x: ArrayLike, ball: Ball, least: int = 1) -> np.ndarray:
@@ -269,8 +262,11 @@ def check_dataset(x: ArrayLike, ball: Ball, least: int, lazily: bool = False) ->
         check_dataset(given.extremes, ball, 2)
         return given  # type: ignore[return-value]
     points = check_points("x", x, ball, least)
-    if fault := _too_coarse(points, ball):
+    fault, grave = rounding_fault(points, ball)
+    if grave:
         raise InputError(fault)
+    if fault:
+        warnings.warn(fault, RuntimeWarning, stacklevel=2)
     return in_jax_floats(points)
 
 

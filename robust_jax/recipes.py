@@ -261,7 +261,10 @@ def get(
         "immutable": attacker.immutable(data),
     }
     defaults = {*_PARTS, *(("radius", "scale") if radius is None else ())} - {*given, "bfloat16"}
-    return Recipe(name, settings | tuning | given, frozenset(defaults), data)
+    recipe = Recipe(name, settings | tuning | given, frozenset(defaults), data)
+    if (caveats := attacker.caveats(data, recipe.ball)) == data.caveats:
+        return recipe
+    return dataclasses.replace(recipe, data=dataclasses.replace(data, caveats=caveats))
 
 
 def _usual_network(data: Dataset) -> str:

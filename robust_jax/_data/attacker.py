@@ -9,7 +9,7 @@ import numpy as np
 
 from .._checks import check_number
 from .._messages import InputError, flag, note
-from .._threat import Ball
+from .._threat import Ball, rounding_fault
 from .dataset import Dataset
 
 Bounds = tuple[float, float] | None
@@ -111,3 +111,13 @@ def warn_of_a_slip(norm: str, radius: float, data: Dataset) -> None:
 def immutable(data: Dataset) -> tuple[str, ...] | None:
     """As a setting, since the data's checksum does not show it."""
     return (data.schema and data.schema.immutable) or None
+
+
+def caveats(data: Dataset, ball: Ball) -> tuple[str, ...]:
+    """The data's own, and any about float32 in this ball."""
+    fault, grave = (None, False) if data.pixels else rounding_fault(data.x_train[:10_000], ball)
+    if not fault:
+        return data.caveats
+    if grave:
+        raise InputError(fault)
+    return *data.caveats, fault

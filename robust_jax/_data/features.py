@@ -137,7 +137,7 @@ def _hint_at_labels(grid: Grid, schema: Schema, label: str | None) -> None:
     for name in (
         {schema.features[0], schema.features[-1]} if not label and grid.unit == "line" else ()
     ):
-        texts = grid.words(name).texts
+        texts = grid.only(np.arange(0, len(grid), -(-len(grid) // 1000))).words(name).texts
         classes = name in schema.categories or all(isinstance(as_label(t), int) for t in texts)
         if classes and 1 < len(texts) <= min(20, len(grid) // 5):
             note(f"{grid.place}: {name!r} is a feature. If it is labels, pass {flag('label')}.")

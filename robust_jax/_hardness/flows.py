@@ -7,8 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
-# Edges offered to the solver for each vertex in each round.
-_OFFER = 8
+# Edges offered to the solver for each vertex. On points along a line only a few particular edges
+# help, so the offer doubles with each round.
+_OFFER, _MOST_OFFERED = 8, 256
 _STRIP = 512
 
 
@@ -51,7 +52,9 @@ def balanced_blocks(edges: np.ndarray) -> Iterator[tuple[int, int]]:
     while pending:
         block = pending.pop()
         n, m = len(block.rows), len(block.columns)
-        if n and m:
+        if min(n, m) == 1:
+            yield n, m
+        elif n and m:
             flow = _maximum_flow(edges, block, m, n, rng)
             if not flow.open_rows.any():
                 yield n, m
@@ -74,10 +77,12 @@ def _maximum_flow(
     of them is maximal on all once no other edge crosses its cut, so only crossing edges are added.
     The draws decide how soon that happens, and never the flow's value.
     """
+    offer = _OFFER
     while True:
         flow = _solve(block, supply, demand)
         rows, columns = np.flatnonzero(flow.open_rows), np.flatnonzero(~flow.open_columns)
-        i, j = _sample(edges, block.rows[rows], block.columns[columns], rng)
+        i, j = _sample(edges, block.rows[rows], block.columns[columns], offer, rng)
+        offer = min(2 * offer, _MOST_OFFERED)
         if not len(i):
             return flow
         more = sparse.csr_array((np.ones(len(i), bool), (rows[i], columns[j])), block.known.shape)
@@ -98,21 +103,21 @@ def _solve(block: _Block, supply: int, demand: int) -> _Flow:
 
 
 def _sample(
-    edges: np.ndarray, rows: np.ndarray, columns: np.ndarray, rng: np.random.Generator
+    edges: np.ndarray, rows: np.ndarray, columns: np.ndarray, offer: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """A few random edges at each of these rows and columns; none only if there are none."""
     among = edges[np.ix_(rows, columns)]
-    by_row, by_column = _per_row(among, rng), _per_row(among.T, rng)
+    by_row, by_column = _per_row(among, offer, rng), _per_row(among.T, offer, rng)
     return np.append(by_row[0], by_column[1]), np.append(by_row[1], by_column[0])
 
 
-def _per_row(edges: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def _per_row(edges: np.ndarray, offer: int, rng: np.random.Generator) -> np.ndarray:
     found = [np.zeros((2, 0), int)]
     for start in range(0, len(edges) if edges.size else 0, _STRIP):
         strip = np.ascontiguousarray(edges[start : start + _STRIP])
         places, degrees = np.flatnonzero(strip), np.count_nonzero(strip, axis=1)
         ends = np.cumsum(degrees)[degrees > 0]
-        drawn = rng.integers(ends - degrees[degrees > 0], ends, (_OFFER, len(ends)))
+        drawn = rng.integers(ends - degrees[degrees > 0], ends, (offer, len(ends)))
         i, j = np.divmod(places[np.unique(drawn)], edges.shape[1])
         found.append(np.stack([start + i, j]))
     return np.concatenate(found, axis=1)

@@ -58,15 +58,15 @@ class Inputs:
     def checked(self, x: Any, any_size: bool) -> Array:
         if hasattr(x, "items") or hasattr(x, "column_names"):
             x = self.prepared(x)
-        x = np.asarray(x) if is_concrete(x) else jnp.asarray(x)
+        x = x if isinstance(x, Array) else np.asarray(x) if is_concrete(x) else jnp.asarray(x)
         first = -1 if any_size else 0
         if x.shape[1:][first:] != self.shape[first:] or not jnp.issubdtype(x.dtype, jnp.floating):
             raise InputError(
                 f"This model takes floats of shape (n, {self._sizes}), not {x.dtype} of shape "
                 f"{x.shape}. Reshape or convert them, or give a table's own columns to prepare."
             )
-        if isinstance(x, np.ndarray) and len(x):
-            self._check_values(x)
+        if is_concrete(x) and len(x):
+            self._check_values(np.asarray(x))
         return jnp.asarray(x)
 
     def _check_values(self, x: np.ndarray) -> None:

@@ -108,6 +108,8 @@ def test_float32_never_rounds_into_a_result(key):
     x = 1.7e9 + np.array([[-70.0], [70.0]])
     with pytest.raises(rj.InputError, match="float32 is too coarse"):
         rj.robust_accuracy(key, lambda x: jnp.hstack([1.7e9 - x, x - 1.7e9]), x, [0, 1], free(100))
+    with pytest.warns(RuntimeWarning, match="float32 is too coarse"):
+        rj.robust_accuracy(key, lambda x: x, X * np.float32([[1, 1e7, 1]]), Y, free(0.1))
     with pytest.warns(RuntimeWarning, match="123456789"):
         rj.pgd(key, lambda x: x.sum(1), np.array([[123456789, 0.5]]), free((0, 0.1)))
 

@@ -99,7 +99,7 @@ def harden(
             variables = read_arrays(weights_path(folder, "robust"))["encoder"]
             write_checkpoint(dataclasses.replace(original, variables=variables), folder / PUBLISHED)
         results = frame.concluded(
-            run, data.caveats, job.measure, "accuracy", "information", "examples"
+            run, chosen.data.caveats, job.measure, "accuracy", "information", "examples"
         )
         hardened = load(folder, like=job.like)
         logits, y = (hardened.logits, data.y_test) if data.labels else (None, None)

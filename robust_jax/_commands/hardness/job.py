@@ -17,7 +17,7 @@ from ..._messages import note
 from ..._reports.conclusions import as_text
 from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, remove, write_arrays
-from ..._threat import Ball, check_dataset
+from ..._threat import Ball
 from ..._transport import simplex
 from ..._transport.monge import monge_adversary
 from .. import frame
@@ -84,18 +84,8 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
     settings |= flags | {"split": split, "per_class": int(counts.max()), "bounds": bounds}
     settings["radius"] = radii.values or survey.default_radii(free, sample.y, flags["norm"])
     settings |= {"scale": scale, "command": "hardness", "immutable": attacker.immutable(data)}
-    if scale == "own":
-        check_dataset(
-            sample.x,
-            Ball(
-                flags["norm"],
-                min(filter(None, settings["radius"]), default=0),
-                bounds=None,
-                fixed=fixed,
-            ),
-            2,
-        )
-    caveats = data.caveats
+    least = min(filter(None, settings["radius"]), default=0) * (scale == "own")
+    caveats = attacker.caveats(data, Ball(flags["norm"], least, bounds=None, fixed=fixed))
     del data
 
     with frame.claimed(folder, settings, defaults=sorted(defaults)) as run:

@@ -73,7 +73,9 @@ def train(
             remove(folder, f"checkpoint-{name}-*.npz")
 
         measure = functools.partial(_measure, run, chosen)
-        results = frame.concluded(run, data.caveats, measure, "accuracy", "information", "examples")
+        results = frame.concluded(
+            run, chosen.data.caveats, measure, "accuracy", "information", "examples"
+        )
         robust, key = load(folder), stages.key(run, "examples")
         logits, y = (robust.logits, data.y_test) if data.labels else (None, None)
         found = attacked.find(key, robust.encode, logits, data.x_test, y, robust.ball)
