@@ -53,7 +53,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys, hub):
         for line in re.findall(r"^robust-jax (.*)", block, re.MULTILINE):
             words = shlex.split(line, comments=True)
             try:
-                main(words)
+                if main(words) == 0:
+                    continue
             except Reached:
                 continue
             error = capsys.readouterr().err

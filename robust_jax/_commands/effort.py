@@ -36,6 +36,14 @@ class Effort:
     head: dict[str, int]
     attack_budget: float = math.inf
 
+    def suiting(self, costly: bool) -> "Effort":
+        """A start on clean codes helps with a large model's many features.
+
+        A small model's probe would keep leaning on whichever of its few is fragile.
+        """
+        cold = {name: value for name, value in self.head.items() if name != "clean_steps"}
+        return self if costly else dataclasses.replace(self, head=cold)
+
     def head_cost(self, steps: int) -> int:
         return steps * self.head.get("batch_size", 128) * self.head.get("attack_steps", 3)
 

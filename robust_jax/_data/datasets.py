@@ -136,10 +136,10 @@ def _load(
     of_text = {name: of_tables[name] for name in ("separator", "decimal", "header", "encoding")}
 
     def of_arrays(parts: list[Examples]) -> list[Examples]:
+        refuse("arrays", **of_text, missing=options.missing, na=options.na)
         if any(laid_out(part).ndim > 2 for part in parts):
             refuse("images", **of_tables)
             return parts
-        refuse("arrays", **of_text, missing=options.missing, na=options.na)
         unlabelled = dataclasses.replace(options, label=None)
         own = like and dataclasses.replace(like, label=None)
         found = features.examples([*map(as_grid, parts)], unlabelled, own)

@@ -57,7 +57,7 @@ def adopt(model: Any, x: np.ndarray | None) -> Bound:
     if not jax.tree.leaves(model.variables.get("params")):
         raise InputError(
             "encoder has no weights that JAX can see, as a bare function or from_torch has none. "
-            "Pass an NNX, Equinox or pretrained model, or jax.tree_util.Partial(apply, weights)."
+            "Pass a Linen module, an NNX, Equinox or pretrained model, or Partial(apply, weights)."
         )
     if x is not None:
         check_model("encoder", model, x[:FEW])

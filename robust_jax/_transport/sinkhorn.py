@@ -64,11 +64,11 @@ def sinkhorn(
     arrays = (jnp.asarray(each, dtype) for each in (costs, supply, demand, epsilon))
     found = _solve(*arrays, tolerance=tolerance, max_steps=max_steps)
     if least is not None:
-        parts = least[0] @ supply, least[1] @ demand
-        if is_concrete(parts, found.cost):
+        if is_concrete(supply, demand, found.cost):
             forbidden = np.asarray(found.plan)[costs >= _FAR].any() and found.converged
-            within_range(np.inf if forbidden else sum(parts), dtype)
-        found = dataclasses.replace(found, cost=found.cost + jnp.asarray(sum(parts), dtype))
+            within_range(np.inf if forbidden else least[0] @ supply + least[1] @ demand, dtype)
+        shifts = (jnp.asarray(each, dtype) * found.plan.sum(1 - k) for k, each in enumerate(least))
+        found = dataclasses.replace(found, cost=found.cost + sum(each.sum() for each in shifts))
     warn_unless(found.converged, "sinkhorn", max_steps)
     return found
 

@@ -178,7 +178,6 @@ def test_a_radius_for_each_feature():
         ([0.0, 2.0], [0, 1], "outside the bounds"),
         (np.array([0, 1], np.uint8), [0, 1], "floating point"),
         ([0.0, 1.0], [1, 1], "two classes"),
-        ([0.0, 1.0], [0, -1], "count from 0"),
         ([0.0, 1.0], [0, np.nan], "fractions, NaN"),
         ([0.0, 1.0], ["cat", None], "no label missing"),
         ([0.0, 1.0], [0, 1, 1], r"shape \(2,\)"),
@@ -190,3 +189,8 @@ def test_a_radius_for_each_feature():
 def test_bad_input_is_refused(x, y, message):
     with pytest.raises(ValueError, match=message):
         rj.accuracy_ceiling(x, y, rj.Ball("l2", 0.1, bounds=(0, 1)))
+
+
+def test_a_class_may_be_minus_one():
+    ball = rj.Ball("linf", 0.5, bounds=None)
+    assert rj.accuracy_ceiling([0.0, 1.0, 9.0], [-1, 0, 1], ball).accuracy == 2 / 3

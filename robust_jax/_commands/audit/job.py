@@ -21,7 +21,7 @@ from ..._store.files import read_arrays, write_arrays
 from ...nets import MLPHead
 from ...recipes import Recipe
 from .. import frame, pace
-from ..effort import EFFORTS
+from ..effort import EFFORTS, Effort
 from ..frame import Run
 from ..gauge import Gauge
 from ..subject import Subject, check
@@ -59,8 +59,9 @@ def audit(
     folder = frame.folder_for(out, "audit", *names, data.name, *filter(None, [given["effort"]]))
     flags, defaults = _resolved(folder, given)
     data = data.first_tests(flags["examples"])
-    recipe, radii = _recipe(subjects[0], data, norm, flags)
     subjects = [check(subject, data) for subject in subjects]
+    recipe, radii = _recipe(subjects[0], data, norm, flags)
+    effort = EFFORTS[flags["effort"]].suiting(any(subject.costly for subject in subjects))
 
     settings = {"command": "audit", "model": names, "radius": radii, "seed": seed}
     settings |= {"features": flags["features"], "examples": len(data.x_test), "validate": validate}
@@ -72,6 +73,7 @@ def audit(
             folder / frame.slug(f"{k + 1}-{name}") if several else folder,
             subject,
             recipe,
+            effort,
             settings | {"model": name},
             defaults,
         )
@@ -110,14 +112,15 @@ class _Job:
     folder: Path
     subject: Subject
     recipe: Recipe
+    effort: Effort
     settings: dict[str, Any]
     defaults: list[str]
 
     @functools.cached_property
     def _plan(self) -> dict[object, pace.Part]:
         """A part that an earlier run finished costs nothing."""
-        radii, features, effort = (self.settings[n] for n in ("radius", "features", "effort"))
-        parts = measures.plan(self.subject, self.recipe, radii, features, EFFORTS[effort])
+        radii, features = self.settings["radius"], self.settings["features"]
+        parts = measures.plan(self.subject, self.recipe, radii, features, self.effort)
         done = {key for key in parts if frame.part_path(self.folder, key[0]).is_file()}  # type: ignore[index]
         return {key: (t, cost * (key not in done), g) for key, (t, cost, g) in parts.items()}
 
@@ -160,9 +163,9 @@ class _Job:
         return results
 
     def _measures(self, run: Run) -> measures.Measures:
-        effort, label = EFFORTS[self.settings["effort"]], self.settings["model"][-44:]
+        label = self.settings["model"][-44:]
         bar = pace.Schedule(run.progress(label), self._plan, _OVERHEAD / self._seconds)
-        gauge = Gauge(run, as_traced(self.subject.encode), self.recipe, effort)
+        gauge = Gauge(run, as_traced(self.subject.encode), self.recipe, self.effort)
         return measures.Measures(self.subject, gauge, bar)
 
     def _measured(self, work: measures.Measures, part: Callable[..., Any]) -> dict[str, Any]:

@@ -167,7 +167,7 @@ class _Job:
     def _gauge(self, name: str, encode: Any) -> Gauge:
         if name == "robust":
             encode = check(Subject(name, encode), self.recipe.data).encode
-        return Gauge(self.run, as_traced(encode), self.recipe, _EFFORT)
+        return Gauge(self.run, as_traced(encode), self.recipe, _EFFORT.suiting(self.subject.costly))
 
     def train(self, programs: dict[str, np.ndarray] | None) -> None:
         run, recipe, settings = self.run, self.recipe, self.run.settings
