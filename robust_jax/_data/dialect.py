@@ -30,6 +30,7 @@ _SPACES = str.maketrans(
     {"\u2212": "-", "\u2013": "-", **dict.fromkeys("\xa0\u202f\u2009'\u2019", " ")}
 )
 _TRUTHS = {"true": 1.0, "false": 0.0}
+_NEGATIVE = re.compile(r"^(?:\(([\d., ]+)\)|([\d., ]+)-)$")  # As accounts have it: (1.5) or 1.5-.
 _NUMBERS = {
     mark: re.compile(
         rf"[+-]?(\d*|[1-9]\d{{0,2}}([{group} ]\d{{3}})+)([{mark}]\d*)?([eE][+-]?\d+)?", re.ASCII
@@ -131,7 +132,7 @@ def find_separator(sample: list[str], path: Path) -> str:
 
 def number(cell: str, mark: str) -> float | None:
     """The value with this decimal mark, and the other mark or a space between thousands."""
-    cell = cell.translate(_SPACES).strip()
+    cell = _NEGATIVE.sub(r"-\1\2", cell.translate(_SPACES).strip())
     if not _NUMBERS[mark].fullmatch(cell):
         return _TRUTHS.get(cell.lower())
     try:

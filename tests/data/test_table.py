@@ -42,6 +42,8 @@ SAME = {
     "thousands": saved(",", lambda v: f'"{v:,}"').encode(),
     "German thousands": saved(";", lambda v: f"{v:,}".translate({44: ".", 46: ","})).encode(),
     "typeset minus": CLEAN.replace("-", "\u2212").encode(),
+    "bracketed minus": saved(",", lambda v: f"({-v})" if v < 0 else str(v)).encode(),
+    "trailing minus": saved(",", lambda v: f"{-v}-" if v < 0 else str(v)).encode(),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
     "UTF-16": saved("\t").replace("\n", "\r\n").encode("utf-16"),
     "Windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
