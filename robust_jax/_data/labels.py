@@ -122,7 +122,7 @@ def _check(labels: list[Label], count: int, place: str) -> None:
     spellings: dict[str, Label] = {}
     for label in labels:
         # Single letters may well differ by case alone.
-        plain = " ".join(str(label).casefold().rstrip(".").split())
+        plain = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".").split())
         if (
             len(plain) > 2
             and not fractions
