@@ -1,10 +1,13 @@
 """A function that JAX cannot look into, made to work under jit, grad and vmap."""
 
 from collections.abc import Callable
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
+from jax.experimental.buffer_callback import buffer_callback
 
 
 def differentiable(
@@ -37,3 +40,19 @@ def _by_example(function: Callable[..., Array]) -> Callable[..., Array]:
         return found.reshape(size, -1, *found.shape[1:]), True
 
     return wrapped
+
+
+def on_the_host(function: Callable[..., Any], like: Any, *arrays: Array) -> Any:
+    """`function` of NumPy copies of the arrays, from inside a program. `like` has the shapes."""
+
+    def called(*given: Any) -> Any:
+        return function(*(np.asarray(each).copy() for each in given))
+
+    def in_place(context: Any, outputs: Any, *given: Any) -> None:
+        for output, values in zip(*map(jax.tree.leaves, (outputs, called(*given))), strict=True):
+            np.asarray(output)[...] = values
+
+    # On a CPU pure_callback copies large arguments with the very threads that wait for it.
+    if jax.default_backend() == "cpu":
+        return buffer_callback(in_place, like, vmap_method="sequential")(*arrays)
+    return jax.pure_callback(called, like, *arrays, vmap_method="sequential")

@@ -41,7 +41,7 @@ class Encode(_Model):
 
         flags = vars(self).copy()
         of_text = {name: flags.pop(name) for name in ("separator", "decimal", "header", "encoding")}
-        encode(options=TableOptions(**of_text), **flags)
+        encode(options=TableOptions(**of_text, empty_rows=True), **flags)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

@@ -71,7 +71,7 @@ def encode(
         np.save(buffer, codes)
     write_bytes(out, buffer.getvalue())
     labelled = " and labels" * (bool(model.labels) and suffix != ".npy")
-    print(f"The codes{labelled} of {len(codes):,} examples are in {out}")
+    print(f"The codes{labelled} of {len(codes):,} example{'s' * (len(codes) > 1)} are in {out}")
 
 
 def export_run(run_folder: Path, out: Path | None, **which: Any) -> None:

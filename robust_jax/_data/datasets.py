@@ -99,7 +99,7 @@ def load_like(
     folder, test = (None if each is None else Path(each) for each in (data_dir, test_data))
     source = {"data": name if named else _absolute(name), **vars(options), "size": size}
     source |= {"data_dir": folder and _absolute(folder), "test_data": test and _absolute(test)}
-    del source["shift"]
+    del source["shift"], source["empty_rows"]
     if label and label.endswith(".npy"):
         source["label"] = _absolute(label)
     return dataclasses.replace(_load(name, folder, test, size, options, like), source=source)
@@ -132,7 +132,9 @@ def _load(
                 raise InputError(f"{flag(option)} is not for {what}. Leave it out.")
 
     label = options.label
-    of_tables = {name: v for name, v in vars(options).items() if name not in ("label", "shift")}
+    of_tables = {
+        name: v for name, v in vars(options).items() if name not in ("label", "shift", "empty_rows")
+    }
     of_text = {name: of_tables[name] for name in ("separator", "decimal", "header", "encoding")}
 
     def of_arrays(parts: list[Examples]) -> list[Examples]:

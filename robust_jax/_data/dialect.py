@@ -71,7 +71,7 @@ def _check_length(raw: IO[bytes], path: Path) -> None:
 
 
 def rows(text: Iterable[str], separator: str, path: Path, whole: bool = False) -> Iterator[Row]:
-    """Skips blank rows. With `whole` it refuses a quote that has swallowed other rows."""
+    """With `whole` it refuses a quote that has swallowed other rows, and keeps empty rows."""
     if separator == " ":
         text = (line.strip() + "\n" for line in text)
     reader, before = csv.reader(text, delimiter=separator, skipinitialspace=separator != "\t"), 0
@@ -80,7 +80,7 @@ def rows(text: Iterable[str], separator: str, path: Path, whole: bool = False) -
             if whole and reader.line_num > before + 1 and _holds_rows(cells, separator):
                 raise csv.Error("a quote runs over other rows")
             before = reader.line_num
-            if any(cells := [cell.strip() for cell in cells]):
+            if any(cells := [cell.strip() for cell in cells]) or (whole and cells):
                 yield before, cells
     except csv.Error as error:
         raise InputError(

@@ -36,8 +36,9 @@ def examples(
         )
         label = next(iter(matches(grid.columns, label)) if label else usual, None)
         suspects.refuse_summaries(grid, label)
+        dropped = 0
         if options.missing == "drop":
-            grid = _complete(grid, schema, label)
+            dropped = len(grid) - len(grid := _complete(grid, schema, label))
             same = dataclasses.replace(options, keep=schema.features, ignore=(*schema.left_out,))
             same = dataclasses.replace(same, categorical=(*schema.categories,))
             if like is None:
@@ -47,7 +48,13 @@ def examples(
             _hint_at_labels(grid, schema, label)
         y = None if label is None else _labels(grid, label, schema.na)
         caveats = suspects.caveats(grid, schema) if first else []
+        caveats += suspects.copies_of_labels(grid, schema, label) if first and label else []
+        caveats += [f"{grid.place}: {dropped:,} rows that lack a value were dropped."] * bool(
+            dropped
+        )
         x = inputs(grid, schema, caveats)
+        if first and schema.gaps:
+            note(f"To drop the rows that lack a value, use {flag('missing', 'drop')}.")
         _check_rounding(grid, schema, x, y)
         names = (
             schema.columns if schema.named or len(schema.columns) != len(schema.features) else ()
@@ -115,8 +122,6 @@ def _complete(grid: Grid, schema: Schema, label: str | None) -> Grid:
         )
     if lacking.all():
         raise InputError(f"Every row of {grid.place} lacks a value. Use {flag('missing', 'fill')}.")
-    if lacking.any():
-        note(f"{grid.place}: dropping {lacking.sum():,} of {len(grid):,} rows, which lack a value.")
     return grid.only(~lacking)
 
 
@@ -154,7 +159,7 @@ def inputs(grid: Grid, schema: Schema, told: list[str] | None = None) -> np.ndar
     for name in schema.features:
         if levels := schema.categories.get(name):
             column = grid.words(name)
-            index = np.array([_level(text, levels) for text in column.texts])[column.index]
+            index = np.array([_level(text, levels) for text in column.texts], int)[column.index]
             x[index >= 0, at + index[index >= 0]] = 1
             if (index < 0).any():
                 unknown = column.texts[column.index[index.argmin()]]
@@ -173,17 +178,19 @@ def inputs(grid: Grid, schema: Schema, told: list[str] | None = None) -> np.ndar
         at += 1 + (name in schema.gaps)
     count = sum(gaps.sum() for gaps in filled.values())
     for name, gaps in filled.items():
-        if name not in (schema.gaps if told is None else schema.fills):
+        if not schema.fills:
             raise InputError(
                 f"{grid.cell(gaps.argmax(), name)} has no value, and {count:,} cells in all have "
                 f"none. Fill them in, or train with {flag('missing', 'fill')} or drop."
             )
+        if told is None and name not in schema.gaps:
+            raise InputError(
+                f"{grid.cell(gaps.argmax(), name)} has no value, which never happened there in "
+                f"training. Fill it in: the median was {schema.fills[name]:g}."
+            )
     if filled:
-        said.append(
-            f"{count:,} missing values of {grid.place}, in {', '.join(map(repr, [*filled][:5]))}"
-            f"{' and more' * (len(filled) > 5)}, were filled in with the median. "
-            f"{flag('missing', 'drop')} drops their rows."
-        )
+        names = ", ".join(map(repr, [*filled][:5])) + " and more" * (len(filled) > 5)
+        said.append(f"{grid.place}: the median fills in for missing values ({count:,}) in {names}.")
     if told is None:
         for text in said:
             note(text)

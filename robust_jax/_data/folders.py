@@ -39,7 +39,7 @@ def splits(folder: Path) -> list[Path]:
     inside = _inside(folder)
 
     def named(words: tuple[str, ...]) -> list[Path]:
-        found = (p for w in words for p in inside if w in re.split(r"[\W_\d]+", p.name.lower()))
+        found = (p for w in words for p in inside if w in _words(p))
         return [*dict.fromkeys(found)]
 
     trains, tests = named(_TRAINS), named(_TESTS)
@@ -65,7 +65,15 @@ def splits(folder: Path) -> list[Path]:
 
 
 def _stem(folder: Path) -> set[str]:
-    return {*re.split(r"[\W_]+", folder.name.lower())} - {*_TRAINS, *_TESTS}
+    return _words(folder) - {*_TRAINS, *_TESTS}
+
+
+def _words(folder: Path) -> set[str]:
+    return {
+        *re.split(
+            r"[\W_\d]+|set\b|data\b", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder.name).lower()
+        )
+    }
 
 
 def _only_splits(inside: list[Path], trains: list[Path], tests: list[Path]) -> bool:

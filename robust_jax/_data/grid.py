@@ -61,6 +61,7 @@ class Grid:
     separator: str | None = None
     decimal: str | None = None
     header: int | None = None
+    categorical: tuple[str, ...] = ()  # By the file's own word.
 
     @classmethod
     def of(cls, place: str, table: Mapping[Any, Any], named: bool = True) -> "Grid":
@@ -104,8 +105,9 @@ class Grid:
                     raise InputError(
                         f"{self.cell(np.argmax(column.index == i), name)} {error}"
                     ) from None
-            return values[column.index]
+            column = values[column.index]
         values = np.array(column, np.float64)
+        values[np.isin(values, _codes(na))] = np.nan
         if (huge := np.abs(values) > np.finfo(np.float32).max).any():
             raise InputError(
                 f"{self.cell(huge.argmax(), name)} has {values[huge][0]:g}, {_TOO_LARGE}"
@@ -115,6 +117,11 @@ class Grid:
 
 _TOO_LARGE = "where a finite float32 is needed. Correct it, or delete that row."
 YES_NO = {"yes": 1.0, "no": 0.0, "true": 1.0, "false": 0.0}
+
+
+def _codes(na: tuple[str, ...] | None) -> list[float]:
+    """A number that marks a missing value, such as -999, does so however it is written."""
+    return [code for word in na or () if (code := dialect.number(word, ".")) is not None]
 
 
 def parsed(cell: str, mark: str | None, separator: str | None, na: tuple[str, ...] | None) -> float:

@@ -105,6 +105,14 @@ class _Body:
     def _may_be_example(self, cells: list[str]) -> bool:
         if not self.numeric:
             return used(cells) == self.width and len(self.rows) > 1
+        if (
+            len(cells) == len(self.later[0])
+            and self._recurs(cells)
+            and all(is_missing(cells[i]) for i in self.numeric)
+        ):
+            return (
+                len(self.counts) > 1 or 0 in self.numeric
+            )  # A padded title has only its first cell.
         fit = self._numbers(cells) + sum(
             is_missing(cells[i]) for i in self.numeric if i < len(cells)
         )
@@ -129,21 +137,28 @@ class _Body:
         if (counted := given == [*map(str, range(len(given)))]) and len(given) > 2:
             return True
         table = [cells, *(row for row in self.later if row is not cells)]
-        if len(table) < 6 or len(self.numeric) < 3 - counted or len(cells) < self.width:
+        if (
+            len(table) < 6
+            or len(self.numeric) < 2
+            or len(cells) < self.width
+            or self._recurs(cells)
+        ):
             return False
         values = np.array([[_value(row[i]) for i in self.numeric] for row in table])
         own, below, steps = values[0], values[1:], np.diff(values[0])
-        if not ((steps > 0).all() or (steps < 0).all()) or self._recurs(cells):
+        if not ((steps > 0).all() or (steps < 0).all()):
             return False
-        whole = (own % 1 == 0).all() and np.mean(below % 1 > 0) > 0.8
         low, high = np.fmin.reduce(below), np.fmax.reduce(below)
-        far = (own > high + (high - low)) | (own < low - (high - low))
+        # In a wide range of values, chance seldom makes equal steps or a run of years.
+        years = (np.abs(steps) == 1).all() and 1800 < own[0] < 2200
+        rare = (high - low > 100).all() and not (np.diff(below) == steps[None]).all(axis=1).any()
+        if rare and (years or (len(own) > 2 and not np.ptp(steps))):
+            return True
+        whole = (own % 1 == 0).all() and np.mean(below % 1 > 0) > 0.8
+        far = ((own > high + (high - low)) | (own < low - (high - low))).all()
         rising = np.mean(np.sign(np.diff(below)) == np.sign(steps)[None]) > 0.95
-        even = np.ptp(steps) <= 0.1 * np.abs(steps).max()
-        return bool(
-            (whole and (even or len(own) > 4))
-            or (far.all() and not rising and (even or len(own) > 4))
-        )
+        even = len(own) > 2 and np.ptp(steps) <= 0.1 * np.abs(steps).max()
+        return bool((counted or years or even or len(own) > 4) and (whole or (far and not rising)))
 
     def layout(self) -> Layout:
         rows, last = self.rows, len(self.rows) - 1

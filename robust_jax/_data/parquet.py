@@ -1,5 +1,6 @@
 """Parquet files."""
 
+import dataclasses
 from pathlib import Path
 
 from .._messages import InputError, flag
@@ -9,9 +10,12 @@ from .schema import Schema, TableOptions
 
 MAGIC = b"PAR1"
 
+_FEW = 20
+
 
 def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
     import pyarrow as pa
+    import pyarrow.compute
     import pyarrow.parquet
 
     try:
@@ -22,7 +26,7 @@ def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
         raise InputError(f"{path} is damaged or cut short ({error}). Save it again.") from None
     if not table.num_rows or not table.num_columns:
         raise InputError(f"{path} is empty.")
-    columns = {}
+    columns, categorical = {}, []
     for name, column in zip(table.column_names, table.columns, strict=True):
         kind, ignored = column.type, folded(name) in map(folded, options.ignore)
         if name in columns:
@@ -38,5 +42,10 @@ def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
             pa.types.is_integer(kind) and not column.null_count
         ):
             column = column.cast(pa.string())  # As a CSV file would have it.
+        if pa.types.is_timestamp(kind):
+            column = pyarrow.compute.replace_substring_regex(column, r"( 00:00:00)?(\.0+)?$", "")
+        # Text with very many values may well be numbers that were never converted.
+        worded = kind in (pa.string(), pa.large_string()) and len(column.unique()) <= _FEW
+        categorical += [name] * (worded or pa.types.is_dictionary(kind))
         columns[name] = column.to_numpy(zero_copy_only=False)
-    return Grid.of(str(path), columns)
+    return dataclasses.replace(Grid.of(str(path), columns), categorical=tuple(categorical))

@@ -19,7 +19,14 @@ MIXED_SIDE = 64
 
 
 def read(places: list[Path], size: int | None) -> list[Examples]:
-    places = [part for folder in places for part in folders.splits(folder)]
+    first = folders.splits(places[0])
+    # A test folder may hold a single class, which is then no wrapper.
+    classes = {p.name for p in first[0].iterdir() if p.is_dir()}
+    for folder in places[1:]:
+        first += (
+            [folder] if classes & {p.name for p in folder.iterdir()} else folders.splits(folder)
+        )
+    places = first
     listed = [folders.labelled(folder) for folder in places]
     x, white = decoded([path for paths, _ in listed for path in paths], places[0], size)
     parts = np.split(x, np.cumsum([len(paths) for paths, _ in listed])[:-1])

@@ -31,7 +31,7 @@ def decide(grid: Grid, options: TableOptions) -> Schema:
                 other = flag("label" if name == label else "ignore")
                 raise InputError(f"{flag(option)} and {other} both name {name!r}.")
     names = [name for name in grid.columns if name != label and name not in left_out]
-    for name in [name for name in names if _is_empty(grid.columns[name], options.na)]:
+    for name in [name for name in names if _is_empty(grid, name, options.na)]:
         names.remove(name)
         if grid.named and not re.fullmatch(r"( \(\d+\))?", name):
             left_out[name] = "is empty"
@@ -81,10 +81,10 @@ def _label(grid: Grid, options: TableOptions, taken: set[str]) -> str | None:
     return next((n for n in grid.columns if folded(n) in LABEL_NAMES and n not in taken), None)
 
 
-def _is_empty(column: np.ndarray | Words, na: tuple[str, ...] | None) -> bool:
-    if isinstance(column, Words):
+def _is_empty(grid: Grid, name: str, na: tuple[str, ...] | None) -> bool:
+    if isinstance(column := grid.columns[name], Words):
         return all(is_missing(text, na) for text in column.texts)
-    return bool((column != column).all())
+    return bool(np.isnan(grid.numbers(name, na)).all())
 
 
 def _is_text(grid: Grid, name: str, na: tuple[str, ...] | None) -> bool:
@@ -95,6 +95,8 @@ def _is_text(grid: Grid, name: str, na: tuple[str, ...] | None) -> bool:
     }
     if all(text.lower() in YES_NO for text in known):
         return False
+    if name in grid.categorical:
+        return True
     words = {text: count for text, count in known.items() if not dialect.is_number(text)}
     units = [text for text in words if _WITH_A_UNIT.fullmatch(text)]
     if len(units) > max(10, 0.9 * len(words)):

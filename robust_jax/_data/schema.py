@@ -13,7 +13,8 @@ _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 class TableOptions:
     """As the arguments of `load_dataset`. None is guessed from the file.
 
-    `shift` is off for a user's own model, which knows of no shift.
+    `shift` is off for a user's own model, which knows of no shift. `empty_rows` keeps rows of empty
+    cells, so that outputs stay in line with their inputs.
     """
 
     label: str | None = None
@@ -28,6 +29,7 @@ class TableOptions:
     missing: str | None = None
     na: tuple[str, ...] | None = None
     shift: bool = True
+    empty_rows: bool = False
 
     def __post_init__(self) -> None:
         if self.missing not in (None, "fill", "drop", "refuse"):

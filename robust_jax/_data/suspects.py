@@ -71,7 +71,7 @@ def _sums_up(columns: list[np.ndarray], row: int) -> bool:
 def caveats(grid: Grid, schema: Schema) -> list[str]:
     """What a reader of the figures should know about the columns."""
     found = [
-        f"The column {name!r} was left out, since it {why}."
+        f"{f'The column {name!r}' if name else 'An unnamed column'} was left out, since it {why}."
         for name, why in schema.left_out.items()
         if why not in (IGNORED, "is empty")
     ]
@@ -92,6 +92,24 @@ def caveats(grid: Grid, schema: Schema) -> list[str]:
     return (
         found if len(found) <= 8 else [*found[:8], f"So it is with {len(found) - 8} more columns."]
     )
+
+
+def copies_of_labels(grid: Grid, schema: Schema, label: str) -> list[str]:
+    some = grid.only(np.arange(0, len(grid), -(-len(grid) // 2000)))
+    classes = some.words(label)
+
+    def same(name: str) -> bool:
+        column = some.columns[name]
+        values = column.index if isinstance(column, Words) else column
+        pairs = np.unique(np.column_stack([values, classes.index]), axis=0)
+        return len(np.unique(values)) == len(classes.texts) == len(pairs)
+
+    enough = len(some) >= _LEAST_TO_COUNT and 1 < len(schema.features) <= 1000
+    return [
+        f"The column {name!r} has one value for each class, so it gives the label away. If it is a "
+        f"copy of the labels, leave it out with {flag('ignore')}."
+        for name in (filter(same, schema.features) if enough else ())
+    ]
 
 
 def _may_name_rows(name: str, values: np.ndarray) -> str | None:

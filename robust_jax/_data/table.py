@@ -25,6 +25,7 @@ _SAMPLE_CHARACTERS = 2**22
 _TYPED_ROWS = 500
 _OTHER_FORMATS = {
     "ARFF": (r"(?im)^\s*@attribute\s", "pandas.DataFrame(scipy.io.arff.loadarff(path)[0])"),
+    "JSON": (r'\A\s*\[?\s*\{\s*"[^"]*"\s*:', "pandas.read_json"),
     "LIBSVM": (
         r"(?m)^[+-]?[\d.,]+( +(qid|\d+):[-+\d.eE]+)+\s*\Z",
         "sklearn.datasets.load_svmlight_file",
@@ -55,6 +56,7 @@ def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
         del seen
         start = (sample.popleft() for _ in range(len(sample)))
         rows = dialect.rows(itertools.chain(start, lines), separator, path, whole=True)
+        rows = _filled(rows, len(layout.names) * options.empty_rows)
         columns, numbers = _read_rows(rows, layout, numeric, mark, separator, na, path)
     header = layout.first - 1 if layout.header else None
     return Grid(str(path), columns, bool(header), numbers, "line", separator, mark, header)
@@ -77,6 +79,17 @@ def _sample(lines: Iterator[str], path: Path) -> collections.deque[str]:
                 "save it as CSV or .npz."
             )
     return sample
+
+
+def _filled(rows: Iterator[Row], width: int) -> Iterator[Row]:
+    """Without rows of empty cells, but for those of this width that another row follows."""
+    waiting: list[Row] = []
+    for row in rows:
+        if any(row[1]):
+            yield from (*waiting, row)
+            waiting = []
+        elif len(row[1]) == width:
+            waiting.append(row)
 
 
 def _numeric(
@@ -118,8 +131,8 @@ def _read_rows(
     texts: dict[int, tuple[dict[str, int], array.array[int]]] = {
         i: ({}, array.array("i")) for i in worded
     }
-    # Otherwise float() would misread a cell, or take a code for a missing value as a number.
-    plain = mark != "," and not (mark is None and separator == ";") and not na
+    # Otherwise float() could misread a cell.
+    plain = mark != "," and not (mark is None and separator == ";")
     needed = max(i for i, name in enumerate(layout.names) if name) + 1 if any(layout.names) else 1
     for line, cells in rows:
         comment = cells[0].startswith("#") and len(cells) < len(names)

@@ -63,7 +63,9 @@ class Inputs:
         if x.shape[1:][first:] != self.shape[first:] or not jnp.issubdtype(x.dtype, jnp.floating):
             raise InputError(
                 f"This model takes floats of shape (n, {self._sizes}), not {x.dtype} of shape "
-                f"{x.shape}. Reshape or convert them, or give a table's own columns to prepare."
+                f"{x.shape}. Reshape or convert them."
+                + " Or give a table's own columns to prepare."
+                * (len(self.shape) == 1)
             )
         if is_concrete(x) and len(x):
             self._check_values(np.asarray(x))

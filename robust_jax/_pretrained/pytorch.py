@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from .._callables import Encode
-from .._foreign import differentiable
+from .._foreign import differentiable, on_the_host
 from .._messages import InputError, needs
 
 
@@ -40,11 +40,11 @@ def from_torch(module: Any, *, channels_first: bool = False) -> Encode:
 
     def forward(x: Array, keep: bool = False) -> Array:
         like = jax.ShapeDtypeStruct((x.shape[0], *host.shape(x.shape[1:])), x.dtype)
-        return jax.pure_callback(lambda x: host.forward(np.array(x), keep), like, x)
+        return on_the_host(lambda x: host.forward(x, keep), like, x)
 
     def backward(x: Array, cotangent: Array) -> Array:
         like = jax.ShapeDtypeStruct(x.shape, x.dtype)
-        return jax.pure_callback(lambda *a: host.backward(*map(np.array, a)), like, x, cotangent)
+        return on_the_host(host.backward, like, x, cotangent)
 
     function = differentiable(forward, backward, lambda x: forward(x, keep=True))
 

@@ -7,6 +7,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from .._checks import is_concrete
+from .._foreign import on_the_host
 from .._meshes import on_any_mesh, whole
 from . import simplex
 from .problem import Transport, check_problem, float_type, or_trivial, result, within_range
@@ -65,7 +66,7 @@ def _traced(costs: Array, a: Array, b: Array) -> Transport:
     valid, costs, a, b = or_trivial(costs, a, b)
     fixed = lax.stop_gradient((costs, a, b))
     shapes = tuple(jax.ShapeDtypeStruct(each.shape, each.dtype) for each in fixed)
-    plan, u, v = jax.pure_callback(_on_host, shapes, *fixed, vmap_method="sequential")
+    plan, u, v = on_the_host(_on_host, shapes, *fixed)
     # The last two terms are zero, with the dual prices as their gradient.
     cost = jnp.sum(plan * costs) + jnp.sum(u * (a - fixed[1])) + jnp.sum(v * (b - fixed[2]))
     return result(valid, plan, cost, True)

@@ -63,6 +63,9 @@ def test_new_rows_are_matched_by_name_and_keep_their_order(run, capsys):
     np.testing.assert_allclose(np.load("one.npz")["codes"], run[2][5:6], atol=1e-5)
     assert main(["encode", run[0], "--data", "new.csv"]) == 2
     assert "exists already" in capsys.readouterr().err
+    Path("gap.csv").write_text("size,colour,time\n1,red,1700000001\n,,\n2,red,1700000002\n,,\n")
+    assert main(["encode", run[0], "--data", "gap.csv", "--out", "gap.npy"]) == 0
+    assert len(np.load("gap.npy")) == 3
     del new["colour"]
     assert main(["encode", run[0], "--data", write("few.csv", new)]) == 2
     assert "lacks the column 'colour'" in capsys.readouterr().err
@@ -72,7 +75,11 @@ def test_a_loaded_model_takes_a_table_and_refuses_what_it_would_misread(run):
     model, x = rj.load(run[0]), run[1]
     np.testing.assert_allclose(model.encode(dict(reversed(TABLE.items()))), run[2], atol=1e-5)
     np.testing.assert_array_equal(model.prepare([[*(c[0] for c in [*TABLE.values()][1:])]]), x[:1])
-    assert model.logits(x[:0]).shape == (0, 2)
+    assert (
+        model.logits(x[:0]).shape
+        == model.logits({n: c[:0] for n, c in TABLE.items()}).shape
+        == (0, 2)
+    )
     for bad, message in (
         (x + np.array([[1.7e9, 0, 0, 0]]), "less 1700000000"),
         (np.where(np.arange(80)[:, None] == 7, np.nan, x), "Row 7"),

@@ -103,6 +103,7 @@ def test_a_column_that_names_the_rows_is_left_out_wherever_it_stands(name, value
     [
         (np.arange(N) ** 2, "only rises"),
         (np.r_[99999, NOISE[1, 1:]], "99999 at line 2 of column 'b'"),
+        ([0] * 30 + [7] * 30, "gives the label away"),
         (NOISE[1], None),
         (np.arange(N) % 7, None),
     ],
@@ -159,7 +160,7 @@ def test_text_answers_and_gaps_become_inputs_and_only_numbers_move(load, capsys)
     )
     median = np.sort(NOISE[0, 2:])[28]
     np.testing.assert_allclose(in_order(data)[0][0], [0, 0, 1, median, 1, 1, 0, 1, 0], rtol=1e-6)
-    assert "'colour' is categorical" in capsys.readouterr().err and "2 missing" in data.caveats[0]
+    assert "'colour' is categorical" in capsys.readouterr().err and "values (2)" in data.caveats[0]
     for norm in ("linf", "l2", "l1"):
         ball = rj.recipes.get(None, data, norm=norm, radius=0.5).ball
         moved = ball.project(data.x_test + 1, data.x_test) != data.x_test
@@ -175,6 +176,22 @@ def test_parquet_gives_what_csv_does(load, tmp_path):
     pyarrow.parquet.write_table(pa.table(typed), tmp_path / "t.parquet")
     ours, theirs = rj.load_dataset(tmp_path / "t.parquet"), load(MIXED)
     assert (ours.checksum(), ours.columns) == (theirs.checksum(), theirs.columns)
+
+
+def test_parquets_own_types_count_and_a_number_can_mark_a_gap(load, tmp_path):
+    table = {"a": np.r_[-999, NOISE[0, 1:]], "code": ["01", "1", "001"] * 20, "label": KINDS}
+    pyarrow.parquet.write_table(pa.table(table), tmp_path / "t.parquet")
+    found = rj.load_dataset(tmp_path / "t.parquet", na="-999")
+    assert found.columns == ("a", "a missing", "code=001", "code=01", "code=1")
+    assert found.checksum() == load(table, na="-999", categorical="code").checksum()
+
+
+def test_years_head_whole_numbers_and_a_first_row_may_lack_its_numbers(load, rng):
+    table = {"country": [f"c{i % 9}" for i in range(N)]}
+    table |= {year: rng.integers(0, 5000, N) for year in (2019, 2020)}
+    assert load(table).schema.features == ("country", "2019", "2020")
+    rows = text({"a": ["", *NOISE[0, 1:]], "b": ["", *NOISE[1, 1:]], "kind": KINDS}, header=False)
+    assert in_order(load(rows, label="3"))[1] == KINDS
 
 
 def test_a_table_of_text_alone_has_a_header(load):
@@ -222,9 +239,10 @@ def test_a_header_of_numbers_is_no_example(names, options, load, rng):
         ("a,label\n" + "1,x\n" * 9 + '2,"y\n' + "3,x\n" * 9, "line 11.*unclosed quote"),
         ("a,b,label\n" + '1,1,"x\n2,2,y\n3,3,"x\n' + "4,4,y\n" * 9, "line 2.*unclosed quote"),
         ("@RELATION t\n@ATTRIBUTE a numeric\n@DATA\n1\n2\n", "ARFF.*loadarff"),
+        ('{"a": 1, "label": "x"}\n' * 9, "JSON.*read_json"),
         ("1 1:0.5 3:2\n-1 2:1e-3\n", "LIBSVM.*load_svmlight_file"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_what_is_no_plain_table_is_named(content, message, load):
     with pytest.raises(rj.InputError, match=message):

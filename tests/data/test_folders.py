@@ -35,6 +35,8 @@ def fill(tmp_path, rng):
         ("train/a train/b test/a test/b val/a val/b", "a b", 20, "and not val"),
         ("train/a/images train/b/images test/images", "a b", 10, "images has no labels"),
         ("train/train/a train/train/b test/test/a test/test/b", "a b", 20, ""),
+        ("TrainData/a TrainData/b testset/a testset/b", "a b", 20, ""),
+        ("train/a train/b test/a", "a b", 15, ""),
         ("train test", "", 10, ""),
     ],
 )

@@ -197,3 +197,11 @@ def test_bad_sinkhorn_options_are_refused(options):
 def test_a_huge_problem_is_refused_before_it_is_read():
     with pytest.raises(ValueError, match="Use sinkhorn"):
         rj.exact_transport(np.broadcast_to(0.0, (10**6, 10**6)))
+
+
+@pytest.mark.skipif(
+    jax.default_backend() != "cpu", reason="Only a CPU's threads wait on themselves"
+)
+def test_the_host_solver_avoids_the_callback_that_can_deadlock():
+    program = str(jax.make_jaxpr(rj.exact_transport)(jnp.ones((2, 2))))
+    assert "buffer_callback" in program and "pure_callback" not in program

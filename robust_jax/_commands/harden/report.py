@@ -79,21 +79,21 @@ def accuracy_table(results: Results) -> Table:
     return [
         [*header, "95% interval"],
         *rows[:2],
-        row("linear", "none", results["baseline"]),
+        row("linear", "raw inputs", results["baseline"]),
         *rows[2:],
     ]
 
 
 def retained_table(results: Results) -> Table:
     found = {label: results["information"][name] for name, label in _ENCODERS.items()}
-    found |= {} if results["accuracy"] else {"none": results["baseline"]}
+    found |= {} if results["accuracy"] else {"raw inputs": results["baseline"]}
     rows = [[label, *wording.retained_cells(each)] for label, each in found.items()]
     return [["encoder", "retained ", "at most"], *rows]
 
 
 def drift_note(results: Results) -> str:
     return (
-        f"The clean codes moved by a mean squared distance of {results['drift']:.2f} times the "
+        f"The clean codes moved by a mean squared distance of {results['drift']:.2g} times the "
         "original's variance."
     )
 

@@ -42,7 +42,7 @@ def every_head(results: dict[str, Any]) -> list[dict[str, Any]]:
 
 def accuracy_table(results: dict[str, Any]) -> Table:
     rows = [(e, h, found) for e, heads in results["accuracy"].items() for h, found in heads.items()]
-    rows += [("none", "mlp", results["baseline"])] if "baseline" in results else []
+    rows += [("raw inputs", "mlp", results["baseline"])] if "baseline" in results else []
     table = [["encoder", "head", "clean", f"PGD-{results['settings']['pgd_steps']}", "robust"]]
     table += [[encoder, HEAD_LABELS[head], *percentages(found)] for encoder, head, found in rows]
     if not all("interval" in found for *_, found in rows):
@@ -57,7 +57,7 @@ def retained_table(results: dict[str, Any]) -> Table:
         [encoder, *retained_cells(found)]
         for encoder, found in {
             **results["information"],
-            "none": results.get("baseline", {}),
+            "raw inputs": results.get("baseline", {}),
         }.items()
         if "retained" in found
     ]
