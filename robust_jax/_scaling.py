@@ -45,7 +45,9 @@ def useful_spread(x: np.ndarray, norm: str, radius: ArrayLike) -> np.ndarray:
     columns = x.shape[1]
     share = {"linf": 1, "l2": columns**-0.5, "l1": 1 / columns}[norm]
     spread = np.hypot(x.std(axis=0, dtype=np.float64), share * np.reshape(radius, -1))
-    return np.where(spread > 0, spread, 1)
+    # Nor is a rare category, whose one-hot column would otherwise outweigh all the rest.
+    one_hot = (np.reshape(radius, -1) == 0) & ((x == 0) | (x == 1)).all(axis=0)
+    return np.where(one_hot, 0.5, np.where(spread > 0, spread, 1))
 
 
 def comparable(x: np.ndarray, norm: str, radius: ArrayLike) -> np.ndarray:
