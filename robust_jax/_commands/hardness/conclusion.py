@@ -27,7 +27,7 @@ def conclusion(results: dict[str, Any], commonest: float) -> list[str]:
         f"At radius {radius:.4g}, no classifier keeps more than {per_cent(ceiling)} of these "
         "examples right under attack.",
         f"Always answering the commonest class keeps {per_cent(commonest)}.",
-        f"That is a proof for these {results['examples']['used']:,} examples, and for more from "
-        f"the same source it holds to within {margin(results):.1f} points (95% confidence).",
+        f"The ceiling is proved for these {results['examples']['used']:,} examples, and for more "
+        f"from the same source holds to within {margin(results):.1f} points (95% confidence).",
         step,
     ]
