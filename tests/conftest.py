@@ -1,4 +1,5 @@
 import atexit
+import gc
 import gzip
 import json
 import os
@@ -22,6 +23,7 @@ if (_WORKER := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
     _COUNT = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(_CORES))
     os.sched_setaffinity(0, _CORES[int(_WORKER[2:]) % _COUNT :: _COUNT])
     threadpoolctl.threadpool_limits(len(os.sched_getaffinity(0)))
+gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them in cycles.
 # Compiling takes most of the tests' time, and these halve it.
 _FLAGS = ["--xla_backend_optimization_level=1"]
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.

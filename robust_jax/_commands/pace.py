@@ -86,7 +86,7 @@ def announce(name: str, seconds: float, parts: Iterable[Part], advice: str = "")
     ]
     note(
         f"{name}: a gradient takes {1000 * seconds:.2g} ms an example. Compiling and the critics "
-        f"add a minute or two to this:\n{as_text([['part', 'gradients', 'time'], *table], 1)}"
+        f"add a few minutes to this:\n{as_text([['part', 'gradients', 'time'], *table], 1)}"
         + "\n  ~ A guess: the more examples survive, the longer they are attacked."
         * any(guess for _, guess in totals.values())
         + f"\n  {advice}" * bool(advice and totals["in all"][0] * seconds > 1800)

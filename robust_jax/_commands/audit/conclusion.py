@@ -40,7 +40,10 @@ def next_step(results: Results) -> str:
     if any(found["masked"] for found in (at_main(results, "information"), *accuracies(results))):
         return say.MASKED
     if raw and say.lead(ours, raw) < 1 and ours.get("clean", 1) > ours.get("robust", 0):
-        return "Next, harden it without labels: robust-jax train --from MODEL."
+        return (
+            "Next, harden it without labels by robust-jax train --from MODEL, or, if it runs in "
+            "PyTorch, learn from it with --teacher MODEL."
+        )
     if results["settings"].get("effort") == "quick":
         return "Before you quote these figures, repeat the audit without --quick."
     return "Next, try another --norm or a larger --radius, since robustness to one says little."
