@@ -36,9 +36,9 @@ def examples(
         )
         label = next(iter(matches(grid.columns, label)) if label else usual, None)
         suspects.refuse_summaries(grid, label)
-        dropped = 0
+        rows = len(grid)
         if options.missing == "drop":
-            dropped = len(grid) - len(grid := _complete(grid, schema, label))
+            grid = _complete(grid, schema, label)
             same = dataclasses.replace(options, keep=schema.features, ignore=(*schema.left_out,))
             same = dataclasses.replace(same, categorical=(*schema.categories,))
             if like is None:
@@ -49,9 +49,8 @@ def examples(
         y = None if label is None else _labels(grid, label, schema.na)
         caveats = suspects.caveats(grid, schema) if first else []
         caveats += suspects.copies_of_labels(grid, schema, label) if first and label else []
-        caveats += [f"{grid.place}: {dropped:,} rows that lack a value were dropped."] * bool(
-            dropped
-        )
+        if dropped := rows - len(grid):
+            caveats.append(f"{grid.place}: {dropped:,} rows that lack a value were dropped.")
         x = inputs(grid, schema, caveats)
         if first and schema.gaps:
             note(f"To drop the rows that lack a value, use {flag('missing', 'drop')}.")

@@ -110,9 +110,8 @@ class _Body:
             and self._recurs(cells)
             and all(is_missing(cells[i]) for i in self.numeric)
         ):
-            return (
-                len(self.counts) > 1 or 0 in self.numeric
-            )  # A padded title has only its first cell.
+            # A padded title has only its first cell.
+            return len(self.counts) > 1 or 0 in self.numeric
         fit = self._numbers(cells) + sum(
             is_missing(cells[i]) for i in self.numeric if i < len(cells)
         )

@@ -19,14 +19,12 @@ MIXED_SIDE = 64
 
 
 def read(places: list[Path], size: int | None) -> list[Examples]:
-    first = folders.splits(places[0])
+    given, places = places, folders.splits(places[0])
     # A test folder may hold a single class, which is then no wrapper.
-    classes = {p.name for p in first[0].iterdir() if p.is_dir()}
-    for folder in places[1:]:
-        first += (
-            [folder] if classes & {p.name for p in folder.iterdir()} else folders.splits(folder)
-        )
-    places = first
+    classes = {p.name for p in places[0].iterdir() if p.is_dir()}
+    for folder in given[1:]:
+        holds_a_class = classes & {p.name for p in folder.iterdir()}
+        places += [folder] if holds_a_class else folders.splits(folder)
     listed = [folders.labelled(folder) for folder in places]
     x, white = decoded([path for paths, _ in listed for path in paths], places[0], size)
     parts = np.split(x, np.cumsum([len(paths) for paths, _ in listed])[:-1])
