@@ -50,9 +50,10 @@ def useful_spread(x: np.ndarray, norm: str, radius: ArrayLike) -> np.ndarray:
     return np.where(one_hot, 0.5, np.where(spread > 0, spread, 1))
 
 
-def comparable(x: np.ndarray, norm: str, radius: ArrayLike) -> np.ndarray:
-    """A table's columns brought to one scale, for measuring distances. Other shapes pass."""
+def comparable(x: np.ndarray, norm: str, radius: ArrayLike, seen: int | None = None) -> np.ndarray:
+    """A table's columns brought to one scale, that of its first `seen` rows. Other shapes pass."""
     if x.ndim != 2:
         return x
-    spread = useful_spread(x[:: -(-len(x) // 10_000)], norm, radius)
-    return (x - x.mean(axis=0, keepdims=True)) / spread.astype(x.dtype)
+    known = x[:seen]
+    spread = useful_spread(known[:: -(-len(known) // 10_000)], norm, radius)
+    return (x - known.mean(axis=0, keepdims=True)) / spread.astype(x.dtype)

@@ -31,16 +31,24 @@ class _Named:
     pgd_fraction: float = 0.25  # PGD's step, over the radius.
     pgd_steps: int = 10
     tuning: dict[str, Any] = dataclasses.field(default_factory=dict)
+    photographs: bool = False  # Which they augment and mirror, under any preset.
 
 
 _RECIPES = {
-    "cifar10": _Named(8 / 255, 0.01 * 255 / 8, 7, {"overshoot": 1.25, "mirror": True, "width": 24}),
+    "cifar10": _Named(
+        8 / 255, 0.01 * 255 / 8, 7, {"overshoot": 1.25, "width": 24}, photographs=True
+    ),
     "digits": _Named(0.1),
     "fashion-mnist": _Named(0.1, 0.2, 10, {"overshoot": 1.3, "steps": 12_000, "head_steps": 1500}),
     "mnist": _Named(0.3, 1 / 3, 10, {"overshoot": 1.15}),
     "svhn": _Named(4 / 255, 0.005 * 255 / 4),
     "usps": _Named(0.1),
 }
+# Under the cpu preset these objectives have a tuning of their own, for data of at least this size.
+_OWN_TUNING: dict[str, dict[str, Any]] = {
+    "local": {"width": 32, "steps": 4000, "head_steps": 2000},
+}
+_LARGE = 20_000
 _COUNTS = (
     "width",
     "steps",
@@ -60,9 +68,11 @@ _PARTS = (
     "network",
     "beta",
     "mirror",
+    "augment",
     "bfloat16",
 )
 _OF_OBJECTIVES = ("beta", "neighbours", "temperature")
+_OF_ALL_TRAINING = ("preset", "batch_size", "attack_steps", "step_fraction")
 _LEAST_TRAIN, _LEAST_TEST = 32, 8
 _SCALING_SAMPLE = 10_000
 
@@ -113,21 +123,24 @@ class Recipe:
         name = self.settings["objective"]
         options = {**self._picked(*_OF_OBJECTIVES), "labels": self.data.y_train}
         if self._scaling:
-            options["critic"] = standardised(MLPCritic(), self._scaling)
+            preset = get_preset(self.settings["preset"], 1)
+            critic = preset.critic_for(self.data.shape, name) if name == "local" else MLPCritic()
+            options["critic"] = standardised(critic, self._scaling)
         own = {option: v for option, v in options.items() if objectives.takes(name, option)}
         return {**self.classifier, "objective": name, **own}
 
     @property
     def classifier(self) -> dict[str, Any]:
         """Keywords for `train_classifier`, or for `train_encoder` with an objective of your own."""
-        shared = self._picked("steps", "mirror", "bfloat16")
-        return {**self.head, **shared, "encoder": standardised(self._network(), self._scaling)}
+        shared = self._picked(*_OF_ALL_TRAINING, "steps", "mirror", "augment", "bfloat16")
+        return {**shared, "encoder": standardised(self._network(), self._scaling)}
 
     @property
     def head(self) -> dict[str, Any]:
         """Keywords for `train_head`."""
-        attack = self._picked("preset", "batch_size", "attack_steps", "step_fraction")
-        return {**attack, "steps": self.settings["head_steps"]}
+        options = self._picked(*_OF_ALL_TRAINING) | {"steps": self.settings["head_steps"]}
+        options |= self._picked("mirror", "augment") if self.settings["augment"] else {}
+        return options | ({"start": "clean"} if self.settings["objective"] == "local" else {})
 
     @property
     def accuracy(self) -> dict[str, Any]:
@@ -168,6 +181,8 @@ class Recipe:
         found = ENCODERS[self.settings["network"] or _usual_network(self.data)]
         sizes = {found.width: max(self.settings["width"] // found.narrow, 1)} if found.width else {}
         usual = get_preset(self.settings["preset"], 1).encoder
+        if self.settings["objective"] == "local":
+            usual = usual.clone(batch_norm=True, centred=False)
         if found.kind is type(usual):
             return usual.clone(centred=usual.centred and self.data.pixels, **sizes)
         return found.kind(**found.fixed, **sizes)
@@ -192,10 +207,9 @@ def get(
         norm: "linf", "l2" or "l1". Only the first has a default radius.
         radius: A number, or text such as "8/255" or "0.1sd".
         **changes: Any of `bounds` (two numbers, or "none"), `objective`, `beta`, `neighbours`,
-            `temperature`, `network`, `width`, `overshoot`, `mirror`, `bfloat16`, `batch_size`,
-            `steps`,
-            `head_steps`, `critic_steps`, `attack_steps`, `step_fraction`, `pgd_steps` and
-            `pgd_step_size`. Each means what its flag does, and None changes nothing.
+            `temperature`, `network`, `width`, `overshoot`, `mirror`, `augment`, `bfloat16`,
+            `batch_size`, `steps`, `head_steps`, `critic_steps`, `attack_steps`, `step_fraction`,
+            `pgd_steps` and `pgd_step_size`. Each means what its flag does, and None changes nothing.
 
     Examples:
         >>> recipe = rj.recipes.get("fashion-mnist", rj.load_dataset("digits"), steps=500)
@@ -216,14 +230,22 @@ def get(
     (size,), paper = radii.values, preset == "paper"
     attacker.warn_of_a_slip(norm, size, data)
 
+    objective = given.get("objective", base.objective_for(data.shape))
+    if objectives.takes(objective, "critic"):
+        base.critic_for(data.shape, objective)  # Refuses data that it does not suit.
     tuning = {} if paper else dict(named.tuning)
+    if not paper and objective in _OWN_TUNING:
+        tuning = dict(_OWN_TUNING[objective]) if len(data.x_train) >= _LARGE else {}
+    if named.photographs:
+        tuning |= {"mirror": True} | ({"augment": True} if data.pixels else {})
     if name == data.name and (norm, size) != ("linf", named.radius):
         # It was chosen for this set's usual ball, and could collapse the encoder in another.
         tuning.pop("overshoot", None)
-    if not is_image(data.shape) and (unfit := sorted({"mirror", "width"} & tuning.keys())):
+    if not is_image(data.shape) and (
+        unfit := sorted({"augment", "mirror", "width"} & tuning.keys())
+    ):
         note(f"The {name} recipe's {' and '.join(unfit)} are for images, so they are left out.")
         tuning = {part: value for part, value in tuning.items() if part not in unfit}
-    objective = given.get("objective", base.objective)
     for option in _OF_OBJECTIVES:
         if option in given and not objectives.takes(objective, option):
             user = next(other for other in objectives.OBJECTIVES if objectives.takes(other, option))
@@ -232,6 +254,7 @@ def get(
             )
     if objectives.takes(objective, "labels"):
         data.need_labels(flag("objective", objective))
+    theirs = paper or objective == "local"
     settings = {
         "data": data.name,
         "data_sha256": data.checksum(),
@@ -248,12 +271,13 @@ def get(
         "critic_steps": base.critic_steps,
         "batch_size": None,
         # The paper trains against the attack that it tests with.
-        "attack_steps": named.pgd_steps if paper else base.attack_steps,
-        "step_fraction": named.pgd_fraction if paper else base.step_fraction,
+        "attack_steps": named.pgd_steps if theirs else base.attack_steps,
+        "step_fraction": named.pgd_fraction if theirs else base.step_fraction,
         "pgd_steps": named.pgd_steps,
         "pgd_step_size": round(size * named.pgd_fraction, 12),
         "overshoot": 1.0,
         "mirror": False,
+        "augment": False,
         "neighbours": 10,
         "temperature": 0.2,
         "bfloat16": False,
@@ -317,6 +341,8 @@ def _checked(changes: dict[str, Any], data: Dataset) -> dict[str, Any]:
         )
     if given.get("mirror") and data.is_table:
         raise InputError(f"{flag('mirror')} is for images, and {data.name} is a table.")
+    if given.get("augment") and not data.pixels:
+        raise InputError(f"{flag('augment')} is for images of pixels, which {data.name} lacks.")
     if given.get("network") == _usual_network(data):
         given["network"] = None  # One spelling, so that both resume the same folder.
     return given

@@ -34,23 +34,27 @@ class Lab:
         return jax.random.fold_in(jax.random.key(self.seed), stage)
 
     def encoder(self, name: str, kind: str, recipe: Recipe, **more: Any) -> rj.TrainedEncoder:
-        """`kind` is an objective with `more` options, or the control "random" or "pca"."""
+        """`kind` is an objective with `more` options, "dim", or the control "random" or "pca"."""
         x, started = recipe.data.x_train, time.perf_counter()
         if kind in ("random", "pca"):
             module = recipe.classifier["encoder"]
             found = controls.pca(x) if kind == "pca" else controls.random(self.key(0), module, x)
             self.seconds[name] = time.perf_counter() - started
             return found
-        options = recipe.replace(objective=kind, beta=recipe.settings["beta"] or 1.0).encoder
+        options = for_encoder(recipe, kind).encoder | more
         return self._trained(
-            name, rj.train_encoder, self.key(0), x, recipe.training_ball, **options, **more
+            name, rj.train_encoder, self.key(0), x, recipe.training_ball, **options
         )
 
     def probe(
-        self, name: str, encoder: Callable[[], rj.TrainedEncoder], head: str = "mlp"
+        self,
+        name: str,
+        encoder: Callable[[], rj.TrainedEncoder],
+        head: str = "mlp",
+        recipe: Recipe | None = None,
     ) -> rj.Model:
         """`head` is mlp or linear: adversarial, or with _standard or _stopped after it."""
-        recipe, (shape, _, training) = self.run.recipe, head.partition("_")
+        recipe, (shape, _, training) = recipe or self.run.recipe, head.partition("_")
 
         def train() -> tuple[Any, Any]:
             trained = encoder()
@@ -62,7 +66,7 @@ class Lab:
                 recipe.data.x_train,
                 recipe.data.y_train,
                 None if training else recipe.ball,
-                head=self.head(shape),
+                head=self.head(shape, recipe.settings["objective"] == "local"),
                 stop_early=recipe.ball if training == "stopped" else None,
                 **recipe.head,
             )
@@ -78,9 +82,12 @@ class Lab:
             name, lambda: (self._trained(name, rj.train_classifier, *examples, **options), None)
         )
 
-    def head(self, shape: str) -> nn.Module:
-        kind = rj.nets.MLPHead if shape == "mlp" else rj.nets.LinearHead
-        return kind(self.run.recipe.data.classes)
+    def head(self, shape: str, theirs: bool = False) -> nn.Module:
+        """`theirs` gives the MLP of the authors' code."""
+        classes = self.run.recipe.data.classes
+        if shape == "linear":
+            return rj.nets.LinearHead(classes)
+        return rj.nets.MLPHead(classes, dropout=0.1 * theirs, batch_norm=theirs)
 
     def accuracy(self, name: str, logits: Any) -> dict[str, Any]:
         recipe, bar = self.run.recipe, self.run.progress(f"{name} under attack")
@@ -129,6 +136,13 @@ class Lab:
             trained, heads = train()
             rj.save(folder, trained, ball=recipe.ball, heads=heads, data=recipe.data)
         return rj.load(folder)
+
+
+def for_encoder(recipe: Recipe, kind: str) -> Recipe:
+    """With that kind's objective. Deep InfoMax, "dim", is the authors' loss with no attacker."""
+    if kind in ("random", "pca"):
+        return recipe
+    return recipe.replace(objective={"dim": "local"}.get(kind, kind), beta=float(kind != "dim"))
 
 
 def file_name(name: str) -> str:

@@ -19,7 +19,7 @@ _SCALES = {
 @dataclasses.dataclass(frozen=True)
 class TrainingOptions(Options, rj.DataFlags):
     # An experiment that trains many networks may give each less than the cpu preset does.
-    CPU_BUDGET: ClassVar[dict[str, int]] = {}
+    CPU_BUDGET: ClassVar[dict[str, Any]] = {}
     SMOKE_BUDGET: ClassVar[dict[str, int]] = {"steps": 5, "head_steps": 5, "critic_steps": 4}
 
     validate: bool = False
@@ -34,12 +34,14 @@ class TrainingOptions(Options, rj.DataFlags):
     """Training steps of each head on a frozen encoder, if the experiment has any."""
     batch_size: int | None = dataclasses.field(default=None, kw_only=True)
     """Examples at once, as for robust-jax train."""
+    bfloat16: bool = dataclasses.field(default=False, kw_only=True)
+    """Train the encoders in bfloat16, on hardware that has it."""
     images: int | None = None
     """Score on only this many of the first test examples."""
 
     @contextlib.contextmanager
-    def start(self, name: str, **settings: Any) -> "Iterator[rj.Run]":
-        """Loads the data, and opens a run with their recipe."""
+    def start(self, name: str, objective: str | None = None, **settings: Any) -> "Iterator[rj.Run]":
+        """Loads the data, and opens a run with their recipe for that objective."""
         check_seed(settings.get("seed", 0))
         smoke, data = self.preset == "smoke", self.load(self.validate)
         data.need_labels("This experiment")
@@ -52,6 +54,7 @@ class TrainingOptions(Options, rj.DataFlags):
         budget = budget | ({"width": 2} if smoke and is_image(data) else {})
         flags = {"steps": self.steps, "head_steps": self.head_steps, "batch_size": self.batch_size}
         given: dict[str, Any] = {part: value for part, value in flags.items() if value is not None}
+        given |= {"objective": objective, "bfloat16": self.bfloat16}
         preset = "cpu" if smoke else self.preset
         recipe = rj.recipes.get(
             self.recipe, data, preset=preset, radius=self.radius, **budget | given

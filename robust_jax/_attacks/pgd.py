@@ -170,9 +170,15 @@ _best_of_restarts = jit_with_models(_search, "steps", "restarts", "from_x")
 
 
 def last_iterate(
-    key: Array, objective: Objective, x: Array, ball: Ball, steps: int, step_fraction: ArrayLike
+    key: Array,
+    objective: Objective,
+    x: Array,
+    ball: Ball,
+    steps: int,
+    step_fraction: ArrayLike,
+    clean: bool = False,
 ) -> Array:
-    """PGD for training: a random start and fixed steps, without the passes that rank iterates."""
+    """PGD for training: fixed steps, without the passes that rank iterates."""
     x = lax.stop_gradient(x)
     objective, noise = _frozen(objective, x), random_offset(key, ball, x)
     size = spread(ball.radius * step_fraction, x)
@@ -181,4 +187,5 @@ def last_iterate(
         gradient = jax.grad(lambda point: objective(point).sum())(x + offset)
         return ascend(ball, x, offset, gradient, size, noise)
 
-    return lax.stop_gradient(x + lax.fori_loop(0, steps, step, project_offset(ball, noise, x)))
+    first = jnp.zeros_like(x) if clean else project_offset(ball, noise, x)
+    return lax.stop_gradient(x + lax.fori_loop(0, steps, step, first))

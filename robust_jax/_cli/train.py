@@ -48,10 +48,10 @@ class Train(DataFlags):
     preset: Literal["cpu", "paper"] = "cpu"
     """Network sizes and budgets. paper follows Zhu et al. (2020) and needs an accelerator."""
     objective: Annotated[str | None, named("NAME")] = None
-    """What the robust encoder maximises, such as neighbour (the default for cpu), worst_case (for
-    paper) or supervised."""
+    """What the robust encoder maximises, such as neighbour (the default for cpu), local (the
+    authors' code, and the default for paper), worst_case, certified or supervised."""
     beta: float | None = None
-    """The weight of vulnerability in the worst_case objective, 1 by default."""
+    """The weight of vulnerability in the local and worst_case objectives, 1 by default."""
     neighbours: int | None = None
     """How many of an input's nearest the neighbour objective may pair it with."""
     temperature: float | None = None
@@ -73,6 +73,8 @@ class Train(DataFlags):
     """The radius that the encoders train at, over the radius that is tested."""
     mirror: Annotated[bool | None, _SWITCH] = None
     """Flip half the training images left to right. --mirror no turns a recipe's off."""
+    augment: Annotated[bool | None, _SWITCH] = None
+    """Shift, turn and recolour the training images a little. --augment no turns a recipe's off."""
     attack_steps: int | None = None
     """Steps of the training attack."""
     step_fraction: float | None = None
@@ -82,7 +84,7 @@ class Train(DataFlags):
     pgd_step_size: float | None = None
     """Its step, in the radius's units."""
     bfloat16: bool = False
-    """Train the encoders in bfloat16, on an accelerator that has it. Scoring stays in float32."""
+    """Train the encoders in bfloat16, on hardware that has it. Scoring stays in float32."""
 
     teacher: Annotated[str | None, named("MODEL")] = None
     """An encoder, named as for audit, whose codes tell the neighbour objective what is alike."""

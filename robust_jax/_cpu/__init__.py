@@ -5,6 +5,7 @@ Inside a loop any other runs about twenty times slower, and every gradient's has
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
@@ -18,6 +19,9 @@ from .convolutions import convolve
 Function = TypeVar("Function", bound=Callable[..., Any])
 Params = tuple[tuple[str, Any], ...]
 
+ROUNDED = lax.DotAlgorithmPreset.BF16_BF16_F32
+_WIDE = 32  # In a narrower product, rounding the operands costs more than it saves.
+
 
 def fast_on_a_cpu(function: Function, exact: bool = False) -> Function:
     """Traces `function`, gradients and all, and replays it. Put `jax.jit` around it.
@@ -27,7 +31,7 @@ def fast_on_a_cpu(function: Function, exact: bool = False) -> Function:
 
     @functools.wraps(function)
     def call(*args: Any, **kwargs: Any) -> Any:
-        if not _on_a_cpu():
+        if not on_a_cpu():
             return function(*args, **kwargs)
         program, shapes = jax.make_jaxpr(lambda: function(*args, **kwargs), return_shape=True)()
         found = core.jaxpr_as_fun(_rewritten(program, exact))()
@@ -36,7 +40,7 @@ def fast_on_a_cpu(function: Function, exact: bool = False) -> Function:
     return cast(Function, call)
 
 
-def _on_a_cpu() -> bool:
+def on_a_cpu() -> bool:
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
 
@@ -63,6 +67,14 @@ def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
     params = equation.params
     if equation.primitive is core.primitives.conv_general_dilated_p:
         return _replaced(equation, convolve, (*params.items(), ("exact", exact)))
+    if equation.primitive is core.primitives.dot_general_p and params["precision"] is ROUNDED:
+        (inner, _), (outer, _) = axes = params["dimension_numbers"]
+        a, b = (cast(Any, each.aval) for each in equation.invars)
+        depth, count = (math.prod(a.shape[i] for i in each) for each in (inner, outer))
+        wide = min(depth, *(each.size // max(depth * count, 1) for each in (a, b))) >= _WIDE
+        if wide and a.dtype == b.dtype == jnp.float32:
+            return _replaced(equation, _multiply_rounded, (("axes", axes),))
+        return equation.replace(params={**params, "precision": None})
     if equation.primitive is core.primitives.dot_general_p and all(
         getattr(each.aval, "dtype", None) == jnp.bfloat16
         for each in (*equation.invars, *equation.outvars)
@@ -90,6 +102,20 @@ def _multiply(a: Array, b: Array, axes: Any) -> Array:
     """A CPU's bfloat16 instructions are used only for a product with a float32 result."""
     wide = lax.dot_general(a, b, axes, preferred_element_type=jnp.float32)
     return wide.astype(jnp.bfloat16)
+
+
+@jax.custom_jvp
+def _rounded(x: Array) -> Array:
+    """To bfloat16. XLA vectorises this, and not its own conversion."""
+    bits = (lax.bitcast_convert_type(x, jnp.uint32) + 0x8000) >> 16
+    return lax.bitcast_convert_type(bits.astype(jnp.uint16), jnp.bfloat16)
+
+
+_rounded.defjvps(lambda tangent, *_: tangent.astype(jnp.bfloat16))
+
+
+def _multiply_rounded(a: Array, b: Array, axes: Any) -> Array:
+    return lax.dot_general(_rounded(a), _rounded(b), axes, preferred_element_type=jnp.float32)
 
 
 def _sum_of_features(x: Array) -> Array:

@@ -5,8 +5,11 @@ import dataclasses
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import ArrayLike
 
-from .._checks import check_count
+from .._checks import check_count, check_data
+from .._messages import InputError
+from .._threat import Ball, check_dataset
 
 _VALIDATION_BATCHES = 4
 
@@ -19,6 +22,16 @@ class Split:
     train: int
     validation: np.ndarray
     test: np.ndarray
+
+
+def with_held_out(x: np.ndarray, held_out: ArrayLike | None, ball: Ball) -> np.ndarray:
+    """`x`, and then any such examples."""
+    if held_out is None:
+        return x
+    extra = check_dataset(check_data("held_out", held_out, least=4), ball, least=4)
+    if extra.shape[1:] != x.shape[1:]:
+        raise InputError(f"held_out has shape {extra.shape}, unlike x's {x.shape}.")
+    return np.concatenate([x, extra])
 
 
 def split_examples(key: Array, count: int, batch_size: int, held_out: int = 0) -> Split:

@@ -19,10 +19,12 @@ def weights_path(folder: Path, encoder: str) -> Path:
     return folder / f"{encoder}.npz"
 
 
-def usual_heads(classes: int, hidden: int = MLPHead.hidden) -> dict[str, nn.Module]:
-    """The four that the train command fits."""
-    names = HEADS if classes else ()
-    return {n: MLPHead(classes, hidden) if "mlp" in n else LinearHead(classes) for n in names}
+def usual_heads(
+    classes: int, hidden: int = MLPHead.hidden, theirs: bool = False
+) -> dict[str, nn.Module]:
+    """The four that the train command fits. `theirs` gives the MLP of Zhu et al.'s code."""
+    mlp = MLPHead(classes, hidden, dropout=0.1 * theirs, batch_norm=theirs)
+    return {name: mlp if "mlp" in name else LinearHead(classes) for name in HEADS if classes}
 
 
 def describe_model(

@@ -18,6 +18,7 @@ RESULTS = "results.json"
 _IMPLIED = {
     "overshoot": 1.0,
     "mirror": False,
+    "augment": False,
     "neighbours": 10,
     "temperature": 0.2,
     "bfloat16": False,
@@ -48,6 +49,7 @@ def stored_defaults(folder: Path, writer: str, names: Iterable[str]) -> dict[str
         return {}
     stored = {**_IMPLIED, **before["settings"]}
     defaults = before.get("defaults", stored)  # The earliest folders do not say.
+    defaults = {*defaults, *(_IMPLIED.keys() - before["settings"].keys())}
     return {name: stored[name] for name in names if name in defaults and name in stored}
 
 

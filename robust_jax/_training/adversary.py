@@ -21,6 +21,7 @@ class Adversary:
     step_fraction: float
     warm_up: float
     steps: int = dataclasses.field(metadata=STATIC)
+    start: str = dataclasses.field(default="random", metadata=STATIC)
 
     def at(self, elapsed: Array) -> "Adversary":
         """As it is once this share of the training has run."""
@@ -30,4 +31,5 @@ class Adversary:
     def __call__(self, key: Array, objective: Callable[[Array], Array], x: Array) -> Array:
         if self.steps == 0:
             return x
-        return last_iterate(key, objective, x, self.ball, self.steps, self.step_fraction)
+        steps = self.steps, self.step_fraction
+        return last_iterate(key, objective, x, self.ball, *steps, clean=self.start == "clean")

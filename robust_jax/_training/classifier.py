@@ -25,6 +25,7 @@ from .modules import Variables, bind, check_module, mode
 from .objectives.supervised import Supervised
 from .optimizers import stepped_sgd
 from .presets import get_preset
+from .views import Views
 
 
 @jax.tree_util.register_dataclass
@@ -65,6 +66,7 @@ def train_classifier(
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     mirror: bool = False,
+    augment: bool = False,
     bfloat16: bool = False,
     progress: Progress | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -118,7 +120,7 @@ def train_classifier(
         ball,
         settings,
         optimizer=optimizer,
-        mirror=mirror,
+        views=Views(bool(mirror), bool(augment)),
         bfloat16=bfloat16,
         progress=progress,
         checkpoint=checkpoint,

@@ -16,11 +16,14 @@ from .._callables import STATIC, Encode, as_traced, in_batches
 from .._checks import check_labels
 from .._messages import InputError, Progress, TrainingError
 from .._threat import Ball, check_dataset
+from ..nets import IntervalEncoder, LocalCritic
 from . import objectives, task
 from .adopted import adopt, has_weights, with_weights
 from .modules import Bound, Variables, bind
 from .objectives import Objective
+from .objectives.certified import Certified
 from .presets import Preset, get_preset
+from .views import Views
 
 _LEAST_NATS = 0.05
 _STEPS_TO_JUDGE = 100
@@ -70,6 +73,7 @@ def train_encoder(
     attack_steps: int | None = None,
     step_fraction: float | None = None,
     mirror: bool = False,
+    augment: bool = False,
     bfloat16: bool = False,
     progress: Progress | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
@@ -84,25 +88,34 @@ def train_encoder(
         ball: The attacker to withstand.
         encoder: A Linen module. If `__call__` has a `train` argument, it is False in attacks.
             The default is `nets.Encoder` for images (n, height, width, channels) of at least
-            8×8, and `nets.MLPEncoder` for any other shape. Or a model with weights to start from:
+            8×8, and `nets.MLPEncoder` for any other shape, or `nets.IntervalEncoder` for the
+            "certified" objective. Or a model with weights to start from:
             `pretrained`, NNX, Equinox, a bound Linen module, or `Partial(apply, weights)`. It is
             left unchanged, and the result's `encode` is a model of the same kind.
         optimizer: Any Optax optimiser.
         steps: Optimiser steps.
-        objective: "neighbour", "worst_case" (Zhu et al. 2020), "infomax", "supervised", "distil"
-            (the default for a model with weights), or an `Objective` of your own.
-        preset: "cpu", whose objective is "neighbour", or "paper", whose is "worst_case".
-        beta: For "worst_case", the weight of vulnerability in I - beta RV. The default is 1.
-        critic: For "worst_case" and "infomax", a Linen module from (x, z) to all scores.
-        negatives: For the same two, random negatives per example. The default is all pairs.
-        neighbours: For "neighbour", how many of an input's nearest it may be paired with.
-        temperature: For the same, what divides the cosines in its loss.
-        teacher: For the same, an encoder whose codes say which inputs are alike.
-        labels: For "supervised" or your own objective, class indices of shape (n,).
+        objective: "neighbour", "local" (the code of Zhu et al. 2020), "worst_case" (their
+            text), "infomax", "certified", "supervised", "distil" (the default for a model with
+            weights), or an `Objective` of your own.
+        preset: "cpu", whose objective is "neighbour", or "paper", whose is "local" for images
+            and otherwise "worst_case".
+        beta: For "local" and "worst_case", the weight of vulnerability in I - beta RV. The default
+            is 1, and "local" at 0 is Deep InfoMax.
+        critic: For those and "infomax", a Linen module from (x, z) to the scores of all pairs.
+            For "local" it gives them at each location, as `nets.LocalCritic` does.
+        negatives: For "worst_case" and "infomax", random negatives per example. The default is all pairs.
+        neighbours: For "neighbour" and "certified", how many of an input's nearest it may be
+            paired with.
+        temperature: For "neighbour", what divides the cosines in its loss.
+        teacher: For "neighbour" and "certified", an encoder whose codes say which inputs are alike.
+        labels: For "supervised" or your own objective, class indices of shape (n,). Given to
+            "certified" they replace its clusters, which makes it supervised.
         batch_size: Examples in a step.
         attack_steps: Steps of the training attack.
         step_fraction: Its step size, as a fraction of the radius.
         mirror: Whether to flip half the images left to right, which suits photographs.
+        augment: Whether to shift images by up to an eighth, turn them by up to 2°, and change
+            their brightness, contrast and saturation by up to a quarter.
         bfloat16: Whether dense and convolutional layers compute in it, for speed on an
             accelerator. Weights, bounds, attack steps and the returned encoder stay in float32.
         progress: Called now and then with the steps done and the total.
@@ -134,10 +147,12 @@ def train_encoder(
         "neighbours": neighbours,
     }
     options |= {"temperature": temperature, "labels": labels, "teacher": teacher}
-    chosen = _objective(objective, settings, x.shape[1:], options, model)
+    chosen = _objective(objective, settings, x.shape[1:], options, model, bool(augment))
     if chosen.needs_labels and labels is None:
         raise InputError(f"The {type(chosen).__name__} objective needs labels.")
     module: Any = model.module if model else encoder
+    if module is None and isinstance(chosen, Certified):
+        module = IntervalEncoder(centred=bool(x.ndim == 4 and 0 <= x.min() <= x.max() <= 1))
     module = settings.encoder_for(x.shape[1:]) if module is None else module
     params, state, history = task.train(
         key,
@@ -148,7 +163,7 @@ def train_encoder(
         ball,
         settings,
         optimizer=optimizer,
-        mirror=mirror,
+        views=Views(bool(mirror), bool(augment)),
         bfloat16=bfloat16,
         progress=progress,
         checkpoint=checkpoint,
@@ -167,6 +182,7 @@ def _objective(
     shape: tuple[int, ...],
     options: dict[str, Any],
     model: Bound | None,
+    steady: bool,
 ) -> Objective:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(objective, Objective):
@@ -177,17 +193,22 @@ def _objective(
         raise InputError(
             f"objective must be a name or an instance of an Objective, not {objective!r}."
         )
-    name = preset.objective if objective is None else objective
+    name = preset.objective_for(shape) if objective is None else objective
+    by_place = isinstance(given.get("critic", preset.local_critic), LocalCritic)
+    if objective is None and name == "local" and ("negatives" in given or not by_place):
+        name = "worst_case"  # These options are its own.
     for option in given:
-        if not objectives.takes(name, option):
+        if not objectives.takes(name, option) and (name, option) != ("certified", "labels"):
             user = next(other for other in objectives.OBJECTIVES if objectives.takes(other, option))
             raise InputError(
                 f"The {name!r} objective does not use {option}. "
                 f"Leave it out, or choose the {user!r} objective."
             )
     given.pop("labels", None)
-    if objectives.takes(name, "critic"):
-        given.setdefault("critic", preset.critic_for(shape))
+    if objectives.takes(name, "critic") and "critic" not in given:
+        given["critic"] = preset.critic_for(shape, name)
+    if objectives.takes(name, "steady"):
+        given["steady"] = steady
     if objectives.takes(name, "original"):
         if model is None:
             raise InputError(

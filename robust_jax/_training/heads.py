@@ -5,29 +5,35 @@ import os
 
 import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from .. import _procedures
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._callables import STATIC, UNCHANGED, Encode, Traced, as_traced, check_model, in_batches
-from .._checks import check_count, check_data, check_labels
+from .._certificates.bounds import margin_bounds, over
+from .._certificates.region import Interval, Region
+from .._checks import check_choice, check_count, check_data, check_labels
 from .._messages import InputError, Progress
 from .._pixels import Pixels
 from .._scaling import Scaler, fit_scaler
 from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
 from .adversary import Adversary
-from .loop import STEPS_PER_ROUND, Batch, Outcome, Snapshot, fit
+from .loop import STEPS_PER_ROUND, Batch, Outcome, Snapshot, Task, fit
 from .modules import Bound, Variables, bind, check_module, initialise
 from .optimizers import cosine_adamw
 from .presets import get_preset, open_checkpoint
+from .views import Views
 
 _MOST_VALIDATION = 1024
 # Few, small batches under attack would undo a warm start at the usual rate.
 _WARM_RATE, _WARM_DECAY = 2e-3, 1.0
+_WIDEST = 1e9
 
 
 @jax.tree_util.register_dataclass
@@ -67,12 +73,13 @@ class TrainedHead:
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class _Probe:
-    """With no adversary the codes never change, so batches hold them and there is no encoder."""
+    """Where the codes never change, batches hold them and there is no encoder or adversary."""
 
     scaler: Scaler
     encode: Traced | None
     adversary: Adversary | None
     head: nn.Module = dataclasses.field(metadata=STATIC)
+    views: Views = dataclasses.field(default=Views(), metadata=STATIC)
 
     def loss(
         self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
@@ -85,10 +92,38 @@ class _Probe:
 
         if self.adversary and self.encode:
             model = Classifier(self.encode, self.scaler, head)
+            z = self.views(jax.random.fold_in(key, 2), z)
             x_adv = self.adversary.at(elapsed)(attack_key, lambda x: entropy(model(x)), z)
             z = rows(self.encode(x_adv))
         logits, after = head.training(train_key, self.scaler(z))
         return entropy(logits).mean(), (after, {})
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class _ProvedProbe:
+    """Batches hold the two ends of the codes' intervals."""
+
+    scaler: Scaler
+    head: nn.Module = dataclasses.field(metadata=STATIC)
+
+    def loss(
+        self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
+    ) -> Outcome:
+        ends, y = batch
+        head, region = bind(self.head, params, state), Region(Interval(ends[:, 0], ends[:, 1]))
+        margins = margin_bounds(lambda z: head(self.scaler(z)), region, y)
+        after = head.training(key, self.scaler(ends.mean(axis=1)))[1]
+        return jax.nn.logsumexp(margins, axis=1).mean(), (after, {})
+
+
+def _code_intervals(encode: Traced, ball: Ball, x: Array) -> Array:
+    found = over(encode, Region.of(ball, x, careful=False))
+    ends = jnp.stack([rows(found.low), rows(found.high)], axis=1)
+    # An example without a useful bound must not stop the training.
+    return jnp.clip(
+        jnp.where(jnp.isnan(ends), jnp.array([[[-1], [1]]]) * _WIDEST, ends), -_WIDEST, _WIDEST
+    )
 
 
 @_procedures.trains
@@ -106,6 +141,10 @@ def train_head(
     batch_size: int | None = None,
     attack_steps: int | None = None,
     step_fraction: float | None = None,
+    certified: bool = False,
+    start: str = "random",
+    mirror: bool = False,
+    augment: bool = False,
     stop_early: Ball | None = None,
     clean_steps: int = 0,
     progress: Progress | None = None,
@@ -122,6 +161,9 @@ def train_head(
         y: Class indices of shape (n,).
         ball: The attacker to train against, through the encoder. None trains a standard head.
         head: A Linen module from codes to logits. The default is `nets.MLPHead`.
+        certified: Whether to train on interval bounds in `ball`, in place of an attack. The
+            encoder is bounded once, so the steps cost little.
+        start: Where the training attack starts: "random", or "clean" as in Zhu et al.'s code.
         stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
             of `x` (at most 1,024 examples) that the head does not train on. Ties go to the
             earliest, and `history` still covers every step.
@@ -142,7 +184,11 @@ def train_head(
     else:
         x = check_data("x", x, least=2)
     labels = check_labels(y, len(x))
-    settings = get_preset(preset, len(x))
+    settings, views = get_preset(preset, len(x)), Views(bool(mirror), bool(augment))
+    check_choice("start", start, ("random", "clean"))
+    views.check(x, ball)
+    if certified and views != Views():
+        raise InputError("A certified head sees each image one way. Leave out mirror and augment.")
     kept: np.ndarray | slice
     if stop_early is not None:
         if not isinstance(stop_early, Ball):
@@ -178,13 +224,23 @@ def train_head(
         rates = cosine_adamw(_WARM_RATE, clean_steps, _WARM_DECAY)
         first = fit(init_key, easy, pairs, params, state, rates, batch_size=128, steps=clean_steps)
         params, state = first.last.params, first.last.state
-    if ball is None:
+    task: Task
+    if certified and ball:
+        inputs = in_batches(as_traced(Partial(_code_intervals, model, ball)), x)
+        task = _ProvedProbe(scaler, head)
+    elif ball is None and views == Views():
         inputs, task = codes, _Probe(scaler, None, None, head)
     else:
-        adversary = dataclasses.replace(settings.adversary(ball), warm_up=0.0)
-        inputs, task = x, _Probe(scaler, model, adversary, head)
+        adversary = settings.adversary(ball or Ball("linf", 0, bounds=None))
+        adversary = dataclasses.replace(adversary, warm_up=0.0, start=start)
+        inputs, task = x, _Probe(scaler, model, adversary, head, views)
     options = {"head": head, "x": x, "y": labels, "ball": given, "stop_early": stop_early}
-    options["clean_steps"] = clean_steps
+    options |= {
+        "clean_steps": clean_steps,
+        "start": start,
+        "certified": bool(certified),
+        **vars(views),
+    }
     probe = {"encode": codes[:16] - codes[:16].mean(axis=0, keepdims=True)}
     # Robustness peaks early, so the candidates thin out as training goes on.
     doubling = [STEPS_PER_ROUND << i for i in range(32)]

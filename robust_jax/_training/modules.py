@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._callables import STATIC
+from .._cpu import ROUNDED, on_a_cpu
 from .._messages import InputError
 from ..nets._catalog import entry
 from ..nets._conv import HalvingConv
@@ -73,7 +74,12 @@ class Bound:
 def _in_bfloat16(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
     """Sets each layer's own dtype, so that whatever scales the inputs first keeps its precision."""
     layer = context.module
-    if isinstance(layer, _LAYERS) and layer.dtype is None:
+    if on_a_cpu():
+        # Only products are faster there. Anything else in bfloat16 is several times slower.
+        if isinstance(layer, nn.Dense | nn.DenseGeneral | HalvingConv):
+            with jax.default_matmul_precision(ROUNDED.name):
+                return call(*args, **kwargs)
+    elif isinstance(layer, _LAYERS) and layer.dtype is None:
         object.__setattr__(layer, "dtype", jnp.bfloat16)  # The layer is this call's own copy.
     return call(*args, **kwargs)
 

@@ -8,6 +8,8 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
+from .._cpu import ROUNDED
+
 
 @functools.lru_cache(maxsize=32)  # Equal settings give the same object, and so compile once.
 def cosine_adamw(
@@ -17,7 +19,7 @@ def cosine_adamw(
 
 
 @functools.lru_cache(maxsize=32)
-def cosine_muon(peak: float, steps: int) -> optax.GradientTransformation:
+def cosine_muon(peak: float, steps: int, bfloat16: bool = False) -> optax.GradientTransformation:
     """Muon (Jordan et al. 2024) for the encoder's kernels, and AdamW for everything else."""
 
     def matrices(params: Any) -> Any:
@@ -28,13 +30,19 @@ def cosine_muon(peak: float, steps: int) -> optax.GradientTransformation:
 
         return jax.tree.map_with_path(axes, params)
 
-    return optax.contrib.muon(
+    muon = optax.contrib.muon(
         _cosine(peak, steps),
         weight_decay=0.1,
         adam_weight_decay=0.1,
         muon_weight_dimension_numbers=matrices,
         consistent_rms=0.2,
     )
+
+    def update(*arguments: Any) -> Any:
+        with jax.default_matmul_precision(ROUNDED.name):
+            return muon.update(*arguments)
+
+    return optax.GradientTransformation(muon.init, update) if bfloat16 else muon  # type: ignore[arg-type]
 
 
 @functools.lru_cache(maxsize=32)

@@ -12,9 +12,10 @@ import optax
 from jax import Array
 
 from .._checks import check_choice, check_count, check_positive
+from .._messages import InputError
 from .._store.checkpoints import Checkpoint
 from .._threat import Ball
-from ..nets import DotCritic, Encoder, MLPCritic, MLPEncoder
+from ..nets import DotCritic, Encoder, LocalCritic, MLPCritic, MLPEncoder
 from ..nets._conv import is_image
 from .adversary import Adversary
 from .optimizers import constant_adam, cosine_adamw, cosine_muon, first_moves, relative_adam
@@ -38,6 +39,7 @@ class Preset:
     objective: str
     encoder: Encoder
     critic: DotCritic
+    local_critic: LocalCritic
     steps: int
     head_steps: int
     critic_steps: int
@@ -63,12 +65,12 @@ class Preset:
         steps = self.attack_steps if np.any(ball.radius) else 0
         return Adversary(ball, self.step_fraction, self.warm_up, steps)
 
-    def encoder_optimizer(self, peak: float) -> optax.GradientTransformation:
+    def encoder_optimizer(self, peak: float, bfloat16: bool) -> optax.GradientTransformation:
         if self.constant_rate:
             return constant_adam(self.constant_rate)
         if self.from_weights:
             return relative_adam(HARDENING_RATE, self.steps)
-        return cosine_muon(peak, self.steps)
+        return cosine_muon(peak, self.steps, bfloat16)
 
     def head_optimizer(self) -> optax.GradientTransformation:
         if self.constant_rate:
@@ -78,8 +80,19 @@ class Preset:
     def encoder_for(self, shape: tuple[int, ...]) -> nn.Module:
         return self.encoder if is_image(shape) else MLPEncoder()
 
-    def critic_for(self, shape: tuple[int, ...]) -> nn.Module:
-        return self.critic if is_image(shape) else MLPCritic()
+    def objective_for(self, shape: tuple[int, ...]) -> str:
+        """Only an image has locations."""
+        return "worst_case" if self.objective == "local" and not is_image(shape) else self.objective
+
+    def critic_for(self, shape: tuple[int, ...], objective: str) -> nn.Module:
+        if objective != "local":
+            return self.critic if is_image(shape) else MLPCritic()
+        if not is_image(shape):
+            raise InputError(
+                "The 'local' objective is for images of shape (height, width, channels), at least "
+                f"8×8, and these examples have shape {shape}. Choose 'worst_case'."
+            )
+        return self.local_critic
 
 
 def open_checkpoint(
@@ -110,9 +123,10 @@ def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:
     epoch = math.ceil(examples / _BATCH_SIZE)
     if name == "paper":
         return Preset(
-            objective="worst_case",
+            objective="local",
             encoder=Encoder(),
             critic=DotCritic(),
+            local_critic=LocalCritic(),
             steps=300 * epoch,
             head_steps=300 * epoch,
             critic_steps=4000,
@@ -126,6 +140,7 @@ def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:
         objective="neighbour",
         encoder=Encoder(width=16, hidden=256, batch_norm=False, centred=True),
         critic=DotCritic(width=16, features=128, batch_norm=False),
+        local_critic=LocalCritic(width=16, features=64, scale=0.125),
         steps=steps,
         head_steps=min(steps * 3 // 10, 1000),
         critic_steps=min(steps * 2 // 5, 1000),

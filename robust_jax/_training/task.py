@@ -22,6 +22,7 @@ from .loop import Batch, Data, History, Outcome, fit
 from .modules import Bound, Variables, bind, check_module, initialise
 from .objectives import Objective
 from .presets import Preset, open_checkpoint
+from .views import Views
 
 
 class Learner:
@@ -51,17 +52,14 @@ def _own(joined: Variables) -> Any:
     return joined.get("objective", {n: value for n, value in joined.items() if n != "encoder"})
 
 
-def mirrored(key: Array, x: Array) -> Array:
-    return jnp.where(jax.random.bernoulli(key, shape=(len(x), 1, 1, 1)), x[:, :, ::-1], x)
-
-
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True)
 class EncoderTask:
     objective_loss: Traced
     adversary: Adversary
     encoder: nn.Module = dataclasses.field(metadata=STATIC)
-    mirror_stream: int | None = dataclasses.field(metadata=STATIC)
+    views: Views = dataclasses.field(metadata=STATIC)
+    stream: int = dataclasses.field(metadata=STATIC)
     bfloat16: bool = dataclasses.field(metadata=STATIC)
 
     @classmethod
@@ -70,20 +68,19 @@ class EncoderTask:
         objective: Objective,
         adversary: Adversary,
         encoder: nn.Module,
-        mirror: bool = False,
+        views: Views | None = None,
         bfloat16: bool = False,
     ) -> "EncoderTask":
         ours = type(objective).__module__.startswith(f"{__package__}.")
         loss = as_traced(Partial(type(objective).loss, objective), pure=ours)
-        stream = objective._mirror_stream if mirror else None
-        return cls(loss, adversary, encoder, stream, bool(bfloat16))
+        stream = objective._mirror_stream
+        return cls(loss, adversary, encoder, views or Views(), stream, bool(bfloat16))
 
     def loss(
         self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
     ) -> Outcome:
         encoder = Learner(bind(self.encoder, params["encoder"], state["encoder"], self.bfloat16))
-        if self.mirror_stream is not None:
-            batch = mirrored(jax.random.fold_in(key, self.mirror_stream), batch[0]), *batch[1:]
+        batch = self.views(jax.random.fold_in(key, self.stream), batch[0]), *batch[1:]
         models = {"encoder": encoder, "adversary": self.adversary.at(elapsed)}
         match self.objective_loss(_own(params), _own(state), key, batch, **models):
             case (loss, (after, dict(metrics))) if not any(
@@ -141,7 +138,7 @@ def train(
     preset: Preset,
     *,
     optimizer: optax.GradientTransformation | None,
-    mirror: bool,
+    views: Views,
     bfloat16: bool,
     progress: Progress | None,
     checkpoint: str | os.PathLike[str] | None,
@@ -149,13 +146,9 @@ def train(
 ) -> tuple[Variables, Variables, History]:
     """The last parameters and state, of the encoder and the objective, and the history."""
     check_module("encoder", encoder)
-    if mirror and (x.ndim != 4 or any(np.size(v) > 1 for v in jax.tree.leaves(ball))):
-        raise InputError(
-            "mirror needs images of shape (n, height, width, channels), and a ball whose radius "
-            "and bounds are the same for every pixel. Leave it out."
-        )
+    views.check(x, ball)
     options = {"encoder": encoder, "objective": objective, "x": x, "labels": labels, "ball": ball}
-    options |= {"mirror": bool(mirror), "bfloat16": bool(bfloat16)}
+    options |= {**vars(views), "bfloat16": bool(bfloat16)}
     if weights is not None:
         options["weights"] = weights
     objective, data = _prepared(objective, x, labels, ball)
@@ -163,11 +156,11 @@ def train(
     params, state = start(init_key, objective, encoder, data[0], weights)
     trail = fit(
         fit_key,
-        EncoderTask.of(objective, preset.adversary(ball), encoder, mirror, bfloat16),
+        EncoderTask.of(objective, preset.adversary(ball), encoder, views, bfloat16),
         data,
         params,
         state,
-        optimizer or preset.encoder_optimizer(objective.learning_rate),
+        optimizer or preset.encoder_optimizer(objective.learning_rate, bool(bfloat16)),
         batch_size=preset.batch_size,
         steps=preset.steps,
         progress=progress,

@@ -1,9 +1,10 @@
 """Flax Linen modules. Layer names are part of the run-folder format."""
 
-from ._critics import DotCritic, MLPCritic
+from ._critics import DotCritic, LocalCritic, MLPCritic
 from ._deep import VGG16, DenseNet121, ResNet
 from ._encoders import Encoder, MLPEncoder
 from ._heads import LinearHead, MLPHead
+from ._interval import IntervalEncoder
 from ._linear import LinearEncoder
 
 __all__ = [
@@ -11,8 +12,10 @@ __all__ = [
     "DenseNet121",
     "DotCritic",
     "Encoder",
+    "IntervalEncoder",
     "LinearEncoder",
     "LinearHead",
+    "LocalCritic",
     "MLPCritic",
     "MLPEncoder",
     "MLPHead",

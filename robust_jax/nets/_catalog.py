@@ -37,6 +37,7 @@ class Entry:
 ENCODERS = {
     "baseline-h": Entry("_encoders:Encoder", width="width", folds=True),
     "mlp": Entry("_encoders:MLPEncoder"),
+    "interval": Entry("_interval:IntervalEncoder"),
     "linear": Entry("_linear:LinearEncoder"),
     "vgg-16": Entry("_deep:VGG16", width="width", deep=True),
     "resnet-18": Entry("_deep:ResNet", {"depth": 18}, width="width", deep=True),
@@ -50,6 +51,7 @@ CATALOG = {
     "mlp-head": Entry("_heads:MLPHead"),
     "linear-head": Entry("_heads:LinearHead"),
     "dot-critic": Entry("_critics:DotCritic", folds=True),
+    "local-critic": Entry("_critics:LocalCritic", folds=True),
 }
 
 

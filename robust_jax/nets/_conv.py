@@ -1,6 +1,7 @@
 """The 4×4, stride-2 convolution, lowered as each backend runs it fastest."""
 
 import functools
+from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -9,6 +10,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 
 from .._checks import check_choice
+from .._cpu import ROUNDED
 from .._messages import InputError
 from . import _winograd
 
@@ -16,14 +18,22 @@ from . import _winograd
 _DEEP, _LARGE = 32, 50_000
 # Winograd's mixing pays from this many channels in and out, on enough images to mix the kernel for.
 _WIDE, _MANY = 64, 64
+_HE = nn.initializers.he_normal()
+
+
+def _rounding() -> bool:
+    return jax.config.jax_default_matmul_precision == ROUNDED.name  # type: ignore[attr-defined]
 
 
 def _native(x: Array, kernel: Array) -> Array:
     numbers = ("NHWC", "HWIO", "NHWC")
-    return lax.conv_general_dilated(x, kernel, (2, 2), ((1, 1), (1, 1)), dimension_numbers=numbers)
+    sizes, precision = ((2, 2), ((1, 1), (1, 1))), "default" if _rounding() else None
+    return lax.conv_general_dilated(
+        x, kernel, *sizes, dimension_numbers=numbers, precision=precision
+    )
 
 
-def _matmul(x: Array, kernel: Array) -> Array:
+def _matmul(x: Array, kernel: Array, exact: bool) -> Array:
     """Folding each 2×2 block into channels leaves four windows to multiply by the kernel."""
     n, height, width, channels = x.shape
     h, w, depth = height // 2, width // 2, 4 * channels
@@ -31,7 +41,8 @@ def _matmul(x: Array, kernel: Array) -> Array:
     x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
     kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4 * depth, -1)
     # It also magnifies rounding errors about tenfold, which bfloat16 cannot afford.
-    if min(channels, kernel.shape[1]) >= _WIDE and n >= _MANY and x.dtype.itemsize >= 4:
+    exact = exact or x.dtype.itemsize < 4 or _rounding()
+    if min(channels, kernel.shape[1]) >= _WIDE and n >= _MANY and not exact:
         return _winograd.convolve(x, kernel.reshape(2, 2, depth, -1))
     windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]
     if depth < _DEEP or windows[0].size < _LARGE:
@@ -42,29 +53,38 @@ def _matmul(x: Array, kernel: Array) -> Array:
     return y.reshape(n, h, w, kernel.shape[-1])
 
 
+def robust_jax_halving(x: Array, kernel: Array, lowering: str | None, exact: bool = False) -> Array:
+    """With `exact` it only multiplies inputs by weights and sums them, as interval bounds need."""
+    matmul = functools.partial(_matmul, exact=exact)
+    if lowering is None and any(jax.typeof(x).sharding.spec):
+        return _native(x, kernel)  # Explicit mesh axes refuse the other form's reshapes.
+    if jax.export.is_symbolic_dim(x.shape[0]):
+        return _native(x, kernel)
+    if lowering is None:
+        return lax.platform_dependent(x, kernel, cpu=matmul, default=_native)
+    check_choice("lowering", lowering, ("matmul", "conv"))
+    return (matmul if lowering == "matmul" else _native)(x, kernel)
+
+
+# A traced program then has it as one operation of this name.
+HALVING, _halving = robust_jax_halving.__name__, jax.jit(robust_jax_halving, static_argnums=2)
+
+
 class HalvingConv(nn.Module):
     """Has the parameters and results of `nn.Conv(features, (4, 4), strides=2, padding=1)`."""
 
     features: int
     lowering: str | None = None
     dtype: DTypeLike | None = None
+    kernel_init: Callable[..., Array] = _HE
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (4, 4, x.shape[-1], self.features)
-        kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
+        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         dtype = self.dtype or jnp.result_type(x, kernel)
-        operands = x.astype(dtype), kernel.astype(dtype)
-        if self.lowering is None and any(jax.typeof(operands[0]).sharding.spec):
-            y = _native(*operands)  # Explicit mesh axes refuse the other form's reshapes.
-        elif jax.export.is_symbolic_dim(x.shape[0]):
-            y = _native(*operands)
-        elif self.lowering is None:
-            y = lax.platform_dependent(*operands, cpu=_matmul, default=_native)
-        else:
-            check_choice("lowering", self.lowering, ("matmul", "conv"))
-            y = (_matmul if self.lowering == "matmul" else _native)(*operands)
+        y = _halving(x.astype(dtype), kernel.astype(dtype), self.lowering)
         return y + bias.astype(dtype)[None, None, None]
 
 

@@ -1,8 +1,10 @@
 """Critics: inputs (n, ...) and codes (m, ...) to the (n, m) scores of all pairs."""
 
 import flax.linen as nn
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from ._conv import activate, conv_stack
 
@@ -57,6 +59,55 @@ class DotCritic(nn.Module):
         a = _Embedding(*sizes, name="input")(x, train)
         b = _Embedding(*sizes, name="code")(z.reshape(len(z), -1), train)
         return all_dots(a, b) / self.features**0.5
+
+
+def _padded_identity(key: Array, shape: tuple[int, int], dtype: DTypeLike = jnp.float32) -> Array:
+    noise = jax.random.uniform(key, shape, dtype, -0.01, 0.01)
+    return jnp.where(jnp.eye(*shape, dtype=bool), 1, noise)
+
+
+class _Normalised(nn.Module):
+    """LayerNorm(W2 relu(BN(W1 v)) + b + S v), for each row v."""
+
+    features: int
+    batch_norm: bool
+
+    @nn.compact
+    def __call__(self, v: Array, train: bool) -> Array:
+        hidden = activate(
+            nn.Dense(self.features, name="hidden")(v), "hidden", self.batch_norm, train
+        )
+        shortcut = nn.Dense(self.features, False, kernel_init=_padded_identity, name="shortcut")
+        summed = _full(nn.Dense(self.features, name="out")(hidden) + shortcut(v))
+        return nn.LayerNorm(epsilon=1e-5, name="scale")(summed)
+
+
+class LocalCritic(nn.Module):
+    """The critic in the code of Zhu et al. (2020); the defaults are theirs.
+
+    Two convolutions give a feature at each location of an image. The result has shape
+    (locations, n, m), with the dot products of each one's embedding and each code's.
+
+    Attributes:
+        width, batch_norm, lowering: As in `Encoder`, for the image branch.
+        features: Size of both embeddings, which have about the length √features.
+        scale: What multiplies the scores.
+    """
+
+    width: int = 64
+    features: int = 2048
+    batch_norm: bool = True
+    lowering: str | None = None
+    scale: float = 1.0
+
+    @nn.compact
+    def __call__(self, x: Array, z: Array, *, train: bool = False) -> Array:
+        h = conv_stack(x, self.width, self.lowering, self.batch_norm, train, layers=2)
+        h = h.reshape(len(x), -1, h.shape[-1]).swapaxes(0, 1)
+        sizes = self.features, self.batch_norm
+        a = _Normalised(*sizes, name="input")(h.reshape(-1, h.shape[-1]), train)
+        b = _Normalised(*sizes, name="code")(z.reshape(len(z), -1), train)
+        return all_dots(a, self.scale * b).reshape(-1, len(x), len(z))
 
 
 class _Branch(nn.Module):

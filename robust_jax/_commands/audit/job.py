@@ -209,6 +209,7 @@ def _recipe(
     radius = f"{main}{'sd' * radii.sd}" if radii else None
     steps = {name: flags[name] for name in ("critic_steps", "head_steps", "batch_size")}
     recipe = recipes.get(None, data, norm=norm, radius=radius, bounds=bounds, **steps)
+    recipe = recipe.replace(augment=False)
     if radii and len(radii.values) > 1:
         return recipe, radii.values
     sweep = (0.0, 1.0) if flags["effort"] == "quick" else _SWEEP

@@ -122,7 +122,7 @@ def _recipe(name: str | None, data: Dataset, parts: dict[str, Any]) -> Recipe:
     preset = get_preset("cpu", len(data.x_train), hardening=True)
     usual = {n: getattr(preset, n) for n in ("steps", "attack_steps", "step_fraction")}
     usual |= {n: getattr(_EFFORT, n) for n in ("head_steps", "critic_steps")}
-    usual |= {"overshoot": _OVERSHOOT}
+    usual |= {"overshoot": _OVERSHOOT, "augment": False}
     recipe = recipes.get(name, data, **parts)
     chosen = {part: value for part, value in usual.items() if parts[part] is None}
     recipe = recipe.replace(objective="distil", **chosen, **dict.fromkeys(_UNUSED))

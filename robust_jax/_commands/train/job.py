@@ -58,7 +58,10 @@ def train(
     settings["teacher"] = teacher and teacher.name
     chosen, extra = frame.resumed(folder, chosen, settings)
     settings |= chosen.settings
-    model = describe_model(chosen.encoder["encoder"], usual_heads(data.classes), data.shape, data)
+    local = settings["objective"] == "local"
+    heads = usual_heads(data.classes, theirs=local)
+    model = describe_model(chosen.encoder["encoder"], heads, data.shape, data)
+    baseline = chosen.replace(beta=0.0) if local else chosen.replace(objective="infomax")
     model["units"] = data.deviations if settings["scale"] == "sd" else None
     with frame.claimed(folder, settings, model=model, source=data.source, **extra) as run:
         stored = [name for name in ENCODERS if weights_path(folder, name).is_file()]
@@ -66,7 +69,7 @@ def train(
             note(f"Taking up the run in {folder} where it stopped.")
         for name in stored:
             load(folder, encoder=name)  # A damaged file should stop the run now, not later.
-        for name, own in zip(ENCODERS, (chosen, chosen.replace(objective="infomax")), strict=True):
+        for name, own in zip(ENCODERS, (chosen, baseline), strict=True):
             if name not in stored:
                 remove(folder, RESULTS, frame.PARTS)  # They would describe weights that are gone.
                 _train(run, name, own, teacher if name == "robust" else None)

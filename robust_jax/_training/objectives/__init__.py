@@ -8,8 +8,10 @@ from .base import Objective
 # Each is FILE:CLASS in this folder. Its dataclass fields are its options.
 OBJECTIVES = {
     "neighbour": "neighbour:Neighbour",
+    "local": "local:Local",
     "worst_case": "worst_case:WorstCase",
     "infomax": "infomax:InfoMax",
+    "certified": "certified:Certified",
     "supervised": "supervised:Supervised",
     "distil": "distil:Distil",
 }

@@ -41,6 +41,11 @@ class InfoMax(Objective):
         """The batch that a term is scored on."""
         return x
 
+    def bound(self, scores: Array, average: Array, mask: Array | None) -> tuple[Array, Array]:
+        """The nats, and the new moving average of the negatives' term."""
+        found = mine(scores, average, negatives=mask)
+        return found.nats, found.log_average
+
     def init(self, key: Array, x: np.ndarray, z: Array) -> tuple[Variables, Variables]:
         params, state = (dict.fromkeys(self.weights, v) for v in initialise(key, self.critic, x, z))
         averages = {name: jnp.full((), -jnp.inf, x.dtype) for name in self.weights}
@@ -64,7 +69,6 @@ class InfoMax(Objective):
             # negative.
             z = lax.stop_gradient(z) + weight * (z - lax.stop_gradient(z))
             scores, after[name] = critic.training(train_key, x, z)
-            bound = mine(scores, state["log_average"][name], negatives=mask)
-            after["log_average"][name] = bound.log_average
-            loss -= bound.nats
-        return loss, (after, {"nats": bound.nats})
+            nats, after["log_average"][name] = self.bound(scores, state["log_average"][name], mask)
+            loss -= nats
+        return loss, (after, {"nats": nats})

@@ -8,14 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._callables import check_model, in_batches
 from ..._checks import check_count, check_positive
 from ..._information.bounds import infonce
-from ..._scaling import comparable
 from ..._threat import Ball, rows
 from ...nets import MLPHead
 from ...nets._critics import all_dots
-from ..descriptors import describe_codes, describe_inputs
+from ..descriptors import describe
 from ..loop import Batch, Data, Outcome
 from ..modules import Variables, bind, initialise
 from ..neighbours import nearest_neighbours
@@ -38,16 +36,14 @@ class Neighbour(Objective):
     temperature: Any = 0.2
     descriptors: Any = None
     teacher: Any = None
+    steady: bool = False  # Whether photographs are described by what augmentation leaves alone.
 
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
         check_count("neighbours", self.neighbours)
         temperature = jnp.asarray(check_positive("temperature", self.temperature))
         # In a small data set the tenth neighbour is no longer near.
         count = min(self.neighbours, max(len(x) // 20, 1))
-        if self.teacher is None:
-            points = describe_inputs(comparable(x, ball.norm, ball.radius))
-        else:
-            points = describe_codes(in_batches(check_model("teacher", self.teacher, x), x))
+        points = describe(x, ball, self.teacher, self.steady)
         ready = dataclasses.replace(
             self, temperature=temperature, descriptors=jnp.asarray(points), teacher=None
         )

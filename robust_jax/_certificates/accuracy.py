@@ -1,0 +1,125 @@
+"""The accuracy that no attack can lower."""
+
+import dataclasses
+import math
+
+import jax
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from .. import _procedures
+from .._callables import Encode, Traced, check_model, in_batches
+from .._checks import check_data, check_labels
+from .._devices import across_devices, placed
+from .._memory import fitting
+from .._messages import InputError, Progress, Stages
+from .._threat import Ball, check_dataset
+from .bounds import margin_bounds, over
+from .region import Region
+
+BUDGET = 4e6  # Multiplications for one example's layer, which covers small networks whole.
+_BATCH, _BACKWARD_VALUES = 128, 2**18
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class CertifiedAccuracy:
+    """The result of `certified_accuracy`.
+
+    Attributes:
+        clean: Accuracy with no attack.
+        certified: The share of examples that are classified rightly everywhere in the ball, by
+            proof. The true robust accuracy lies between this and that of `robust_accuracy`.
+        proved: Which those are, as booleans of shape (n,).
+    """
+
+    clean: float
+    certified: float
+    proved: np.ndarray = dataclasses.field(repr=False)
+
+
+@_procedures.scores
+def certified_accuracy(
+    logits_fn: Encode,
+    x: ArrayLike,
+    y: ArrayLike,
+    ball: Ball,
+    *,
+    thorough: bool = False,
+    progress: Progress | None = None,
+) -> CertifiedAccuracy:
+    """Proves which examples no attack inside `ball` can get misclassified.
+
+    Intervals bound each difference of logits, which is exact for a linear model, up to the
+    allowance for rounding. A backward linear pass (Zhang et al. 2018) tries those left open.
+
+    Args:
+        logits_fn: Maps a batch to logits of shape (n, classes), as in `interval_bounds`.
+        x: Inputs of shape (n, ...).
+        y: Class indices of shape (n,).
+        ball: Where each input may move.
+        thorough: Whether to narrow every hidden unit's interval by a backward pass of its own. That
+            proves more for a network that was not trained on bounds, and costs two passes for
+            each unit. By default only small layers get it.
+        progress: Called now and then with the work done and the total.
+
+    Examples:
+        >>> x, y = np.array([[1.0, 0.0], [0.1, 0.0]]), np.array([0, 0])
+        >>> found = rj.certified_accuracy(lambda x: x, x, y, rj.Ball("linf", 0.25, bounds=None))
+        >>> print(found.clean, found.certified, found.proved)
+        1.0 0.5 [ True False]
+    """
+    inputs = check_dataset(x, ball, least=1)
+    labels = check_labels(y, len(inputs))
+    model = check_model("logits_fn", logits_fn, inputs)
+    logits = check_data("The output of logits_fn", in_batches(model, inputs))
+    if logits.ndim != 2 or logits.shape[1] < 2 or labels.max() >= logits.shape[1]:
+        raise InputError(
+            f"logits_fn must give a logit for each of at least {max(labels.max() + 1, 2)} classes, "
+            f"not the shape {logits.shape}. For a single score s, return jnp.stack([0 * s, s], 1)."
+        )
+    right = logits.argmax(axis=1) == labels
+    proved, report = np.zeros(len(inputs), bool), Stages(progress, [1, 2])
+    check_rules(model, inputs, ball)
+    for stage, budget in enumerate((None, math.inf if thorough else BUDGET)):
+        if len(left := np.flatnonzero(right & ~proved)):
+            found = all_margins(model, inputs[left], labels[left], ball, budget, report[stage])
+            proved[left] = (found < 0).sum(axis=1) == logits.shape[1] - 1
+        report[stage](1, 1)
+    return CertifiedAccuracy(float(right.mean()), float(proved.mean()), proved)
+
+
+def check_rules(model: Traced, x: np.ndarray, ball: Ball) -> None:
+    """Raises `NoRule` if the model cannot be bounded, at the cost of a trace."""
+    jax.eval_shape(lambda x: over(model, Region.of(ball, x, careful=False)), x[:1])
+
+
+@across_devices("x", "y", static=("budget",), exact=True)
+def _margins(model: Traced, x: Array, y: Array, ball: Ball, budget: float | None) -> Array:
+    return margin_bounds(model, Region.of(ball, x), y, budget)
+
+
+def all_margins(
+    model: Traced,
+    x: np.ndarray,
+    y: np.ndarray,
+    ball: Ball,
+    budget: float | None,
+    progress: Progress,
+) -> np.ndarray:
+    """`margin_bounds` for a whole data set, in batches of one size."""
+    classes, model = jax.eval_shape(model, x[:2]).shape[-1], placed(model)
+    # A backward pass holds a copy of each layer for each sum that it bounds.
+    copies = 1 if budget is None else max(classes, 256 * (budget > BUDGET))
+    most = min(max(_BACKWARD_VALUES // (copies * x[0].size), 1), _BATCH)
+
+    def run(size: int) -> np.ndarray:
+        found = []
+        for start in range(0, len(x), size):
+            index = np.arange(start, start + size) % len(x)
+            found.append(np.asarray(_margins(model, x[index], y[index], ball, budget)))
+            progress(min(start + size, len(x)), len(x) + 1)
+        return np.concatenate(found)[: len(x)]
+
+    return fitting(run, most)[0]

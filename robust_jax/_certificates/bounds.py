@@ -1,0 +1,92 @@
+"""Bounds on a model's outputs, and on the differences of its logits."""
+
+import dataclasses
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+from .._callables import Encode, as_traced, jit_with_models
+from .._cpu import fast_on_a_cpu
+from .._meshes import on_any_mesh
+from .._threat import Ball, check_inputs, mark_invalid, per_example, rows
+from . import backward, intervals
+from .program import Node, program_of
+from .region import Interval, Region
+
+
+def interval_bounds(model: Encode, x: ArrayLike, ball: Ball) -> Interval:
+    """Bounds every output of `model`, for every input in the ball (Gowal et al. 2018).
+
+    The bounds are differentiable in the weights, the inputs and the radius. Each operation is
+    widened by the most that rounding can move it, except at radius 0, where both ends are the
+    model's output. They are very wide for most networks that were not trained on them.
+
+    Args:
+        model: Any JAX function of a batch that treats each example alone.
+        x: Inputs of shape (n, ...).
+        ball: Where each input may move.
+
+    Raises:
+        InputError: The model has an operation with no rule, which the message names.
+
+    Examples:
+        >>> ball = rj.Ball("linf", 1.5, bounds=None)
+        >>> found = rj.interval_bounds(jax.nn.relu, jnp.array([[0.5]]), ball)
+        >>> print(found.low, found.high)
+        [[0.]] [[2.]]
+    """
+    return _checked_bounds(as_traced(model), check_inputs(x, ball), ball)
+
+
+def _bounds(model: Encode, x: Array, ball: Ball) -> Interval:
+    found = over(model, Region.of(ball, x))
+    valid = ~jnp.isnan(rows(mark_invalid(ball, x, x))).any(axis=1)
+
+    def marked(end: Array) -> Array:
+        by_example = end.shape[:1] == valid.shape
+        return jnp.where(per_example(valid, end) if by_example else valid.all(), end, jnp.nan)
+
+    return jax.tree.map(lambda end: marked(jnp.asarray(end)), found)
+
+
+_checked_bounds = jit_with_models(on_any_mesh(fast_on_a_cpu(_bounds, exact=True)))
+
+
+def over(model: Encode, region: Region) -> Interval:
+    program = program_of(model, region.box.low)
+    return intervals.output(program, intervals.forward(program, region))
+
+
+def margin_bounds(
+    logits_fn: Encode, region: Region, y: Array, budget: float | None = None
+) -> Array:
+    """Shape (n, classes): the most that each logit can exceed that of the class y by.
+
+    The last affine layers are folded into each difference. With a `budget` the pass goes back to
+    the input, and spends up to so many multiplications on narrowing each layer's intervals.
+    """
+
+    def one(region: Region, label: Array) -> Array:
+        region = dataclasses.replace(jax.tree.map(lambda a: a[None], region), careful=careful)
+        program = program_of(lambda x: logits_fn(x).ravel(), region.box.low)
+        if not isinstance(last := program.output, Node):
+            return jnp.asarray(last) - jnp.asarray(last)[label]
+        tighten = backward.tightening(program, region, budget or 0)
+        known = intervals.forward(program, region, tighten)
+        start = last, jnp.eye(last.like.size, dtype=last.like.dtype)
+        found = [
+            backward.upper_bounds(
+                program, known, region, *start, relax=relax, mix=lambda w: w - w[label][None]
+            )
+            for relax in (False, True)[: 1 + (budget is not None)]
+        ]
+        # A model that may give NaN there has no answer to certify.
+        risky = [vars(known[n]).values() for n in known if n.name in intervals.MAY_BE_UNDEFINED]
+        defined = jnp.array([jnp.isfinite(end).all() for ends in risky for end in ends]).all()
+        best = jnp.where(defined, jnp.min(jnp.stack(found), axis=0), jnp.inf)
+        return jnp.where(jnp.arange(len(best)) == label, 0, best)
+
+    careful = region.careful
+    return jax.vmap(one)(dataclasses.replace(region, careful=None), y)

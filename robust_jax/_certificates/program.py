@@ -1,0 +1,185 @@
+"""A model as a flat list of the operations that depend on its input."""
+
+import dataclasses
+import functools
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array, lax
+from jax.extend import core
+
+from .._messages import InputError
+from ..nets._conv import HALVING, robust_jax_halving
+
+# Operations that only call another program, and the parameter that holds it.
+_CALLS = {
+    "jit": "jaxpr",
+    "remat2": "jaxpr",
+    "closed_call": "call_jaxpr",
+    "custom_jvp_call": "call_jaxpr",
+    "custom_vjp_call": "call_jaxpr",
+}
+_UNCHANGING = {"copy", "device_put", "name", "optimization_barrier"}
+# These use their input twice, so bounding their parts one by one would be loose. Each falls to
+# its least value at this input, and rises from there.
+VALLEYS: dict[str, tuple[Callable[[Array], Array], float]] = {
+    "gelu": (jax.nn.gelu, -0.7524614),
+    "exact_gelu": (functools.partial(jax.nn.gelu, approximate=False), -0.7517915),
+    "silu": (jax.nn.silu, -1.2784645),
+    "mish": (jax.nn.mish, -1.1924312),
+    "hard_silu": (jax.nn.hard_silu, -1.5),
+    "softplus": (jax.nn.softplus, -np.inf),
+    "soft_sign": (jax.nn.soft_sign, -np.inf),
+}
+
+
+class NoRule(InputError):
+    """`operation` says what cannot be bounded."""
+
+    def __init__(self, operation: str) -> None:
+        super().__init__(
+            f"There is no bound for the operation {operation}, which the model applies to its "
+            "input. Write that part with dense layers, convolutions, pooling and activations, or "
+            "bound the layers before it. Attacks still work on the model."
+        )
+        self.operation = operation
+
+
+@dataclasses.dataclass(eq=False, repr=False)
+class Node:
+    """A value that depends on the input. Those of its `operands` that are no nodes are constant."""
+
+    name: str
+    operands: tuple[Any, ...]
+    params: dict[str, Any]
+    like: Any
+    call: Callable[..., Array]
+
+    @property
+    def sources(self) -> list["Node"]:
+        return [each for each in self.operands if isinstance(each, Node)]
+
+    @property
+    def varying(self) -> tuple[bool, ...]:
+        return tuple(isinstance(each, Node) for each in self.operands)
+
+    def at(self, *values: Array, constant: Callable[[Any], Any] = lambda same: same) -> Array:
+        """Its value when its sources have these."""
+        given = iter(values)
+        return self.call(
+            *(next(given) if isinstance(o, Node) else constant(o) for o in self.operands)
+        )
+
+
+@dataclasses.dataclass(frozen=True)
+class Program:
+    """The input is the first of `nodes`. `output` is a node, or a constant."""
+
+    nodes: list[Node]
+    output: Any
+
+
+def program_of(model: Callable[[Array], Array], x: Array) -> Program:
+    nodes, output = _traced(model, x)
+    for node in nodes:
+        for name, (function, _) in VALLEYS.items():
+            if _matches(_pattern(name), node, root := {}):
+                node.name, node.operands, node.call = name, (*root.values(),), function
+                break
+    needed = {output} if isinstance(output, Node) else set()
+    for node in reversed(nodes):
+        needed.update(node.sources if node in needed else ())
+    return Program([nodes[0], *(node for node in nodes[1:] if node in needed)], output)
+
+
+def _traced(model: Callable[[Array], Array], x: Any) -> tuple[list[Node], Any]:
+    traced, shape = jax.make_jaxpr(lambda x: model(x), return_shape=True)(x)
+    if not isinstance(shape, jax.ShapeDtypeStruct):
+        raise InputError(f"The model must return one array, not {type(shape).__name__}.")
+    nodes = [Node("input", (), {}, traced.in_avals[0], lambda: x)]
+    return nodes, _walk(traced, nodes[:1], nodes)[0]
+
+
+@functools.cache
+def _pattern(name: str) -> Node:
+    """The activation as JAX writes it, with any other activation inside it as one node."""
+    nodes, output = _traced(VALLEYS[name][0], np.zeros(2, np.float32))
+    for node in nodes if name == "mish" else ():
+        if _matches(_pattern("softplus"), node, root := {}):
+            node.name, node.operands = "softplus", (*root.values(),)
+    return output
+
+
+def _matches(pattern: Any, value: Any, root: dict[Node, Node]) -> bool:
+    """Whether both are the same operations on the same constants. `root` gets the input."""
+    if not isinstance(pattern, Node):
+        known = not isinstance(value, Node | jax.core.Tracer) and np.ndim(value) == 0
+        return known and bool(np.float32(value) == np.float32(pattern))
+    if not isinstance(value, Node) or value.like.dtype not in (bool, np.float32, np.float64):
+        return False
+    if pattern.name == "input":
+        return root.setdefault(pattern, value) is value
+    same = pattern.name == value.name and pattern.params.get("y") == value.params.get("y")
+    pairs = zip(pattern.operands, value.operands, strict=False)
+    same = same and len(pattern.operands) == len(value.operands)
+    return same and all(_matches(own, other, root) for own, other in pairs)
+
+
+def _walk(program: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any]:
+    jaxpr, constants = getattr(program, "jaxpr", program), getattr(program, "consts", ())
+    known = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(name: Any) -> Any:
+        return name.val if isinstance(name, core.Literal) else known[name]
+
+    for equation in jaxpr.eqns:
+        found = _results(equation, [*map(read, equation.invars)], nodes)
+        known.update(zip(equation.outvars, found, strict=True))
+    return [*map(read, jaxpr.outvars)]
+
+
+def _results(equation: core.JaxprEqn, operands: list[Any], nodes: list[Node]) -> list[Any]:
+    primitive, params, name = equation.primitive, equation.params, equation.primitive.name
+    likes: list[Any] = [each.aval for each in equation.invars]
+    full = {"precision": (lax.Precision.HIGHEST,) * 2} if "precision" in params else {}
+
+    def call(*values: Any) -> Any:
+        with equation.ctx.manager:
+            return primitive.bind(*values, **primitive.get_bind_params(params | full))
+
+    if not any(isinstance(each, Node) for each in operands):
+        return call(*operands) if primitive.multiple_results else [call(*operands)]
+    if name in _UNCHANGING:
+        return operands
+    if params.get("name") == HALVING and [each.ndim for each in likes] == [4, 4]:
+        name, call = HALVING, _halving  # type: ignore[assignment]
+    elif name in _CALLS:
+        return _walk(params[_CALLS[name]], operands, nodes)
+    elif platforms := params.get("branches_platforms"):
+        here = {"cuda", "rocm"} if jax.default_backend() == "gpu" else {jax.default_backend()}
+        pairs = zip(params["branches"], platforms, strict=True)
+        own = next(branch for branch, names in pairs if not names or here & {*names})
+        return _walk(own, operands[1:], nodes)
+    elif name in ("split", "unstack"):
+        pieces = functools.partial(_pieces, params["axis"], params.get("sizes"))
+        return _walk(jax.make_jaxpr(pieces)(*likes), operands, nodes)
+    elif isinstance(params.get("precision"), lax.DotAlgorithm | lax.DotAlgorithmPreset):
+        name = f"{name} with the algorithm {params['precision']}"
+    found = [Node(name, tuple(operands), params, each.aval, call) for each in equation.outvars]
+    nodes.extend(found)
+    return found
+
+
+def _halving(x: Array, kernel: Array) -> Array:
+    with jax.default_matmul_precision("highest"):
+        return robust_jax_halving(x, kernel, None, exact=True)
+
+
+def _pieces(axis: int, sizes: Sequence[int] | None, x: Array) -> list[Array]:
+    if sizes is None:
+        return [lax.index_in_dim(x, i, axis, keepdims=False) for i in range(x.shape[axis])]
+    ends = itertools.pairwise([0, *itertools.accumulate(map(int, sizes))])
+    return [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in ends]
