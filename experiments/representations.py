@@ -11,16 +11,20 @@ from matplotlib.figure import Figure
 
 import robust_jax as rj
 from robust_jax.experiments.common import paper
-from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.lab import Lab, for_encoder
 from robust_jax.experiments.common.options import check_seed
 from robust_jax.experiments.common.style import BLUE, GREEN, ORANGE
 from robust_jax.experiments.common.training import TrainingOptions, heading
 
-EncoderName = Literal["infomax", "worst_case", "neighbour", "supervised", "random", "pca"]
+EncoderName = Literal[
+    "dim", "local", "infomax", "worst_case", "neighbour", "supervised", "random", "pca"
+]
 Training = Literal["standard", "stopped", "robust"]
 Head = Literal["mlp", "linear"]
 
 TRAININGS = {
+    "dim": ("standard", "robust"),
+    "local": ("standard", "stopped", "robust"),
     "infomax": ("standard", "robust"),
     "worst_case": ("standard", "stopped", "robust"),
     "neighbour": ("standard", "stopped", "robust"),
@@ -32,7 +36,7 @@ FIGURES = ("clean", "pgd", "robust")
 LEGEND = """\
 Per cent, as mean ± standard deviation over seeds. PGD is the paper's attack; quote robust.
 The paper's figures are clean / PGD, for mnist, fashion-mnist, svhn and cifar10 alone.
-Its objective is worst_case, and neighbour is ours. Only the supervised encoders see labels.
+Its rows are local and dim (Deep InfoMax), as its code has them. Only supervised sees labels.
 Stopped is a standard head at the checkpoint that does best under PGD on held-out training images.
 ? marks masked gradients. Seconds are for training the encoder and that head, if neither resumed."""
 
@@ -45,7 +49,9 @@ def measure(run: rj.Run, row: dict[str, Any], encoder: Callable[..., Any]) -> di
         model, times = lab.classifier(label, recipe, head), [lab.seconds.get(label)]
     else:
         kind = head if training == "robust" else f"{head}_{training}"
-        model = lab.probe(label, lambda: encoder(name, seed)[0], kind)
+        model = lab.probe(
+            label, lambda: encoder(name, seed)[0], kind, for_encoder(run.recipe, name)
+        )
         of_head = lab.seconds.get(f"{label}, head")
         times = [of_head, of_head and encoder(name, seed)[1]]
     seconds = None if None in times else round(sum(filter(None, times)), 1)
@@ -112,12 +118,14 @@ class Representations(TrainingOptions):
 
     seeds: tuple[int, ...] = (0, 1, 2)
     """One trial for each. Finished trials are kept, so a later command can add seeds or rows."""
-    encoders: tuple[EncoderName, ...] = get_args(EncoderName)
-    """The rows to run."""
+    encoders: tuple[EncoderName, ...] = ("dim", "local", "neighbour", "supervised", "random", "pca")
+    """The rows to run. infomax and worst_case follow the paper's text, and not its code."""
     trainings: tuple[Training, ...] = get_args(Training)
     """How the heads are trained."""
     heads: tuple[Head, ...] = get_args(Head)
     """Their shapes."""
+    budget: Literal["neighbour", "local"] | None = None
+    """Whose tuning every row gets, by default that of the preset's objective."""
 
     def run(self) -> None:
         wanted = [
@@ -131,7 +139,7 @@ class Representations(TrainingOptions):
         if not wanted:
             raise rj.InputError(
                 "These flags select no row. Give each a value, and note that random and pca have "
-                "only robust heads, and infomax and supervised no stopped ones."
+                "only robust heads, and dim, infomax and supervised no stopped ones."
             )
         for name in sorted({*self.encoders} - {row["encoder"] for row in wanted}):
             has = ", ".join(TRAININGS[name])
@@ -144,7 +152,7 @@ class Representations(TrainingOptions):
             lab, label = Lab(run, seed), f"{name}, seed {seed}"
             return lab.encoder(label, name, run.recipe), lab.seconds.get(label)
 
-        with self.start("representations") as run:
+        with self.start("representations", self.budget) as run:
             trials = [
                 run.once(
                     "-".join(map(str, row.values())), functools.partial(measure, run, row, encoder)

@@ -81,6 +81,18 @@ def check_labels(labels: Any, count: int, least_classes: int = 2) -> np.ndarray:
     return y.astype(np.int32)
 
 
+def check_logits(logits: np.ndarray, labels: np.ndarray, name: str) -> None:
+    if logits.ndim != 2 or logits.shape[1] < 2 or logits.dtype.kind in "biu":
+        raise InputError(
+            f"{name} must return floats of shape (n, classes), not {logits.dtype} of shape "
+            f"{logits.shape}. For one score v of two classes, return jnp.stack([0 * v, v], axis=1)."
+        )
+    if labels.max() >= logits.shape[1]:
+        raise InputError(
+            f"labels include {labels.max()}, but the model has {logits.shape[1]} classes."
+        )
+
+
 def class_indices(labels: Any, count: int) -> np.ndarray:
     """Numbers the classes that occur from 0, in order. Labels are whole numbers or text."""
     y = np.asarray(labels)

@@ -15,7 +15,7 @@ from ._scaling import useful_spread
 from ._threat import NORMS, Ball
 from ._training import objectives
 from ._training.presets import get_preset
-from .nets import MLPCritic
+from .nets import IntervalEncoder, MLPCritic
 from .nets._catalog import ENCODERS
 from .nets._conv import is_image
 from .nets._standardised import Scaling, standardised
@@ -31,12 +31,17 @@ class _Named:
     pgd_fraction: float = 0.25  # PGD's step, over the radius.
     pgd_steps: int = 10
     tuning: dict[str, Any] = dataclasses.field(default_factory=dict)
-    photographs: bool = False  # Which they augment and mirror, under any preset.
+    augmented: bool = False  # Whether the authors' code mirrors and augments it.
 
 
 _RECIPES = {
     "cifar10": _Named(
-        8 / 255, 0.01 * 255 / 8, 7, {"overshoot": 1.25, "width": 24}, photographs=True
+        8 / 255,
+        0.01 * 255 / 8,
+        7,
+        {"overshoot": 1.25, "mirror": True, "steady": True, "width": 32, "steps": 14_000}
+        | {"head_steps": 2000, "attack_steps": 2, "step_fraction": 0.75},
+        augmented=True,
     ),
     "digits": _Named(0.1),
     "fashion-mnist": _Named(0.1, 0.2, 10, {"overshoot": 1.3, "steps": 12_000, "head_steps": 1500}),
@@ -47,6 +52,7 @@ _RECIPES = {
 # Under the cpu preset these objectives have a tuning of their own, for data of at least this size.
 _OWN_TUNING: dict[str, dict[str, Any]] = {
     "local": {"width": 32, "steps": 4000, "head_steps": 2000},
+    "certified": {"steps": 4000, "head_steps": 2000, "overshoot": 1.1},
 }
 _LARGE = 20_000
 _COUNTS = (
@@ -69,9 +75,10 @@ _PARTS = (
     "beta",
     "mirror",
     "augment",
+    "steady",
     "bfloat16",
 )
-_OF_OBJECTIVES = ("beta", "neighbours", "temperature")
+_OF_OBJECTIVES = ("beta", "neighbours", "temperature", "steady")
 _OF_ALL_TRAINING = ("preset", "batch_size", "attack_steps", "step_fraction")
 _LEAST_TRAIN, _LEAST_TEST = 32, 8
 _SCALING_SAMPLE = 10_000
@@ -139,6 +146,8 @@ class Recipe:
     def head(self) -> dict[str, Any]:
         """Keywords for `train_head`."""
         options = self._picked(*_OF_ALL_TRAINING) | {"steps": self.settings["head_steps"]}
+        if self.settings["objective"] == "certified":
+            return options | {"certified": True}
         options |= self._picked("mirror", "augment") if self.settings["augment"] else {}
         return options | ({"start": "clean"} if self.settings["objective"] == "local" else {})
 
@@ -178,7 +187,11 @@ class Recipe:
         return {"mean": x.mean(axis=0, dtype=np.float64).tolist(), "gain": (1 / spread).tolist()}
 
     def _network(self) -> nn.Module:
-        found = ENCODERS[self.settings["network"] or _usual_network(self.data)]
+        found = ENCODERS[
+            self.settings["network"] or _usual_network(self.data, self.settings["objective"])
+        ]
+        if found.kind is IntervalEncoder:
+            return IntervalEncoder(self.settings["width"], centred=self.data.pixels)
         sizes = {found.width: max(self.settings["width"] // found.narrow, 1)} if found.width else {}
         usual = get_preset(self.settings["preset"], 1).encoder
         if self.settings["objective"] == "local":
@@ -207,7 +220,7 @@ def get(
         norm: "linf", "l2" or "l1". Only the first has a default radius.
         radius: A number, or text such as "8/255" or "0.1sd".
         **changes: Any of `bounds` (two numbers, or "none"), `objective`, `beta`, `neighbours`,
-            `temperature`, `network`, `width`, `overshoot`, `mirror`, `augment`, `bfloat16`,
+            `temperature`, `steady`, `network`, `width`, `overshoot`, `mirror`, `augment`, `bfloat16`,
             `batch_size`, `steps`, `head_steps`, `critic_steps`, `attack_steps`, `step_fraction`,
             `pgd_steps` and `pgd_step_size`. Each means what its flag does, and None changes nothing.
 
@@ -236,7 +249,8 @@ def get(
     tuning = {} if paper else dict(named.tuning)
     if not paper and objective in _OWN_TUNING:
         tuning = dict(_OWN_TUNING[objective]) if len(data.x_train) >= _LARGE else {}
-    if named.photographs:
+    theirs = paper or objective == "local"
+    if theirs and named.augmented:
         tuning |= {"mirror": True} | ({"augment": True} if data.pixels else {})
     if name == data.name and (norm, size) != ("linf", named.radius):
         # It was chosen for this set's usual ball, and could collapse the encoder in another.
@@ -254,7 +268,6 @@ def get(
             )
     if objectives.takes(objective, "labels"):
         data.need_labels(flag("objective", objective))
-    theirs = paper or objective == "local"
     settings = {
         "data": data.name,
         "data_sha256": data.checksum(),
@@ -280,6 +293,7 @@ def get(
         "augment": False,
         "neighbours": 10,
         "temperature": 0.2,
+        "steady": False,
         "bfloat16": False,
         "scale": attacker.scale_of(radii, data, norm),
         "immutable": attacker.immutable(data),
@@ -291,7 +305,9 @@ def get(
     return dataclasses.replace(recipe, data=dataclasses.replace(data, caveats=caveats))
 
 
-def _usual_network(data: Dataset) -> str:
+def _usual_network(data: Dataset, objective: str | None) -> str:
+    if objective == "certified":
+        return "interval"
     return "baseline-h" if is_image(data.shape) else "mlp"
 
 
@@ -331,10 +347,13 @@ def _checked(changes: dict[str, Any], data: Dataset) -> dict[str, Any]:
             check_choice(
                 flag(part), value, ENCODERS if part == "network" else objectives.OBJECTIVES
             )
-    network = given.get("network", _usual_network(data))
+    usual = _usual_network(data, given.get("objective"))
+    network = given.get("network", usual)
     if ENCODERS[network].width and not is_image(data.shape):
         raise InputError(f"{flag('network', network)} is for images of at least 8×8. Choose mlp.")
-    if "width" in given and not ENCODERS[network].width:
+    if "width" in given and not (
+        ENCODERS[network].width or (network == "interval" and is_image(data.shape))
+    ):
         raise InputError(
             f"{flag('width')} is for convolutional networks, on images of at least 8×8. These data "
             f"get the {network} network."
@@ -343,6 +362,6 @@ def _checked(changes: dict[str, Any], data: Dataset) -> dict[str, Any]:
         raise InputError(f"{flag('mirror')} is for images, and {data.name} is a table.")
     if given.get("augment") and not data.pixels:
         raise InputError(f"{flag('augment')} is for images of pixels, which {data.name} lacks.")
-    if given.get("network") == _usual_network(data):
+    if given.get("network") == usual:
         given["network"] = None  # One spelling, so that both resume the same folder.
     return given

@@ -26,6 +26,16 @@ def raw() -> rj.TrainedEncoder:
     return untrained(rj.nets.LinearEncoder(None), {})
 
 
+def thumbnail(x: np.ndarray, side: int) -> rj.TrainedEncoder:
+    """Each channel's mean over side × side regions. It copies pixels and knows nothing else."""
+    height, width, channels = x.shape[1:]
+    down, across = (np.eye(side)[np.arange(n) * side // n] for n in (height, width))
+    kernel = np.kron(np.kron(down, across), np.eye(channels)).astype(np.float32)
+    kernel /= kernel.sum(axis=0, keepdims=True)
+    module = rj.nets.LinearEncoder(kernel.shape[1])
+    return untrained(module, {"params": {"code": {"kernel": kernel}}})
+
+
 def pca(x: np.ndarray, keep: int = CODE_SIZE) -> rj.TrainedEncoder:
     """All but the first `keep` components are set to 0."""
     sample = x.reshape(len(x), -1)[:: -(-len(x) // 10_000)]

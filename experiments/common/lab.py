@@ -97,16 +97,18 @@ class Lab:
             key: getattr(found, key) for key in ("clean", "pgd", "robust", "interval", "masked")
         }
 
-    def information(self, name: str, encode: Any, ball: rj.Ball | None = None) -> rj.Vulnerability:
+    def information(
+        self, name: str, encode: Any, ball: rj.Ball | None = None, train: int = 10_000, **more: Any
+    ) -> rj.Vulnerability:
         recipe = self.run.recipe
         return rj.vulnerability(
             self.key(3),
             encode,
-            recipe.data.x_train[:10_000],
+            recipe.data.x_train[:train],
             ball or recipe.ball,
             held_out=recipe.data.x_test,
             progress=self.run.progress(f"{name}: information"),
-            **recipe.information,
+            **recipe.information | more,
         )
 
     def _trained(
@@ -140,9 +142,8 @@ class Lab:
 
 def for_encoder(recipe: Recipe, kind: str) -> Recipe:
     """With that kind's objective. Deep InfoMax, "dim", is the authors' loss with no attacker."""
-    if kind in ("random", "pca"):
-        return recipe
-    return recipe.replace(objective={"dim": "local"}.get(kind, kind), beta=float(kind != "dim"))
+    objective = {"dim": "local", "random": "neighbour", "pca": "neighbour"}.get(kind, kind)
+    return recipe.replace(objective=objective, beta=float(kind != "dim"))
 
 
 def file_name(name: str) -> str:

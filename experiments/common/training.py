@@ -51,7 +51,10 @@ class TrainingOptions(Options, rj.DataFlags):
         budget: dict[str, Any] = {"cpu": self.CPU_BUDGET, "smoke": self.SMOKE_BUDGET}.get(
             self.preset, {}
         )
-        budget = budget | ({"width": 2} if smoke and is_image(data) else {})
+        budget = budget | ({"width": 2} if smoke else {})
+        budget = {
+            part: value for part, value in budget.items() if part != "width" or is_image(data)
+        }
         flags = {"steps": self.steps, "head_steps": self.head_steps, "batch_size": self.batch_size}
         given: dict[str, Any] = {part: value for part, value in flags.items() if value is not None}
         given |= {"objective": objective, "bfloat16": self.bfloat16}

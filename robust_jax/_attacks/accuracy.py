@@ -14,8 +14,8 @@ from scipy.special import betaincinv
 
 from .. import _procedures
 from .._callables import Encode, Traced, as_traced, check_model, in_batches
-from .._checks import check_count, check_data, check_labels
-from .._messages import InputError, Progress
+from .._checks import check_count, check_data, check_labels, check_logits
+from .._messages import Progress
 from .._threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
 from .pgd import check_steps
@@ -205,18 +205,6 @@ def _finite(logits_fn: Traced, x: Array) -> Any:
 def with_finite_logits(logits_fn: Encode) -> Encode:
     """Turns the infinity of a masked or certain class into a number that can be subtracted."""
     return Partial(_finite, as_traced(logits_fn))
-
-
-def check_logits(logits: np.ndarray, labels: np.ndarray, name: str) -> None:
-    if logits.ndim != 2 or logits.shape[1] < 2 or logits.dtype.kind in "biu":
-        raise InputError(
-            f"{name} must return floats of shape (n, classes), not {logits.dtype} of shape "
-            f"{logits.shape}. For one score v of two classes, return jnp.stack([0 * v, v], axis=1)."
-        )
-    if labels.max() >= logits.shape[1]:
-        raise InputError(
-            f"labels include {labels.max()}, but the model has {logits.shape[1]} classes."
-        )
 
 
 def _ranked(campaign: Campaign, classes: np.ndarray, group: np.ndarray, wide: float) -> np.ndarray:

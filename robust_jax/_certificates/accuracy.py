@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Sequence
 
 import jax
 import numpy as np
@@ -10,10 +11,10 @@ from jax.typing import ArrayLike
 
 from .. import _procedures
 from .._callables import Encode, Traced, check_model, in_batches
-from .._checks import check_data, check_labels
+from .._checks import check_data, check_labels, check_logits
 from .._devices import across_devices, placed
 from .._memory import fitting
-from .._messages import InputError, Progress, Stages
+from .._messages import Progress, Stages
 from .._threat import Ball, check_dataset
 from .bounds import margin_bounds, over
 from .region import Region
@@ -71,23 +72,36 @@ def certified_accuracy(
         1.0 0.5 [ True False]
     """
     inputs = check_dataset(x, ball, least=1)
-    labels = check_labels(y, len(inputs))
+    labels = check_labels(y, len(inputs), least_classes=1)
     model = check_model("logits_fn", logits_fn, inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
-    if logits.ndim != 2 or logits.shape[1] < 2 or labels.max() >= logits.shape[1]:
-        raise InputError(
-            f"logits_fn must give a logit for each of at least {max(labels.max() + 1, 2)} classes, "
-            f"not the shape {logits.shape}. For a single score s, return jnp.stack([0 * s, s], 1)."
-        )
-    right = logits.argmax(axis=1) == labels
-    proved, report = np.zeros(len(inputs), bool), Stages(progress, [1, 2])
+    check_logits(logits, labels, "logits_fn")
     check_rules(model, inputs, ball)
-    for stage, budget in enumerate((None, math.inf if thorough else BUDGET)):
+    budgets = None, math.inf if thorough else BUDGET
+    proved = proofs(model, inputs, labels, ball, budgets, progress, logits)
+    right = logits.argmax(axis=1) == labels
+    return CertifiedAccuracy(float(right.mean()), float(proved.mean()), proved)
+
+
+def proofs(
+    model: Traced,
+    x: np.ndarray,
+    y: np.ndarray,
+    ball: Ball,
+    budgets: Sequence[float | None],
+    progress: Progress | None,
+    logits: np.ndarray | None = None,
+) -> np.ndarray:
+    """Which examples are proved, by one of `margin_bounds`' budgets after another."""
+    logits = in_batches(model, x) if logits is None else logits
+    report = Stages(progress, [1] * len(budgets))
+    right, proved = logits.argmax(axis=1) == y, np.zeros(len(x), bool)
+    for stage, budget in enumerate(budgets):
         if len(left := np.flatnonzero(right & ~proved)):
-            found = all_margins(model, inputs[left], labels[left], ball, budget, report[stage])
+            found = all_margins(model, x[left], y[left], ball, budget, report[stage])
             proved[left] = (found < 0).sum(axis=1) == logits.shape[1] - 1
         report[stage](1, 1)
-    return CertifiedAccuracy(float(right.mean()), float(proved.mean()), proved)
+    return proved
 
 
 def check_rules(model: Traced, x: np.ndarray, ball: Ball) -> None:

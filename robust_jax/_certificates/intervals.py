@@ -4,6 +4,7 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
@@ -76,6 +77,9 @@ def _exact(node: Node, values: list[Interval]) -> Interval:
     name, call, first = node.name, node.call, values[0]
     lows, highs = [each.low for each in values], [each.high for each in values]
     rising = kinds.COPYING | kinds.SUMS | kinds.EXTREMES | kinds.STEPS | kinds.RISING
+    if name == "max" and node.varying == (True, False):
+        # The same values as a maximum's, whose gradient costs more since it shares ties.
+        return jax.tree.map(lambda x: jnp.where(x < lows[1], lows[1], x), first)
     if name in _DOMAINS:
         ends = call(first.low), call(first.high)
         found = Interval(*(ends[::-1] if name in kinds.FALLING else ends))

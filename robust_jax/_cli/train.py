@@ -56,6 +56,8 @@ class Train(DataFlags):
     """How many of an input's nearest the neighbour objective may pair it with."""
     temperature: float | None = None
     """What divides the cosines in that objective's loss."""
+    steady: Annotated[bool | None, _SWITCH] = None
+    """Take colour photographs for neighbours whatever their crop, mirror and colours."""
     network: Annotated[str | None, named("NAME")] = None
     """The encoder, such as baseline-h (the default for images), mlp (for the rest) or resnet-18."""
     width: int | None = None

@@ -1,21 +1,20 @@
 """How much of the data's coarse structure a code still shows under attack."""
 
+import hashlib
 import math
-import warnings
 from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from sklearn.cluster import KMeans
-from sklearn.exceptions import ConvergenceWarning
 
 from .._attacks.campaign import logits_under_pgd
-from .._callables import Traced, as_traced
+from .._callables import Encode, Traced, as_traced
 from .._information.entropy import entropy
 from .._messages import Progress, Stages
 from .._scaling import comparable
 from .._threat import Ball
+from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
 from ..nets import MLPHead
 from .estimate import MutualInformation
@@ -25,6 +24,25 @@ _CLUSTERS = 16
 _EXAMPLES_PER_CLUSTER = 8
 _SATURATED = 0.9  # Of the cap.
 _GAINS = np.linspace(0, 1.5, 16)
+_STEADY = True
+_LATEST: dict[tuple[Any, ...], np.ndarray] = {}
+
+
+def _clusters(
+    x: np.ndarray, ball: Ball, count: int, seen: int, teacher: Encode | None
+) -> np.ndarray:
+    """Clusters of raw pixels would reward a code that copies pixels, so images are described."""
+    if teacher is not None:
+        return clusters_of(describe(x, ball, teacher, seen=seen), count, seen)
+    if x.ndim != 4:
+        # A table's columns may differ in their units, and the widest must not set them alone.
+        return clusters_of(comparable(x, "linf", 0.0).reshape(len(x), -1), count, seen)
+    # Encoders and radii are compared on the same images, and describing them takes seconds.
+    name = hashlib.blake2b(np.ascontiguousarray(x).data).digest(), x.shape, count, seen
+    if name not in _LATEST:
+        _LATEST.clear()
+        _LATEST[name] = clusters_of(describe(x, ball, None, _STEADY, seen), count, seen)
+    return _LATEST[name]
 
 
 def retained_information(
@@ -36,6 +54,7 @@ def retained_information(
     attack_steps: int,
     probing: dict[str, Any],
     progress: Progress | None = None,
+    teacher: Encode | None = None,
 ) -> MutualInformation:
     """I(C; g(X')) >= H(C) - cross-entropy, where C is the clean input's k-means cluster.
 
@@ -43,12 +62,8 @@ def retained_information(
     the options of its `train_head`.
     """
     fit_key, attack_key = jax.random.split(key)
-    # A table's columns may differ in their units, and the widest must not set the clusters alone.
-    flat = comparable(x, "linf", 0.0).reshape(len(x), -1)
     count = min(max(split.train // _EXAMPLES_PER_CLUSTER, 2), _CLUSTERS)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        means = KMeans(count, n_init=3, random_state=0).fit(flat[: min(split.train, 10_000)])
-    clusters = means.predict(flat).astype(np.int32)
+    clusters = _clusters(x, ball, count, split.train, teacher)
     seen = clusters[: split.train]
     if len(np.unique(seen)) < 2:
         Stages(progress, [1])[0](1, 1)

@@ -7,10 +7,9 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .. import _procedures
-from .._attacks.accuracy import check_logits
 from .._attacks.margins import log_odds
 from .._callables import Encode, Traced, check_model, in_batches
-from .._checks import check_count, check_data, check_labels
+from .._checks import check_count, check_data, check_labels, check_logits
 from .._information.bounds import donsker_varadhan
 from .._messages import InputError
 from .._threat import Ball, check_dataset

@@ -25,7 +25,8 @@ def survives(accuracy: Found) -> str:
     """Such as "72.5% under attack (95% interval 67.6 to 77.0) and 95.8% without"."""
     known = f" (95% interval {interval(accuracy)})" if "interval" in accuracy else ""
     clean, robust = (per_cent(accuracy[name]) for name in ("clean", "robust"))
-    return f"{robust} under attack{known} and {clean} without"
+    proved = f", {per_cent(accuracy['certified'])} by proof" if accuracy.get("certified") else ""
+    return f"{robust} under attack{known}{proved} and {clean} without"
 
 
 def keeps(information: Found) -> str:

@@ -19,6 +19,7 @@ _IMPLIED = {
     "overshoot": 1.0,
     "mirror": False,
     "augment": False,
+    "steady": False,
     "neighbours": 10,
     "temperature": 0.2,
     "bfloat16": False,

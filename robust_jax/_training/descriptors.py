@@ -29,7 +29,7 @@ _PATCH, _ATOMS, _GRID = 6, 128, 4
 def describe(
     x: np.ndarray, ball: Ball, teacher: Encode | None, steady: bool = False, seen: int | None = None
 ) -> np.ndarray:
-    """By the teacher if there is one. `steady` asks for what suits augmented photographs.
+    """By the teacher if there is one. `steady` asks for `describe_photographs` where it suits.
 
     Here and below, only the first `seen` examples are fitted to, if that is given.
     """

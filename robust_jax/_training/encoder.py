@@ -68,6 +68,7 @@ def train_encoder(
     neighbours: int | None = None,
     temperature: float | None = None,
     teacher: Encode | None = None,
+    steady: bool | None = None,
     labels: ArrayLike | None = None,
     batch_size: int | None = None,
     attack_steps: int | None = None,
@@ -108,6 +109,8 @@ def train_encoder(
             paired with.
         temperature: For "neighbour", what divides the cosines in its loss.
         teacher: For "neighbour" and "certified", an encoder whose codes say which inputs are alike.
+        steady: For the same two, whether colour photographs count as alike when they differ by a
+            crop, a mirror or their colours. It is ignored for other data, and with a teacher.
         labels: For "supervised" or your own objective, class indices of shape (n,). Given to
             "certified" they replace its clusters, which makes it supervised.
         batch_size: Examples in a step.
@@ -146,8 +149,8 @@ def train_encoder(
         "negatives": negatives,
         "neighbours": neighbours,
     }
-    options |= {"temperature": temperature, "labels": labels, "teacher": teacher}
-    chosen = _objective(objective, settings, x.shape[1:], options, model, bool(augment))
+    options |= {"temperature": temperature, "labels": labels, "teacher": teacher, "steady": steady}
+    chosen = _objective(objective, settings, x.shape[1:], options, model)
     if chosen.needs_labels and labels is None:
         raise InputError(f"The {type(chosen).__name__} objective needs labels.")
     module: Any = model.module if model else encoder
@@ -182,7 +185,6 @@ def _objective(
     shape: tuple[int, ...],
     options: dict[str, Any],
     model: Bound | None,
-    steady: bool,
 ) -> Objective:
     given = {name: value for name, value in options.items() if value is not None}
     if isinstance(objective, Objective):
@@ -207,8 +209,6 @@ def _objective(
     given.pop("labels", None)
     if objectives.takes(name, "critic") and "critic" not in given:
         given["critic"] = preset.critic_for(shape, name)
-    if objectives.takes(name, "steady"):
-        given["steady"] = steady
     if objectives.takes(name, "original"):
         if model is None:
             raise InputError(

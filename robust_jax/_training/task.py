@@ -151,6 +151,7 @@ def train(
     options |= {**vars(views), "bfloat16": bool(bfloat16)}
     if weights is not None:
         options["weights"] = weights
+    preset = preset.overridden(warm_up=objective._warm_up)
     objective, data = _prepared(objective, x, labels, ball)
     init_key, fit_key = jax.random.split(key)
     params, state = start(init_key, objective, encoder, data[0], weights)

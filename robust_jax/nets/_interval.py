@@ -11,6 +11,9 @@ from jax.typing import DTypeLike
 
 from ._conv import HalvingConv, is_image
 
+# Such small weights give small sums, which a few steps on the bias would turn off for good.
+_ALIVE = nn.initializers.constant(0.3)
+
 
 def _keeping_widths(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
     """An interval leaves the layer about as wide as it came (Shi et al. 2021)."""
@@ -37,7 +40,9 @@ class IntervalEncoder(nn.Module):
     @nn.compact
     def __call__(self, x: Array) -> Array:
         x = 4 * x - 2 if self.centred else x
-        dense = functools.partial(nn.Dense, self.features, kernel_init=_keeping_widths)
+        dense = functools.partial(
+            nn.Dense, self.features, kernel_init=_keeping_widths, bias_init=_ALIVE
+        )
         if is_image(x.shape[1:]):
             for i in (1, 2):
                 x = nn.relu(

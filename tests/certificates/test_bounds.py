@@ -330,7 +330,7 @@ def test_gradients_match_finite_differences(rng, norm):
     def top(kernel, x, radius):
         model = lambda x: jnp.tanh(
             nn.Conv(2, (3, 3), use_bias=False).apply({"params": {"kernel": kernel}}, x)
-        )  # noqa: E731
+        )
         return rj.interval_bounds(model, x, rj.Ball(norm, radius, bounds=None)).high.sum()
 
     point, way = (kernel, x, 0.1), (0.3 * kernel[::-1], x[::-1], 0.5)

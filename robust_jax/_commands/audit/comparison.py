@@ -56,7 +56,7 @@ def conclusion(results: Results) -> list[str]:
     if most != name and say.lead(*(information[each]["retained"] for each in (most, name))):
         trust = (
             f"Although {most} retains more, trust the probe: it reads your labels, and retained "
-            "only clusters of the raw values."
+            "only clusters of similar inputs."
         )
     return say.opening(found, others, sure, trust, step)
 

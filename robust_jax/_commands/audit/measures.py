@@ -10,12 +10,11 @@ from jax.tree_util import Partial
 from ..._callables import Encode, in_batches
 from ..._estimators.features import feature_vulnerability
 from ..._estimators.saliency import saliency
-from ..._hardness import ceiling
-from ..._messages import InputError, Stages
+from ..._messages import Stages
 from ..._threat import rows
 from ...nets import MLPHead
 from ...recipes import Recipe
-from .. import attacked, stages
+from .. import attacked, proofs, stages
 from ..effort import Effort, share
 from ..gauge import Gauge
 from ..pace import Part, Schedule
@@ -79,11 +78,18 @@ class Measures:
         found: dict[str, Any] = {"information": information}
         if not data.labels:
             return found
-        found["probe"], _ = gauge.accuracy(self._probe(gauge, (name, "head")), bar[name, "probe"])
+        probe = self._probe(gauge, (name, "head"))
+        found["probe"], _ = gauge.accuracy(probe, bar[name, "probe"])
+        found["probe"] |= self._certified(gauge, probe, data.y_test, found["probe"])
         if logits := self.subject.logits:
             y = in_its_classes(self.subject, data).y_test
             found["model"], self._worst = gauge.accuracy(logits, bar[name, "model"], y, self._worst)
-        return found | {"ceiling": _ceiling(gauge.recipe)}
+            found["model"] |= self._certified(gauge, logits, y, found["model"])
+        return found | {"ceiling": proofs.ceiling_of(gauge.recipe)}
+
+    def _certified(self, gauge: Gauge, logits: Encode, y: np.ndarray, found: Any) -> dict[str, Any]:
+        ball, costly = gauge.recipe.ball, self.subject.costly
+        return proofs.certified(logits, gauge.tests, y, ball, found["clean"], costly)
 
     def features(self) -> dict[str, Any]:
         gauge, recipe, effort = self.gauge, self.gauge.recipe, self.gauge.effort
@@ -138,14 +144,3 @@ class Measures:
 
 def _some_features(encode: Encode, index: Array, x: Array) -> Array:
     return rows(encode(x))[:, index]
-
-
-def _ceiling(recipe: Recipe) -> float | None:
-    """For the very examples that were scored, or None if they are too many."""
-    x, y = recipe.data.x_test, recipe.data.y_test
-    counts = np.unique_counts(y).counts
-    try:
-        ceiling.check_size(counts, "")
-    except InputError:
-        return None
-    return ceiling.accuracy_ceiling(x, y, recipe.ball).accuracy if len(counts) > 1 else 1.0

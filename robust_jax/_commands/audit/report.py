@@ -9,6 +9,7 @@ from matplotlib.figure import Figure
 
 from ..._data.dataset import Dataset, Label
 from ..._reports import wording
+from ..._reports.band import draw_band, draw_ceiling
 from ..._reports.figures import BLUE, GREEN, ORANGE, image_grid, saliency_image, shorten, viewable
 from ..._reports.page import write_page
 from .. import attacked
@@ -21,7 +22,7 @@ _MAPS = {"information": "information", "loss": "classifier's loss"}
 
 def _curves(results: dict[str, Any]) -> Figure:
     names, radius = tables.classifiers(results), results["radius"]
-    figure = Figure(figsize=(10 if names else 8, 3.6), layout="constrained")
+    figure = Figure(figsize=(11.5 if names else 8, 3.6), layout="constrained")
     kept, mutual, *rest = panels = figure.subplots(1, 3 if names else 2)
     for axes, name, label, colour, style in (
         (kept, "retained", "retained", BLUE, "o-"),
@@ -41,17 +42,18 @@ def _curves(results: dict[str, Any]) -> Figure:
     mutual.set(title="Mutual information of input and code", ylabel="nats")
     for axes in rest:
         for name, colour in zip(names, (BLUE, ORANGE), strict=False):
-            robust = [100 * found["robust"] for found in results[name]]
-            ends = 100 * np.array([found["interval"] for found in results[name]]).T
-            axes.plot(radius, robust, "o-", color=colour, label=name)
-            axes.vlines(radius, *ends, color=colour)
+            draw_band(axes, radius, results[name], name, colour)
         if raw := results.get("baseline"):
             main = results["settings"]["main_radius"]
             axes.plot(main, 100 * raw["robust"], "kx", label="raw inputs")
-        axes.plot(radius, 100 * np.array(results["ceiling"], float), ":", c="grey", label="ceiling")
-        axes.set(title="Robust accuracy", ylabel="per cent", ylim=(-3, 103))
-    for axes in panels:
+        draw_ceiling(axes, radius, results["ceiling"])
+        axes.set_title("Robust accuracy")
+        figure.legend(
+            *axes.get_legend_handles_labels(), loc="outside right upper", frameon=False, fontsize=9
+        )
+    for axes in (kept, mutual):
         axes.legend(frameon=False, fontsize=9)
+    for axes in panels:
         axes.title.set_fontsize(11)
         axes.spines[["top", "right"]].set_visible(False)
     figure.supxlabel(wording.threat(results["settings"]), fontsize=10)

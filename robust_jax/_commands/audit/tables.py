@@ -4,8 +4,9 @@ import textwrap
 from typing import Any
 
 from ..._reports import conclusions, wording
+from ..._reports.band import band_notes, certified_cell
 from ..._reports.tables import Table, as_note, as_text
-from .conclusion import conclusion
+from .conclusion import at_main, conclusion
 
 WEAKEST = 5
 
@@ -42,12 +43,14 @@ def classifiers(results: dict[str, Any]) -> list[str]:
 
 def accuracy_table(results: dict[str, Any]) -> Table:
     names = classifiers(results)
-    table = [
-        ["radius", *(t for n in names for t in (f"{n} clean", "robust", "95% interval")), "ceiling"]
-    ]
+    columns = "robust", "95% interval", "certified"
+    table = [["radius", *(t for n in names for t in (f"{n} clean", *columns)), "ceiling"]]
     for k, (radius, ceiling) in enumerate(zip(results["radius"], results["ceiling"], strict=True)):
-        found = [results[name][k] for name in names]
-        cells = [c for f in found for c in (*wording.percentages(f)[::2], conclusions.interval(f))]
+        cells = [
+            cell
+            for f in (results[name][k] for name in names)
+            for cell in (*wording.percentages(f)[::2], conclusions.interval(f), certified_cell(f))
+        ]
         table.append(
             [f"{radius:.4g}", *cells, "n/a" if ceiling is None else f"{100 * ceiling:.1f}"]
         )
@@ -56,6 +59,8 @@ def accuracy_table(results: dict[str, Any]) -> Table:
 
 def accuracy_notes(results: dict[str, Any]) -> list[str]:
     notes = wording.accuracy_notes([found for n in classifiers(results) for found in results[n]])
+    if names := classifiers(results):
+        notes += band_notes(at_main(results, names[-1]), f"the {names[-1]}")
     if raw := results.get("baseline"):
         main = results["settings"]["main_radius"]
         notes.append(

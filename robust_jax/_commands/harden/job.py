@@ -40,7 +40,7 @@ PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
 _EFFORT = EFFORTS["standard"]
 _OVERSHOOT = 1.0
 _NAMES = "original", "robust"
-_UNUSED = "network", "width", "beta", "neighbours", "temperature"
+_UNUSED = "network", "width", "beta", "neighbours", "temperature", "steady"
 _GUESS = 100  # Gradients for an example's robust accuracy.
 
 
@@ -125,7 +125,9 @@ def _recipe(name: str | None, data: Dataset, parts: dict[str, Any]) -> Recipe:
     usual |= {"overshoot": _OVERSHOOT, "augment": False}
     recipe = recipes.get(name, data, **parts)
     chosen = {part: value for part, value in usual.items() if parts[part] is None}
-    recipe = recipe.replace(objective="distil", **chosen, **dict.fromkeys(_UNUSED))
+    recipe = recipe.replace(
+        objective="distil", **chosen, **dict.fromkeys(_UNUSED) | {"steady": False}
+    )
     if not recipe.settings["radius"]:
         raise InputError("--radius needs a value above 0, or there is no attack to harden against.")
     return recipe

@@ -18,6 +18,7 @@ def conclusion(results: dict[str, Any]) -> list[str]:
             accuracy["robust"]["mlp"],
             {"the InfoMax encoder": accuracy["infomax"]["mlp"]},
         )
+        ours = ours | results.get("certified", {}).get("accuracy", {}).get("mlp", {})
         found = f"An MLP head on the robust encoder gets {say.survives(ours)}"
         others |= {_RAW: raw} if raw else {}
         masked = ours.get("masked")

@@ -30,6 +30,7 @@ from ..effort import EFFORTS
 from ..frame import Run
 from ..gauge import Gauge
 from ..subject import Subject, check
+from .certificates import certificates
 from .report import write_report
 from .tables import summary
 from .teacher import with_its_codes
@@ -135,6 +136,7 @@ def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
         information[name] = run.once(name, work)
     examples = {"train": len(data.x_train), "test": len(data.x_test)}
     found = {"accuracy": accuracy, "information": information, "examples": examples}
+    found |= run.once("certificates", lambda: certificates(run, recipe, accuracy))
     return found | {"baseline": run.once("baseline", lambda: _baseline(run, recipe))}
 
 

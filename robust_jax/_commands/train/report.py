@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..._reports.band import draw_band, draw_ceiling
 from ..._reports.figures import BLUE, ORANGE, accuracy_bars
 from ..._reports.page import write_page
-from ..._reports.wording import ESTIMATES
+from ..._reports.wording import ESTIMATES, threat
 from . import tables
 from .conclusion import conclusion
 
@@ -57,10 +58,24 @@ def _figure(results: dict[str, Any]) -> Figure:
     return figure
 
 
+def _band(band: dict[str, Any], settings: dict[str, Any]) -> Figure:
+    figure = Figure(figsize=(7, 3.4), layout="constrained")
+    axes = figure.subplots()
+    draw_band(axes, band["radius"], band["accuracy"], "MLP head", BLUE)
+    draw_ceiling(axes, band["radius"], band["ceiling"])
+    axes.set_xlabel(threat(settings))
+    axes.set_title(f"Robust accuracy on the first {band['examples']:,} examples", fontsize=11)
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.legend(loc="outside right upper", frameon=False)
+    return figure
+
+
 def write_report(
     folder: Path, results: dict[str, Any], shown: dict[str, Any] | None = None
 ) -> None:
     """`shown` has some attacked inputs."""
     values = {"tables": tables, "summary": _figure(results), "shown": shown}
     values["conclusion"] = conclusion(results)
+    band = results.get("certified", {}).get("band")
+    values["band"] = band and _band(band, results["settings"])
     write_page(folder, "_commands/train/report.html", results, **values)

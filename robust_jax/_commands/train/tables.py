@@ -1,8 +1,10 @@
 """A run's results as tables and sentences, for the terminal and the report."""
 
+import textwrap
 from typing import Any
 
 from ..._reports import conclusions
+from ..._reports.band import band_notes, certified_cell
 from ..._reports.tables import Table, as_text
 from ..._reports.wording import (
     INFORMATION_COLUMNS,
@@ -48,7 +50,27 @@ def accuracy_table(results: dict[str, Any]) -> Table:
     if not all("interval" in found for *_, found in rows):
         return table
     ends = ["95% interval", *(conclusions.interval(found) for *_, found in rows)]
-    return [[*row, end] for row, end in zip(table, ends, strict=True)]
+    table = [[*row, end] for row, end in zip(table, ends, strict=True)]
+    if not (proved := results.get("certified", {}).get("accuracy")):
+        return table
+    cells = (
+        certified_cell(proved.get(head, {}) if name == "robust" else {}) for name, head, _ in rows
+    )
+    return [[*row, cell] for row, cell in zip(table, ["certified", *cells], strict=True)]
+
+
+def certificate_notes(results: dict[str, Any]) -> list[str]:
+    proved, notes = results.get("certified", {}), []
+    if proved.get("accuracy"):
+        found = results["accuracy"]["robust"]["mlp"] | proved["accuracy"]["mlp"]
+        notes += band_notes(found, "the MLP head", results["settings"]["objective"] == "certified")
+    if floor := proved.get("information"):
+        notes.append(
+            f"No attack can leave the robust encoder less than {floor['nats']:.2f} nats about its "
+            f"input ({floor['confidence']:.0%} confidence). On these examples the floor is "
+            f"{floor['on_sample']:.2f} of at most {floor['cap']:.2f}."
+        )
+    return notes
 
 
 def retained_table(results: dict[str, Any]) -> Table:
@@ -77,6 +99,9 @@ def summary(results: dict[str, Any]) -> str:
             "Accuracy, per cent (robust: survives every attack tried)\n"
             f"{as_text(accuracy_table(results), 2)}{notes}"
         )
+    parts += [
+        textwrap.fill(note, 88, break_on_hyphens=False) for note in certificate_notes(results)
+    ]
     if table := retained_table(results):
         parts.append(f"{RETAINED}, nats (compare encoders by this)\n{as_text(table, 1)}")
     note = cap_note([*results["information"].values()])

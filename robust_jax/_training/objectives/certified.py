@@ -12,7 +12,7 @@ from ..._certificates.bounds import over
 from ..._certificates.region import Region
 from ..._checks import check_count
 from ..._information.entropy import entropy
-from ..._threat import Ball, rows
+from ..._threat import Ball, rows, scaled
 from ..descriptors import clusters_of, describe
 from ..loop import Batch, Data, Outcome
 from ..modules import Variables
@@ -32,11 +32,13 @@ class Certified(Objective):
 
     learning_rate: ClassVar[float] = 3e-3
     _mirror_stream: ClassVar[int] = 1
+    _warm_up: ClassVar[float] = 0.5
 
     neighbours: int = 10
     teacher: Any = None
     steady: bool = False
     counts: Any = None
+    radius: Any = None
 
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
         check_count("neighbours", self.neighbours)
@@ -51,11 +53,15 @@ class Certified(Objective):
         else:
             choices = np.asarray(labels, np.int32)[:, None]
         counts = np.bincount(choices.ravel())
-        return dataclasses.replace(self, teacher=None, counts=tuple(counts.tolist())), (x, choices)
+        known: dict[str, Any] = {
+            "counts": tuple(counts.tolist()),
+            "radius": np.float32(np.max(ball.radius) or 1),
+        }
+        return dataclasses.replace(self, teacher=None, **known), (x, choices)
 
     def init(self, key: Array, x: np.ndarray, z: Array) -> tuple[Variables, Variables]:
         shape = len(self.counts), rows(z).shape[1]
-        kernel = jax.random.normal(key, shape, jnp.float32) / shape[1]
+        kernel = jax.random.normal(key, shape, jnp.float32) / shape[1] ** 0.5
         return {"probe": {"kernel": kernel, "bias": jnp.zeros(shape[0], jnp.float32)}}, {}
 
     def loss(
@@ -66,10 +72,14 @@ class Certified(Objective):
         c = jnp.take_along_axis(choices, pick, 1)[:, 0]
         encoder.training(key, x)  # For any batch statistics. Otherwise the compiler drops it.
         exact = dataclasses.replace(encoder.evaluating, bfloat16=False)
-        z = over(exact, Region.of(adversary.ball, x, careful=False))
+        # Intervals drown an untrained code, which would then collapse. So the radius starts very
+        # slowly, and while it rises their middles count for what it still lacks.
+        share = jnp.max(adversary.ball.radius) / self.radius
+        z = over(exact, Region.of(scaled(adversary.ball, share), x, careful=False))
         middle, half = rows(z.high + z.low) / 2, rows(z.high - z.low) / 2
         logits = middle @ kernel.T + bias[None]
+        logits -= jnp.take_along_axis(logits, c[:, None], 1)
         spread = jnp.sum(jnp.abs(kernel[None] - kernel[c][:, None]) * half[:, None], axis=2)
-        worst = logits - jnp.take_along_axis(logits, c[:, None], 1) + spread
-        loss = jax.nn.logsumexp(worst, axis=1).mean()
-        return loss, (state, {"nats": entropy(np.array(self.counts)) - loss})
+        plain, worst = (jax.nn.logsumexp(each, axis=1).mean() for each in (logits, logits + spread))
+        nats = entropy(np.array(self.counts)) - worst
+        return share * worst + (1 - share) * plain, (state, {"nats": nats})

@@ -36,7 +36,7 @@ class Neighbour(Objective):
     temperature: Any = 0.2
     descriptors: Any = None
     teacher: Any = None
-    steady: bool = False  # Whether photographs are described by what augmentation leaves alone.
+    steady: bool = False
 
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
         check_count("neighbours", self.neighbours)
