@@ -78,7 +78,7 @@ def step(weights: Weights, x: np.ndarray, radius: float, *, bfloat16: bool = Fal
     """One step of the loop that `train_encoder` runs for the paper preset."""
     adversary = Adversary(_ball(radius), step_fraction=0.25, warm_up=0.0, steps=10)
     task = EncoderTask.of(
-        WorstCase(rj.nets.DotCritic()), adversary, rj.nets.Encoder(), False, bfloat16
+        WorstCase(rj.nets.DotCritic()), adversary, rj.nets.Encoder(), None, bfloat16
     )
     state = {"encoder": dict(weights["encoder"]), "attacked": dict(weights["critic"])}
     params = {name: variables.pop("params") for name, variables in state.items()}

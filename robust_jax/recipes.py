@@ -52,7 +52,7 @@ _RECIPES = {
 # Under the cpu preset these objectives have a tuning of their own, for data of at least this size.
 _OWN_TUNING: dict[str, dict[str, Any]] = {
     "local": {"width": 32, "steps": 4000, "head_steps": 2000},
-    "certified": {"steps": 4000, "head_steps": 2000, "overshoot": 1.1},
+    "certified": {"steps": 8000, "head_steps": 2000, "overshoot": 1.1},
 }
 _LARGE = 20_000
 _COUNTS = (
@@ -220,9 +220,10 @@ def get(
         norm: "linf", "l2" or "l1". Only the first has a default radius.
         radius: A number, or text such as "8/255" or "0.1sd".
         **changes: Any of `bounds` (two numbers, or "none"), `objective`, `beta`, `neighbours`,
-            `temperature`, `steady`, `network`, `width`, `overshoot`, `mirror`, `augment`, `bfloat16`,
-            `batch_size`, `steps`, `head_steps`, `critic_steps`, `attack_steps`, `step_fraction`,
-            `pgd_steps` and `pgd_step_size`. Each means what its flag does, and None changes nothing.
+            `temperature`, `steady`, `network`, `width`, `overshoot`, `mirror`, `augment`,
+            `bfloat16`, `batch_size`, `steps`, `head_steps`, `critic_steps`, `attack_steps`,
+            `step_fraction`, `pgd_steps` and `pgd_step_size`. Each means what its flag does, and
+            None changes nothing.
 
     Examples:
         >>> recipe = rj.recipes.get("fashion-mnist", rj.load_dataset("digits"), steps=500)

@@ -12,7 +12,7 @@ import pytest
 import robust_jax as rj
 from robust_jax.experiments.common import controls
 from robust_jax.experiments.common.lab import Lab
-from robust_jax.experiments.ranking import FIGURES, Ranking, correlations
+from robust_jax.experiments.ranking import FIGURES, Ranking, breakaway, correlations
 from robust_jax.experiments.representations import Representations, summarise
 from robust_jax.experiments.saliency import Saliency
 from robust_jax.experiments.vulnerability import Vulnerability, kernels_on_patch
@@ -46,7 +46,7 @@ def test_representations_keeps_its_trials_and_refuses_other_settings(tmp_path, m
 
 
 def test_a_row_has_the_mean_the_spread_and_the_papers_figures():
-    row = {"encoder": "worst_case", "training": "robust", "head": "linear", "masked": False}
+    row = {"encoder": "local", "training": "robust", "head": "linear", "masked": False}
     figures = [dict.fromkeys(("clean", "pgd", "robust", "seconds"), v) for v in (0.1, 0.2, 0.3)]
     (found,) = summarise([row | each for each in figures], "fashion-mnist")
     assert found["pgd"] == pytest.approx({"mean": 0.2, "spread": 0.1})
@@ -57,6 +57,21 @@ def test_ranking_gives_a_collapsed_encoder_nothing(tmp_path):
     collapsed, *others = results_of(Ranking, tmp_path, ["ranking"], head_steps=50)["rows"]
     assert collapsed["retained"] < 0.02
     assert all(row["accuracy"] > collapsed["accuracy"] for row in others)
+
+
+def test_breakaway_counts_the_codes_that_an_attacked_one_is_nearer_to(key):
+    # Either way the middle point passes the midpoint to one other, and the ends may do so too.
+    x, ball = np.float32([[0], [1], [2]]), rj.Ball("linf", 0.6, bounds=(0, 2))
+    same = jax.tree_util.Partial(lambda x: x * np.float32(1))
+    assert 1 / 6 - 1e-6 < breakaway(key, same, x, ball) < 3 / 6 + 1e-6
+    assert breakaway(key, same, x, rj.Ball("linf", 0.4, bounds=(0, 2))) == 0
+    assert breakaway(key, jax.tree_util.Partial(lambda x: 0 * x), x, ball) == 0.5
+
+
+def test_a_thumbnail_has_the_mean_of_each_region(rng):
+    x = rng.random((3, 8, 4, 3), np.float32)
+    expected = x.reshape(3, 2, 4, 2, 2, 3).mean(axis=(2, 4)).reshape(3, -1)
+    np.testing.assert_allclose(controls.thumbnail(x, 2).encode(x), expected, atol=1e-6)
 
 
 def test_correlations_are_of_ranks_and_negate_the_drops():

@@ -38,10 +38,16 @@ ARGUMENTS = {
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
     "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress "
-    "checkpoint teacher",
+    "checkpoint teacher augment steady",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
-    "stop_early progress checkpoint batch_size clean_steps",
-    "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress",
+    "stop_early progress checkpoint batch_size clean_steps certified start mirror augment",
+    "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress teacher",
+    "Interval": "low high",
+    "interval_bounds": "model x ball",
+    "CertifiedAccuracy": "clean certified proved",
+    "certified_accuracy": "logits_fn x y ball * thorough progress",
+    "CertifiedInformation": "nats stderr cap saturated confidence on_sample",
+    "certified_information": "key encode x ball * held_out confidence teacher steps progress",
     "AccuracyCeiling": "accuracy exact cross_entropy attained pairs groups",
     "LossFloor": "floor blunt tangent jensen distance",
     "MongeAdversary": "positives negatives weights pairs cost origins ball",
@@ -85,7 +91,7 @@ ARGUMENTS = {
     "save": "run_folder trained * ball heads data",
     "sinkhorn_divergence": "x y a b * epsilon tolerance max_steps",
     "train_classifier": "key x y ball * encoder head optimizer steps preset batch_size "
-    "attack_steps step_fraction mirror bfloat16 progress checkpoint",
+    "attack_steps step_fraction mirror bfloat16 progress checkpoint augment",
 }
 NETS = {
     "DotCritic": "width features batch_norm lowering",
@@ -97,7 +103,9 @@ NETS = {
     "LinearHead": "classes",
     "MLPCritic": "hidden features",
     "MLPEncoder": "hidden features",
-    "MLPHead": "classes hidden",
+    "MLPHead": "classes hidden dropout batch_norm",
+    "IntervalEncoder": "width features centred",
+    "LocalCritic": "width features batch_norm lowering scale",
 }
 DATA = "data data-dir label ignore test-data size keep separator decimal header encoding"
 DATA += " immutable categorical missing na"
@@ -109,7 +117,7 @@ FLAGS = {
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
     "head-steps critic-steps bfloat16 recipe network overshoot mirror neighbours temperature "
     "attack-steps step-fraction pgd-steps pgd-step-size batch-size from teacher learning-rate "
-    "examples",
+    "examples augment steady",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 

@@ -103,7 +103,7 @@ def rounding(node: Node) -> float:
 
 
 def slack(node: Node, sizes: Sequence[Array], size: Array) -> Array | None:
-    """How far rounding can move it, from the sizes of its sources and its own. None if it cannot."""
+    """How far rounding can move it, from its sources' sizes and its own. None if it cannot."""
     name = node.name
     if not is_float(node):
         return None

@@ -19,11 +19,13 @@ from .._messages import InputError, Progress, Stages
 from .._threat import Ball, check_dataset
 from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
+from .._training.optimizers import cosine_adamw
 from ..nets import LinearHead
 from .estimate import LEAST_EXAMPLES, MutualInformation
 from .split import with_held_out
 
 _CLUSTERS, _TESTS_PER_CLUSTER = 100, 20
+_RATE = 0.16
 _UNIFORM = 0.01  # Mixed into the probe's answer, so that its loss is bounded.
 _FEW_VALUES = 2**12  # Clusters times input values, up to which a backward pass is cheap.
 
@@ -97,6 +99,9 @@ def certified_information(
     c = clusters_of(describe(data, ball, teacher, seen=seen), count, seen)
     count, report = max(int(c[:seen].max()) + 1, 2), Stages(progress, [3, 1])
     options = {"head": LinearHead(count), "steps": steps, "progress": report[0]}
+    # A short code needs large weights to be sure of anything.
+    features = jax.eval_shape(model, data[:1]).size
+    options["optimizer"] = cosine_adamw(_RATE / features**0.5, steps)
     probe = train_head(fit_key, model, data[:seen], c[:seen], ball, certified=True, **options)  # type: ignore[arg-type]
     budget = BUDGET if count * data[0].size <= _FEW_VALUES else None
     margins = all_margins(as_traced(probe.logits), data[seen:], c[seen:], ball, budget, report[1])

@@ -87,12 +87,12 @@ def train_encoder(
         key: Seeds the weights, batches and attacks.
         x: The training inputs, of shape (n, ...).
         ball: The attacker to withstand.
-        encoder: A Linen module. If `__call__` has a `train` argument, it is False in attacks.
-            The default is `nets.Encoder` for images (n, height, width, channels) of at least
-            8×8, and `nets.MLPEncoder` for any other shape, or `nets.IntervalEncoder` for the
-            "certified" objective. Or a model with weights to start from:
-            `pretrained`, NNX, Equinox, a bound Linen module, or `Partial(apply, weights)`. It is
-            left unchanged, and the result's `encode` is a model of the same kind.
+        encoder: A Linen module. If `__call__` has a `train` argument, it is False in attacks. The
+            default is `nets.Encoder` for images (n, height, width, channels) of at least 8×8, and
+            `nets.MLPEncoder` for any other shape, or `nets.IntervalEncoder` for the "certified"
+            objective. Or a model with weights to start from: `pretrained`, NNX, Equinox, a bound
+            Linen module, or `Partial(apply, weights)`. It is left unchanged, and the result's
+            `encode` is a model of the same kind.
         optimizer: Any Optax optimiser.
         steps: Optimiser steps.
         objective: "neighbour", "local" (the code of Zhu et al. 2020), "worst_case" (their
@@ -104,7 +104,7 @@ def train_encoder(
             is 1, and "local" at 0 is Deep InfoMax.
         critic: For those and "infomax", a Linen module from (x, z) to the scores of all pairs.
             For "local" it gives them at each location, as `nets.LocalCritic` does.
-        negatives: For "worst_case" and "infomax", random negatives per example. The default is all pairs.
+        negatives: For "worst_case" and "infomax", how many each example gets. By default all.
         neighbours: For "neighbour" and "certified", how many of an input's nearest it may be
             paired with.
         temperature: For "neighbour", what divides the cosines in its loss.

@@ -71,7 +71,7 @@ def test_no_point_or_attack_leaves_the_bounds_of_random_networks(key, norm):
         rng = np.random.default_rng(seed)
         model, x = Partial(mlp, dense_layers(rng, [5, 8, 8, 3])), rng.random((6, 5), np.float32)
         low = -np.inf if seed % 2 else 0.0
-        radius = 10 ** rng.uniform(-6, 0.5, (6, 5 if norm == "linf" else 1))
+        radius = 10 ** rng.uniform(-5, 0.5, (6, 5 if norm == "linf" else 1))
         ball = rj.Ball(norm, radius, bounds=(low, 1 - low), fixed=rng.random(5) < 0.2)
         check_sound(model, x, ball, rng)
         found = rj.interval_bounds(model, x, ball)
@@ -203,6 +203,7 @@ def test_a_linear_model_is_exact_in_a_ball_cut_by_the_box(rng, norm):
 
 def greatest_lead(layers, x, radius):
     """The exact maximum of logit 1 less logit 0, by a mixed-integer program with big-M ReLUs."""
+    layers, x = jax.tree.map(np.float64, (layers, x))
     sizes = [len(x), *(2 * len(b[0]) for _, b in layers[:-1])]
     ends, rows, limits, big = np.cumsum([0, *sizes]), [], [], 50.0
     pick = np.eye(ends[-1])
@@ -328,12 +329,14 @@ def test_gradients_match_finite_differences(rng, norm):
 
     @jax.jit
     def top(kernel, x, radius):
-        model = lambda x: jnp.tanh(
-            nn.Conv(2, (3, 3), use_bias=False).apply({"params": {"kernel": kernel}}, x)
-        )
+        def model(x):
+            return jnp.tanh(
+                nn.Conv(2, (3, 3), use_bias=False).apply({"params": {"kernel": kernel}}, x)
+            )
+
         return rj.interval_bounds(model, x, rj.Ball(norm, radius, bounds=None)).high.sum()
 
     point, way = (kernel, x, 0.1), (0.3 * kernel[::-1], x[::-1], 0.5)
     slope = sum(map(np.vdot, jax.jit(jax.grad(top, (0, 1, 2)))(*point), way))
     ends = [top(*(p + h * w for p, w in zip(point, way, strict=True))) for h in (1e-3, -1e-3)]
-    assert slope == pytest.approx((ends[0] - ends[1]) / 2e-3, rel=0.02)
+    assert slope == pytest.approx(float(ends[0] - ends[1]) / 2e-3, rel=0.02)

@@ -12,7 +12,7 @@ from robust_jax._training.adversary import Adversary
 from robust_jax._training.descriptors import describe_inputs
 from robust_jax._training.neighbours import nearest_neighbours
 from robust_jax._training.objectives.worst_case import WorstCase
-from robust_jax._training.task import EncoderTask, mirrored, start
+from robust_jax._training.task import EncoderTask, start
 
 BALL = rj.Ball("linf", 0.3, bounds=None)
 SMALL = {"encoder": rj.nets.MLPEncoder(16, 4), "batch_size": 32}
@@ -144,13 +144,6 @@ def test_colour_images_are_neighbours_by_texture_and_not_by_brightness(rng):
     by_pixels = nearest_neighbours(x.reshape(80, -1), 10)[:, 1:]
     by_descriptors = nearest_neighbours(describe_inputs(x.astype(np.float32)), 10)[:, 1:]
     assert np.mean(y[by_descriptors] == y[:, None]) == 1 > np.mean(y[by_pixels] == y[:, None]) + 0.1
-
-
-def test_mirror_flips_some_images_left_to_right(key, rng):
-    x = jnp.asarray(rng.uniform(size=(64, 3, 4, 2)))
-    batch = mirrored(key, x)
-    same, flipped = ((batch == each).all(axis=(1, 2, 3)) for each in (x, np.flip(x, 2)))
-    assert (same != flipped).all() and 16 < flipped.sum() < 48
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
+import flax.linen as nn
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import robust_jax as rj
+from robust_jax._cpu import fast_on_a_cpu
 from robust_jax._training.modules import Bound
 
 NETWORKS = {"encoder": rj.nets.Encoder(4, 8, 3), "critic": rj.nets.DotCritic(4, 8)}
@@ -26,7 +29,17 @@ def test_folding_removes_batch_normalisation_and_keeps_the_function(network):
     np.testing.assert_allclose(jax.jit(bound.folded())(*inputs), jax.jit(bound)(*inputs), atol=1e-5)
 
 
-def test_bfloat16_reaches_the_layers_and_not_the_scores(network):
+def test_on_a_cpu_bfloat16_rounds_only_the_operands_of_wide_products(key, rng):
+    x, module = rng.normal(size=(32, 32)).astype(np.float32), nn.Dense(32, use_bias=False)
+    for rows, kind in ((32, jnp.bfloat16), (8, jnp.float32)):
+        half = Bound(module, {"params": {"kernel": x}}, bfloat16=True)
+        rounded = x.astype(kind).astype(np.float64)
+        found = jax.jit(fast_on_a_cpu(half))(x[:rows])
+        np.testing.assert_allclose(found, rounded[:rows] @ rounded, atol=1e-5)
+
+
+def test_elsewhere_bfloat16_reaches_the_layers_and_not_the_scores(network, monkeypatch):
+    monkeypatch.setattr("robust_jax._training.modules.on_a_cpu", lambda: False)
     bound, inputs = network
     half = Bound(bound.module, bound.variables, bfloat16=True)
     steps = jax.make_jaxpr(half)(*inputs).eqns

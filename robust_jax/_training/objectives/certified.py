@@ -30,7 +30,7 @@ class Certified(Objective):
     A batch has inputs, and for each the values of C to draw from.
     """
 
-    learning_rate: ClassVar[float] = 3e-3
+    learning_rate: ClassVar[float] = 1e-2
     _mirror_stream: ClassVar[int] = 1
     _warm_up: ClassVar[float] = 0.5
 
