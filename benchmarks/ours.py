@@ -49,8 +49,8 @@ def classifier(weights: Weights) -> Encode:
     """
     if "user" in weights:
         return Partial(users.MODELS[weights["user"]].apply, jax.device_put(weights["variables"]))
-    sizes = (len(weights["head"]["params"][name]["bias"]) for name in ("logits", "hidden"))
-    head = Bound(rj.nets.MLPHead(*sizes), jax.device_put(weights["head"]))
+    classes, hidden = (len(weights["head"]["params"][n]["bias"]) for n in ("logits", "hidden"))
+    head = Bound(rj.nets.MLPHead(classes, hidden), jax.device_put(weights["head"]))
     body = encoder(weights) if "encoder" in weights else Partial(lambda x: x.reshape(len(x), -1))
     return Partial(_chained, body, head)
 

@@ -40,6 +40,7 @@ def primitives(x, y, w):
         **{f"project {b.norm}": b.project(x**2, x) for b in BALLS},
         "convolution": rj.pgd(key, smoothed, x, BALLS[1], steps=2, start="clean"),
         "attacked_mi": rj.attacked_mi(key, *models, x, BALLS[0], steps=2).nats,
+        "intervals": rj.interval_bounds(lambda v: jax.nn.relu(v @ w), x, BALLS[1]).high,
         "bounds": rj.donsker_varadhan(square) + rj.infonce(square) + rj.mine(square).nats,
         "sinkhorn": rj.sinkhorn(x, epsilon=0.5).plan,
         "divergence": rj.sinkhorn_divergence(x, x**2, epsilon=0.5).cost,

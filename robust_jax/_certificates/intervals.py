@@ -61,8 +61,7 @@ def bounded(node: Node, known: Known, region: Region) -> Interval:
         error = kinds.slack(node, [size(known[each]) for each in node.sources], size(found))
         if error is None:
             return found
-        error = region.allowing(error)
-        found = Interval(found.low - error, found.high + error)
+        found = Interval(found.low - region.allowing(error), found.high + region.allowing(error))
     if region.careful is None:
         return found
     # Infinities meet as NaN, which a later comparison would take for a definite no.
@@ -81,8 +80,7 @@ def _exact(node: Node, values: list[Interval]) -> Interval:
         # The same values as a maximum's, whose gradient costs more since it shares ties.
         return jax.tree.map(lambda x: jnp.where(x < lows[1], lows[1], x), first)
     if name in _DOMAINS:
-        ends = call(first.low), call(first.high)
-        found = Interval(*(ends[::-1] if name in kinds.FALLING else ends))
+        found = _hull(call(first.low), call(first.high))
         return _unless(first.low < _DOMAINS[name], found)
     if name in rising | {"add", "and", "or"} or (name in kinds.INDEXING and kinds.is_affine(node)):
         return Interval(call(*lows), call(*highs))
@@ -144,7 +142,7 @@ def _product(node: Node, values: list[Interval], region: Region) -> Interval:
     for each, moves in zip(values, node.varying, strict=True):
         middles.append((each.high + each.low) / 2 if moves else each.low)
         # Widening one operand by this share widens the result by the same share of its terms.
-        error = region.allowing(kinds.rounding(node) * size(each)) if moves else None
+        error = region.allowing(kinds.rounding(node) * size(each)) if moves else 0.0
         halves.append((each.high - each.low) / 2 + error if moves else None)
     (a, b), (a_half, b_half) = middles, halves
     half: Any = 0

@@ -85,10 +85,8 @@ class Program:
 def program_of(model: Callable[[Array], Array], x: Array) -> Program:
     nodes, output = _traced(model, x)
     for node in nodes:
-        for name, (function, _) in VALLEYS.items():
-            if _matches(_pattern(name), node, root := {}):
-                node.name, node.operands, node.call = name, (*root.values(),), function
-                break
+        for name in VALLEYS:
+            _fuse(name, node)
     needed = {output} if isinstance(output, Node) else set()
     for node in reversed(nodes):
         needed.update(node.sources if node in needed else ())
@@ -108,9 +106,15 @@ def _pattern(name: str) -> Node:
     """The activation as JAX writes it, with any other activation inside it as one node."""
     nodes, output = _traced(VALLEYS[name][0], np.zeros(2, np.float32))
     for node in nodes if name == "mish" else ():
-        if _matches(_pattern("softplus"), node, root := {}):
-            node.name, node.operands = "softplus", (*root.values(),)
+        _fuse("softplus", node)
     return output
+
+
+def _fuse(name: str, node: Node) -> None:
+    """If the node ends that activation, makes it the whole of it."""
+    root: dict[Node, Node] = {}
+    if _matches(_pattern(name), node, root):
+        node.name, node.operands, node.call = name, (*root.values(),), VALLEYS[name][0]
 
 
 def _matches(pattern: Any, value: Any, root: dict[Node, Node]) -> bool:

@@ -1,6 +1,7 @@
 """Random changes to training images that leave their content as it is."""
 
 import dataclasses
+import functools
 
 import jax
 import jax.numpy as jnp
@@ -84,7 +85,7 @@ def distorted(key: Array, x: Array) -> Array:
 
 def _grey(x: Array) -> Array:
     weights = _LUMA if x.shape[-1] == 3 else np.full(x.shape[-1], 1 / x.shape[-1], np.float32)
-    return sum(x[..., c, None] * weight for c, weight in enumerate(weights))
+    return functools.reduce(jnp.add, (x[..., c, None] * w for c, w in enumerate(weights)))
 
 
 def _recoloured(x: Array, brightness: Array, contrast: Array, saturation: Array) -> Array:

@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -7,7 +8,7 @@ from scipy.stats import entropy
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._commands import proofs
+from robust_jax._commands import proofs, stages
 from robust_jax._estimators.certified import floor, least_entropy
 from robust_jax._reports.band import band_notes
 from robust_jax._training.descriptors import describe
@@ -60,7 +61,10 @@ def test_a_report_says_why_nothing_is_certified(rng):
     assert not band_notes({"certified": 0.3, "robust": 0.4}, "the model")
 
 
-def test_the_command_trains_proves_and_draws_the_band(tmp_path, rng, capsys):
+def test_the_command_trains_proves_and_draws_the_band(tmp_path, rng, capsys, monkeypatch):
+    # The critics take longest to compile, and have tests of their own.
+    stored = json.loads((Path(__file__).parents[1] / "runs/finished_1/results.json").read_text())
+    monkeypatch.setattr(stages, "measure_information", lambda *_: stored["information"]["robust"])
     y = np.arange(600) % 3
     np.savez(tmp_path / "a.npz", x=np.eye(3)[y] + rng.normal(0, 0.1, (600, 3)), y=y)
     flags = "--objective certified --radius 0.2 --steps 200 --head-steps 100 --critic-steps 2"

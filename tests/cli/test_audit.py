@@ -58,6 +58,7 @@ def test_the_audit_finds_the_weak_feature_and_the_exact_accuracy(capsys):
     )
     margins = (2 * data.y_test - 1) * data.x_test.sum(axis=1)
     assert [each["robust"] for each in found["model"]] == [np.mean(margins > m) for m in (0, 1)]
+    assert [each["certified"] for each in found["model"]] == [np.mean(margins > m) for m in (0, 1)]
     assert found["ceiling"][1] >= found["probe"][1]["robust"] > 0.9
     assert (found["features"]["index"], found["features"]["total"]) == ([2, 1], 3)
     before, after = (each["retained"]["nats"] for each in found["information"])

@@ -73,6 +73,13 @@ def test_results_keep_their_keys_and_appear_in_both_reports(run):
         assert set(found["clean"]) == {"nats", "stderr", "cap", "saturated"}
 
 
+def test_no_certificate_passes_the_attacks(run):
+    proved = run[1]["certified"]
+    assert proved["band"]["accuracy"][1]["certified"] > 0
+    assert all(each["certified"] <= each["robust"] for each in proved["band"]["accuracy"])
+    assert proved["accuracy"]["mlp"]["certified"] <= run[1]["accuracy"]["robust"]["mlp"]["robust"]
+
+
 def test_a_longer_attack_on_the_loaded_model_confirms_the_report(run, key):
     data, model, reported = (
         load_dataset("digits"),

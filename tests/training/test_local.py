@@ -8,7 +8,6 @@ import robust_jax as rj
 from robust_jax._training.adversary import Adversary
 from robust_jax._training.descriptors import describe_inputs, describe_photographs
 from robust_jax._training.modules import Bound
-from robust_jax._training.neighbours import nearest_neighbours
 from robust_jax._training.objectives.local import Local, local_bound
 from robust_jax._training.views import Views
 

@@ -8,8 +8,8 @@ from .base import Objective
 # Each is FILE:CLASS in this folder. Its dataclass fields are its options.
 OBJECTIVES = {
     "neighbour": "neighbour:Neighbour",
-    "local": "local:Local",
     "worst_case": "worst_case:WorstCase",
+    "local": "local:Local",
     "infomax": "infomax:InfoMax",
     "certified": "certified:Certified",
     "supervised": "supervised:Supervised",
