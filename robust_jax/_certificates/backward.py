@@ -70,7 +70,7 @@ def upper_bounds(
         elif relax and node.name in ("reduce_max", "reduce_window_max"):
             # A maximum is at least the value whose floor is highest.
             total += region.greatest(jnp.maximum(own, 0), known[node])
-            pull = jax.vjp(node.at, known[node.sources[0]].low)[1]
+            pull = jax.vjp(node.at, jnp.nan_to_num(known[node.sources[0]].low))[1]
             total += region.greatest(jnp.abs(own), Interval(*[0 * own[0]] * 2), _slack(node, known))
             send(node.sources[0], jax.vmap(pull)(jnp.minimum(own, 0))[0])
         elif relax and (lines := _relaxed(node, known, region)):

@@ -87,6 +87,8 @@ def certified_information(
     steps = 1000 if steps is None else steps
     check_count("steps", steps)
     inputs = check_dataset(x, ball, LEAST_EXAMPLES)
+    if (inputs == inputs[:1]).all():
+        raise InputError("All examples in x are equal, so there is no information to certify.")
     model = check_model("encode", encode, inputs)
     check_rules(model, inputs, ball)
     split_key, fit_key = jax.random.split(key)

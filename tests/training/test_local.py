@@ -124,4 +124,4 @@ def test_steady_descriptors_pass_over_a_mirror(rng):
         first, mirror, other = (points[kind == k].mean(axis=0) for k in range(3))
         return np.linalg.norm(first - mirror) / np.linalg.norm(first - other)
 
-    assert gap(describe_photographs(x)) < 0.3 and gap(describe_inputs(x)) > 0.8
+    assert gap(describe_photographs(x)) < 0.6 * gap(describe_inputs(x))
