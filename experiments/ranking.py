@@ -41,7 +41,7 @@ FIGURES = {
     "paper_drop": -1,
     "breakaway": -1,
 }
-_EXAMPLES = 3000  # That the critics and the probe of retained train on.
+_EXAMPLES = 2048  # That the critics and the probe of retained train on.
 LEGEND = """\
 Accuracy is a robust MLP probe's under robust_accuracy, in per cent. breakaway is a chance
 (Petrov and Kwiatkowska 2022), and the rest are nats.
@@ -122,7 +122,7 @@ class Ranking(TrainingOptions):
     CPU_BUDGET: ClassVar[dict[str, int]] = {
         "steps": 500,
         "head_steps": 200,
-        "critic_steps": 300,
+        "critic_steps": 200,
         "width": 8,
     }
 

@@ -52,7 +52,7 @@ _RECIPES = {
 # Under the cpu preset these objectives have a tuning of their own, for data of at least this size.
 _OWN_TUNING: dict[str, dict[str, Any]] = {
     "local": {"width": 32, "steps": 4000, "head_steps": 2000},
-    "certified": {"steps": 8000, "head_steps": 2000, "overshoot": 1.1},
+    "certified": {"steps": 14_000, "head_steps": 4000, "overshoot": 1.15},
 }
 _LARGE = 20_000
 _COUNTS = (
@@ -191,7 +191,9 @@ class Recipe:
             self.settings["network"] or _usual_network(self.data, self.settings["objective"])
         ]
         if found.kind is IntervalEncoder:
-            return IntervalEncoder(self.settings["width"], centred=self.data.pixels)
+            stepped = self.data.pixels and self.settings["norm"] == "linf"
+            radius = float(np.max(self.training_ball.radius))
+            return IntervalEncoder(self.settings["width"], tolerance=radius if stepped else 0.0)
         sizes = {found.width: max(self.settings["width"] // found.narrow, 1)} if found.width else {}
         usual = get_preset(self.settings["preset"], 1).encoder
         if self.settings["objective"] == "local":

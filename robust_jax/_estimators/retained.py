@@ -24,7 +24,6 @@ _CLUSTERS = 16
 _EXAMPLES_PER_CLUSTER = 8
 _SATURATED = 0.9  # Of the cap.
 _GAINS = np.linspace(0, 1.5, 16)
-_STEADY = True
 _LATEST: dict[tuple[Any, ...], np.ndarray] = {}
 
 
@@ -41,7 +40,7 @@ def _clusters(
     name = hashlib.blake2b(np.ascontiguousarray(x).data).digest(), x.shape, count, seen
     if name not in _LATEST:
         _LATEST.clear()
-        _LATEST[name] = clusters_of(describe(x, ball, None, _STEADY, seen), count, seen)
+        _LATEST[name] = clusters_of(describe(x, ball, None, steady=True, seen=seen), count, seen)
     return _LATEST[name]
 
 

@@ -119,7 +119,7 @@ def describe_photographs(x: np.ndarray, seen: int | None = None) -> np.ndarray:
     change, spread = np.cov((second - first).T), np.cov(np.concatenate([first, second]).T)
     ridge = (0.05 * np.trace(change) / count or 1) * np.eye(count)
     steadiest = scipy.linalg.eigh(spread, change + ridge)[1][:, ::-1][:, :_COMPONENTS]
-    return _of_one_length(components(x) @ steadiest, seen)
+    return of_one_length(components(x) @ steadiest, seen)
 
 
 def describe_codes(codes: np.ndarray, seen: int | None = None) -> np.ndarray:
@@ -135,12 +135,10 @@ def _components(
 ) -> np.ndarray:
     pca = PCA(min(_COMPONENTS, *sample.shape), iterated_power=2, random_state=0).fit(sample)
     variance = np.maximum(pca.explained_variance_, 1e-6 * pca.explained_variance_[0])
-    return _of_one_length(
-        np.concatenate([*map(pca.transform, blocks)]) * variance**-whitening, seen
-    )
+    return of_one_length(np.concatenate([*map(pca.transform, blocks)]) * variance**-whitening, seen)
 
 
-def _of_one_length(points: np.ndarray, seen: int | None) -> np.ndarray:
+def of_one_length(points: np.ndarray, seen: int | None) -> np.ndarray:
     lengths = np.linalg.norm(points, axis=1, keepdims=True)
     if points.shape[1] <= 2:  # With so few components a direction says too little.
         lengths = lengths[:seen].mean()

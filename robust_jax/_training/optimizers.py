@@ -19,6 +19,12 @@ def cosine_adamw(
 
 
 @functools.lru_cache(maxsize=32)
+def clipped_adamw(peak: float, steps: int) -> optax.GradientTransformation:
+    """For interval bounds, whose gradients spike as the radius rises."""
+    return optax.chain(optax.clip_by_global_norm(10), cosine_adamw(peak, steps))
+
+
+@functools.lru_cache(maxsize=32)
 def cosine_muon(peak: float, steps: int, bfloat16: bool = False) -> optax.GradientTransformation:
     """Muon (Jordan et al. 2024) for the encoder's kernels, and AdamW for everything else."""
 

@@ -18,7 +18,14 @@ from .._threat import Ball
 from ..nets import DotCritic, Encoder, LocalCritic, MLPCritic, MLPEncoder
 from ..nets._conv import is_image
 from .adversary import Adversary
-from .optimizers import constant_adam, cosine_adamw, cosine_muon, first_moves, relative_adam
+from .optimizers import (
+    clipped_adamw,
+    constant_adam,
+    cosine_adamw,
+    cosine_muon,
+    first_moves,
+    relative_adam,
+)
 
 _BATCH_SIZE = 128
 _HEAD_RATE = 1e-2
@@ -65,12 +72,14 @@ class Preset:
         steps = self.attack_steps if np.any(ball.radius) else 0
         return Adversary(ball, self.step_fraction, self.warm_up, steps)
 
-    def encoder_optimizer(self, peak: float, bfloat16: bool) -> optax.GradientTransformation:
+    def encoder_optimizer(
+        self, peak: float, bfloat16: bool, muon: bool = True
+    ) -> optax.GradientTransformation:
         if self.constant_rate:
             return constant_adam(self.constant_rate)
         if self.from_weights:
             return relative_adam(HARDENING_RATE, self.steps)
-        return cosine_muon(peak, self.steps, bfloat16)
+        return cosine_muon(peak, self.steps, bfloat16) if muon else clipped_adamw(peak, self.steps)
 
     def head_optimizer(self) -> optax.GradientTransformation:
         if self.constant_rate:

@@ -161,7 +161,8 @@ def train(
         data,
         params,
         state,
-        optimizer or preset.encoder_optimizer(objective.learning_rate, bool(bfloat16)),
+        optimizer
+        or preset.encoder_optimizer(objective.learning_rate, bool(bfloat16), objective._muon),
         batch_size=preset.batch_size,
         steps=preset.steps,
         progress=progress,

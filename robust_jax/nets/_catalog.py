@@ -37,7 +37,7 @@ class Entry:
 ENCODERS = {
     "baseline-h": Entry("_encoders:Encoder", width="width", folds=True),
     "mlp": Entry("_encoders:MLPEncoder"),
-    "interval": Entry("_interval:IntervalEncoder"),
+    "interval": Entry("_interval:IntervalEncoder", folds=True),
     "linear": Entry("_linear:LinearEncoder"),
     "vgg-16": Entry("_deep:VGG16", width="width", deep=True),
     "resnet-18": Entry("_deep:ResNet", {"depth": 18}, width="width", deep=True),

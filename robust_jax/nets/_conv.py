@@ -1,7 +1,6 @@
 """The 4×4, stride-2 convolution, lowered as each backend runs it fastest."""
 
 import functools
-from collections.abc import Callable
 
 import flax.linen as nn
 import jax
@@ -18,7 +17,6 @@ from . import _winograd
 _DEEP, _LARGE = 32, 50_000
 # Winograd's mixing pays from this many channels in and out, on enough images to mix the kernel for.
 _WIDE, _MANY = 64, 64
-_HE = nn.initializers.he_normal()
 
 
 def _rounding() -> bool:
@@ -76,12 +74,11 @@ class HalvingConv(nn.Module):
     features: int
     lowering: str | None = None
     dtype: DTypeLike | None = None
-    kernel_init: Callable[..., Array] = _HE
 
     @nn.compact
     def __call__(self, x: Array) -> Array:
         shape = (4, 4, x.shape[-1], self.features)
-        kernel = self.param("kernel", self.kernel_init, shape, jnp.float32)
+        kernel = self.param("kernel", nn.initializers.he_normal(), shape, jnp.float32)
         bias = self.param("bias", nn.initializers.zeros, (self.features,), jnp.float32)
         dtype = self.dtype or jnp.result_type(x, kernel)
         y = _halving(x.astype(dtype), kernel.astype(dtype), self.lowering)

@@ -1,27 +1,26 @@
 """An encoder that is made to be trained on interval bounds."""
 
-import functools
-import math
-
 import flax.linen as nn
-import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
-from jax.typing import DTypeLike
 
 from ._conv import HalvingConv, is_image
 
-# Such small weights give small sums, which a few steps on the bias would turn off for good.
-_ALIVE = nn.initializers.constant(0.3)
+_RAMP, _PERIOD = 0.9, 2.2  # In tolerances.
+_FINEST = 0.08  # Below this, steps cost more channels than they save width.
 
 
-def _keeping_widths(key: Array, shape: tuple[int, ...], dtype: DTypeLike = jnp.float32) -> Array:
-    """An interval leaves the layer about as wide as it came (Shi et al. 2021)."""
-    return jax.random.normal(key, shape, dtype) * math.sqrt(2 * math.pi) / math.prod(shape[:-1])
+def _stepped(x: Array, tolerance: float) -> Array:
+    """A channel for each step. Away from its ramp, a pixel's interval shrinks to a point."""
+    width = _RAMP * tolerance
+    starts = np.arange(tolerance, 1 - tolerance - width, _PERIOD * tolerance)
+    starts = starts if len(starts) else np.array([(1 - width) / 2])
+    return jnp.concatenate([jnp.clip((x - float(at)) / width, 0, 1) for at in starts], axis=-1)
 
 
 class IntervalEncoder(nn.Module):
-    """The default encoder of the "certified" objective. It has no normalisation.
+    """The default encoder of the "certified" objective.
 
     Images of at least 8×8 pass through two 4×4 stride-2 convolutions, and other inputs through a
     dense layer. A dense layer follows. Its ReLU gives the code, so that a head's first layer is
@@ -30,24 +29,30 @@ class IntervalEncoder(nn.Module):
     Attributes:
         width: Channels of the first convolution. The second doubles it.
         features: Size of the code, and of each dense layer.
-        centred: Whether to map pixels from [0, 1] to [-2, 2] first.
+        tolerance: For pixels in [0, 1], the L∞ radius to train at. From 0.08 up, each pixel is
+            first coded as steps whose flat parts absorb a change of that size.
+        batch_norm: Whether to normalise each layer, without which many units die. Its statistics
+            are those of the last batch alone, as the objective always gives it the same one.
     """
 
     width: int = 16
     features: int = 256
-    centred: bool = False
+    tolerance: float = 0.0
+    batch_norm: bool = True
 
     @nn.compact
-    def __call__(self, x: Array) -> Array:
-        x = 4 * x - 2 if self.centred else x
-        dense = functools.partial(
-            nn.Dense, self.features, kernel_init=_keeping_widths, bias_init=_ALIVE
-        )
+    def __call__(self, x: Array, *, train: bool = False) -> Array:
+        def layer(module: nn.Module, x: Array) -> Array:
+            x = module(x)
+            if self.batch_norm:
+                x = nn.BatchNorm(not train, momentum=0.0, name=f"{module.name}_norm")(x)
+            return nn.relu(x)
+
+        if self.tolerance >= _FINEST:
+            x = _stepped(x, self.tolerance)
         if is_image(x.shape[1:]):
             for i in (1, 2):
-                x = nn.relu(
-                    HalvingConv(self.width * i, name=f"conv{i}", kernel_init=_keeping_widths)(x)
-                )
+                x = layer(HalvingConv(self.width * i, name=f"conv{i}"), x)
         else:
-            x = nn.relu(dense(name="hidden")(x.reshape(x.shape[0], -1)))
-        return nn.relu(dense(name="code")(x.reshape(x.shape[0], -1)))
+            x = layer(nn.Dense(self.features, name="hidden"), x.reshape(x.shape[0], -1))
+        return layer(nn.Dense(self.features, name="code"), x.reshape(x.shape[0], -1))

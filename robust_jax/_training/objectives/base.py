@@ -39,6 +39,7 @@ class Objective:
     # Folded into a step's key to choose the mirrored images. A loss must not draw from the same.
     _mirror_stream: ClassVar[int] = 2**16
     _warm_up: ClassVar[float | None] = None  # The share of the steps, if not the preset's.
+    _muon: ClassVar[bool] = True  # Whether the cpu preset uses Muon, or else clipped AdamW.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         _register(cls)  # type: ignore[arg-type]
