@@ -24,7 +24,7 @@ def footprint(shape: tuple[int, ...], examples: int, attack_steps: int) -> str:
         each.clone(lowering="conv") for each in (preset.encoder, preset.local_critic)
     )
     key, x = jax.random.key(0), np.zeros((preset.batch_size, *shape), np.float32)
-    params, state = jax.eval_shape(lambda: task.start(key, Local(critic), encoder, x))
+    params, state = task.start(key, Local(critic), encoder, x)
     weights = {name: {"params": params[name], **state[name]} for name in params}
 
     def loss(weights: dict, x: jax.Array) -> jax.Array:

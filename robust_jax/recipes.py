@@ -39,8 +39,7 @@ _RECIPES = {
         8 / 255,
         0.01 * 255 / 8,
         7,
-        {"overshoot": 1.25, "mirror": True, "steady": True, "width": 32, "steps": 14_000}
-        | {"head_steps": 2000, "attack_steps": 2, "step_fraction": 0.75},
+        {"overshoot": 1.25, "mirror": True, "width": 24},
         augmented=True,
     ),
     "digits": _Named(0.1),

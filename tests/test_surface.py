@@ -104,7 +104,7 @@ NETS = {
     "MLPCritic": "hidden features",
     "MLPEncoder": "hidden features",
     "MLPHead": "classes hidden dropout batch_norm",
-    "IntervalEncoder": "width features centred",
+    "IntervalEncoder": "width features tolerance batch_norm",
     "LocalCritic": "width features batch_norm lowering scale",
 }
 DATA = "data data-dir label ignore test-data size keep separator decimal header encoding"
