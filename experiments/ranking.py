@@ -150,7 +150,7 @@ class Ranking(TrainingOptions):
             run.figure("ranking", plot(rows, found))
             table = [["encoder", "accuracy", *found]]
             for row in rows:
-                nats = (f"{row[name]:z.2f}" for name in found)
+                nats = (f"{row[name]:z.{5 if name == 'breakaway' else 2}f}" for name in found)
                 table.append([row["encoder"], f"{100 * row['accuracy']:.1f}", *nats])
             table.append(["Spearman's correlation", "", *(f"{r:z.2f}" for r in found.values())])
             table.append(["without neighbour", "", *(f"{others[name]:z.2f}" for name in found)])

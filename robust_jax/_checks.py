@@ -81,6 +81,10 @@ def check_labels(labels: Any, count: int, least_classes: int = 2) -> np.ndarray:
     return y.astype(np.int32)
 
 
+def are_probabilities(outputs: np.ndarray) -> bool:
+    return bool(outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-2))
+
+
 def check_logits(logits: np.ndarray, labels: np.ndarray, name: str) -> None:
     if logits.ndim != 2 or logits.shape[1] < 2 or logits.dtype.kind in "biu":
         raise InputError(

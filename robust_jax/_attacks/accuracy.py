@@ -14,7 +14,7 @@ from scipy.special import betaincinv
 
 from .. import _procedures
 from .._callables import Encode, Traced, as_traced, check_model, in_batches
-from .._checks import check_count, check_data, check_labels, check_logits
+from .._checks import are_probabilities, check_count, check_data, check_labels, check_logits
 from .._messages import Progress
 from .._threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
@@ -145,7 +145,7 @@ def evaluate(
         campaign.on_all(campaign.apgd(30, None, _WIDENING[ball.norm]))
         if campaign.blind.sum() > _BLIND * tried:
             sign = "are zero or NaN"
-        elif tried and logits.min() >= 0 and np.allclose(logits.sum(axis=1), 1, atol=1e-2):
+        elif tried and are_probabilities(logits):
             sign = "come from probabilities, which saturate"
         ahead = _AHEAD
         sign = _pursue(campaign, sign)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import warnings
 from collections.abc import Sequence
 
 import jax
@@ -11,7 +12,7 @@ from jax.typing import ArrayLike
 
 from .. import _procedures
 from .._callables import Encode, Traced, check_model, in_batches
-from .._checks import check_data, check_labels, check_logits
+from .._checks import are_probabilities, check_data, check_labels, check_logits
 from .._devices import across_devices, placed
 from .._memory import fitting
 from .._messages import Progress, Stages
@@ -77,6 +78,13 @@ def certified_accuracy(
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
     check_logits(logits, labels, "logits_fn")
     check_rules(model, inputs, ball)
+    if are_probabilities(logits):
+        warnings.warn(
+            "logits_fn seems to return probabilities, whose bounds prove far less. Leave out the "
+            "last softmax.",
+            RuntimeWarning,
+            stacklevel=_procedures.CALLER,
+        )
     budgets = None, math.inf if thorough else BUDGET
     proved = proofs(model, inputs, labels, ball, budgets, progress, logits)
     right = logits.argmax(axis=1) == labels

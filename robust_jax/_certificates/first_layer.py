@@ -8,7 +8,7 @@ import dataclasses
 import math
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from . import operations as kinds
 from .program import Node, Program
@@ -62,7 +62,8 @@ def _dual(node: Node, reach: Array, norm: str) -> Array:
     (weights,) = (each for each in node.operands if not isinstance(each, Node))
     if norm == "l2":
         # In units of the largest, so that no square underflows.
-        top, most = (jnp.maximum(jnp.abs(each).max(), 1e-30) for each in (reach, weights))
+        sizes = (lax.stop_gradient(jnp.abs(each).max()) for each in (reach, weights))
+        top, most = (jnp.maximum(each, 1e-30) for each in sizes)
         squares = node.at((reach / top) ** 2, constant=lambda w: (w / most) ** 2)
         return jnp.where(squares > 0, jnp.sqrt(jnp.where(squares > 0, squares, 1)), 0) * top * most
     if node.name == "dot_general":

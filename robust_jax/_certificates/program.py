@@ -94,7 +94,13 @@ def program_of(model: Callable[[Array], Array], x: Array) -> Program:
 
 
 def _traced(model: Callable[[Array], Array], x: Any) -> tuple[list[Node], Any]:
-    traced, shape = jax.make_jaxpr(lambda x: model(x), return_shape=True)(x)
+    try:
+        traced, shape = jax.make_jaxpr(lambda x: model(x), return_shape=True)(x)
+    except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
+        raise InputError(
+            "The model reads its input's values outside JAX, so it cannot be bounded. Use "
+            "jax.numpy for NumPy, and jnp.where for if."
+        ) from error
     if not isinstance(shape, jax.ShapeDtypeStruct):
         raise InputError(f"The model must return one array, not {type(shape).__name__}.")
     nodes = [Node("input", (), {}, traced.in_avals[0], lambda: x)]

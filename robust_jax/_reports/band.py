@@ -15,6 +15,9 @@ def draw_band(
     attacked, ends = (100 * np.array([f[key] for f in each]).T for key in ("robust", "interval"))
     axes.plot(radius, attacked, "o-", color=colour, label=f"{name}, attacked")
     axes.vlines(radius, *ends, color=colour)
+    if (masked := np.array([bool(found.get("masked")) for found in each])).any():
+        points, label = (np.array(radius)[masked], attacked[masked]), "masked: may be too high"
+        axes.plot(*points, "o", color=colour, markerfacecolor="white", label=label)
     proved = 100 * np.array([found.get("certified") for found in each], float)
     if np.isfinite(proved).all():
         axes.plot(radius, proved, "^--", color=colour, label=f"{name}, certified")
@@ -35,7 +38,7 @@ def band_notes(found: Found, whose: str, trained_for: bool = False) -> list[str]
     """One sentence, if there are no bounds or they prove little."""
     if found.get("unbounded"):
         return [
-            f"Nothing is certified for {whose}, since there is no bound for its operation "
+            f"Nothing is certified for {whose}, since there is no bound for the operation "
             f"{found['unbounded']}."
         ]
     if found.get("certified") is None or trained_for or 2 * found["certified"] >= found["robust"]:

@@ -23,10 +23,12 @@ def interval(accuracy: Found) -> str:
 
 def survives(accuracy: Found) -> str:
     """Such as "72.5% under attack (95% interval 67.6 to 77.0) and 95.8% without"."""
-    known = f" (95% interval {interval(accuracy)})" if "interval" in accuracy else ""
+    known = [f"95% interval {interval(accuracy)}"] if "interval" in accuracy else []
+    if accuracy.get("certified"):
+        known.append(f"at least {per_cent(accuracy['certified'])} by proof")
     clean, robust = (per_cent(accuracy[name]) for name in ("clean", "robust"))
-    proved = f", {per_cent(accuracy['certified'])} by proof" if accuracy.get("certified") else ""
-    return f"{robust} under attack{known}{proved} and {clean} without"
+    aside = f" ({'; '.join(known)})" if known else ""
+    return f"{robust} under attack{aside} and {clean} without"
 
 
 def keeps(information: Found) -> str:
@@ -65,6 +67,8 @@ def sureness(results: Found, accuracies: Sequence[Found] = ()) -> str:
 def which_to_trust(information: dict[str, Found]) -> str | None:
     """Speaks if the paper's measure does not put first the encoder that clearly retains most."""
     if len(information) < 2 or any("retained" not in found for found in information.values()):
+        return None
+    if any(found.get("masked") for found in information.values()):
         return None
     best, *others = sorted(information, key=lambda name: -information[name]["retained"]["nats"])
     top = information[best]

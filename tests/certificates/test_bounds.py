@@ -314,6 +314,20 @@ def test_an_operation_without_a_rule_is_named(model, name):
         rj.certified_accuracy(model, x, [0, 0], ball)  # Though no example is left to prove.
 
 
+def test_zero_weights_have_a_finite_gradient_in_l2(rng):
+    x, ball = rng.random((4, 3), np.float32), rj.Ball("l2", 0.1, bounds=None)
+    top = jax.grad(lambda w: rj.interval_bounds(lambda x: x @ w, x, ball).high.sum())
+    np.testing.assert_allclose(jax.jit(top)(jnp.zeros((3, 1)))[:, 0], x.sum(axis=0), atol=1e-3)
+
+
+def test_numpy_and_probabilities_are_named_as_the_cause():
+    x, ball = np.float32([[2, 0], [0, 1]]), rj.Ball("linf", 0.1, bounds=None)
+    with pytest.raises(rj.InputError, match="outside JAX"):
+        rj.interval_bounds(lambda x: np.tanh(x), x, ball)
+    with pytest.warns(RuntimeWarning, match="last softmax"):
+        rj.certified_accuracy(jax.nn.softmax, x, np.arange(2), ball)
+
+
 def test_under_transformations(check_transform, rng):
     layers = dense_layers(rng, [3, 4, 2])
 

@@ -80,6 +80,7 @@ def test_the_command_trains_proves_and_draws_the_band(tmp_path, rng, capsys, mon
         )
     for each, ceiling in zip(band["accuracy"], band["ceiling"], strict=True):
         assert each["certified"] <= each["robust"] <= ceiling
+    assert results["baseline"]["clean"] > 0.9
     assert band["accuracy"][-1]["certified"] < 0.9
     assert 0.3 < found["information"]["on_sample"] < found["information"]["cap"]
     assert (tmp_path / "run/band.png").is_file() and "by proof" in " ".join(

@@ -60,7 +60,9 @@ def accuracy_table(results: dict[str, Any]) -> Table:
 def accuracy_notes(results: dict[str, Any]) -> list[str]:
     notes = wording.accuracy_notes([found for n in classifiers(results) for found in results[n]])
     if names := classifiers(results):
-        notes += band_notes(at_main(results, names[-1]), f"the {names[-1]}")
+        unbounded = all(at_main(results, name).get("unbounded") for name in names)
+        whose = " or ".join(f"the {name}" for name in (names if unbounded else names[-1:]))
+        notes += band_notes(at_main(results, names[-1]), whose)
     if raw := results.get("baseline"):
         main = results["settings"]["main_radius"]
         notes.append(

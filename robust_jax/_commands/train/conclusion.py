@@ -30,7 +30,9 @@ def conclusion(results: dict[str, Any]) -> list[str]:
         masked = information["robust"]["masked"]
     else:
         return []
-    if masked:
+    if masked and ours.get("certified"):
+        step = "The gradients look masked, so quote the figure by proof, which does not use them."
+    elif masked:
         step = say.MASKED
     elif all(say.lead(ours, other) == 1 for other in others.values()):
         step = "Next, repeat it with another --seed, or see other radii with robust-jax audit."

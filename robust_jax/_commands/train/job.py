@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -77,9 +78,12 @@ def train(
             remove(folder, f"checkpoint-{name}-*.npz")
 
         measure = functools.partial(_measure, run, chosen)
-        results = frame.concluded(
-            run, chosen.data.caveats, measure, "accuracy", "information", "examples"
-        )
+        with warnings.catch_warnings():
+            # Their advice is for the author of a model. Here the tables mark each such figure.
+            warnings.filterwarnings("ignore", "The (model|encoder)'s gradients", RuntimeWarning)
+            results = frame.concluded(
+                run, chosen.data.caveats, measure, "accuracy", "information", "examples"
+            )
         robust, key = load(folder), stages.key(run, "examples")
         logits, y = (robust.logits, data.y_test) if data.labels else (None, None)
         found = attacked.find(key, robust.encode, logits, data.x_test, y, robust.ball)
@@ -141,6 +145,8 @@ def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
 
 
 def _baseline(run: Run, recipe: Recipe) -> dict[str, Any]:
+    if recipe.settings["objective"] == "certified":
+        recipe = recipe.replace(objective="infomax")  # On bounds, a raw head would hardly learn.
     if recipe.data.labels:
         return stages.on_raw_inputs(run, MLPHead(recipe.data.classes), recipe)
     gauge = Gauge(run, UNCHANGED, stages.for_critics(recipe), EFFORTS["thorough"])

@@ -28,7 +28,7 @@ def _figure(results: dict[str, Any]) -> Figure:
     for side, (name, colour) in zip((-0.2, 0.2), _COLOURS.items(), strict=True):
         if results["accuracy"]:
             accuracy_bars(grid[0], results["accuracy"][name]["mlp"], side, colour)
-            grid[0].set_title("Adversarial MLP head")
+            grid[0].set_title("Robust MLP head")
         for axes, (title, shown) in zip(grid[-len(panels) :], panels, strict=True):
             found, places = [information[name][key] for key in shown], np.arange(len(shown))
             nats, errors = ([each[key] for each in found] for key in ("nats", "stderr"))
@@ -64,7 +64,7 @@ def _band(band: dict[str, Any], settings: dict[str, Any]) -> Figure:
     draw_band(axes, band["radius"], band["accuracy"], "MLP head", BLUE)
     draw_ceiling(axes, band["radius"], band["ceiling"])
     axes.set_xlabel(threat(settings))
-    axes.set_title(f"Robust accuracy on the first {band['examples']:,} examples", fontsize=11)
+    axes.set_title(f"Robust accuracy on {band['examples']:,} examples", fontsize=11)
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside right upper", frameon=False)
     return figure

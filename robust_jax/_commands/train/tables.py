@@ -46,7 +46,10 @@ def accuracy_table(results: dict[str, Any]) -> Table:
     rows = [(e, h, found) for e, heads in results["accuracy"].items() for h, found in heads.items()]
     rows += [("raw inputs", "mlp", results["baseline"])] if "baseline" in results else []
     table = [["encoder", "head", "clean", f"PGD-{results['settings']['pgd_steps']}", "robust"]]
-    table += [[encoder, HEAD_LABELS[head], *percentages(found)] for encoder, head, found in rows]
+    for encoder, head, found in rows:
+        bounded = encoder == "robust" and results["settings"]["objective"] == "certified"
+        label = HEAD_LABELS[head].replace("adversarial", "on bounds" if bounded else "adversarial")
+        table.append([encoder, label, *percentages(found)])
     if not all("interval" in found for *_, found in rows):
         return table
     ends = ["95% interval", *(conclusions.interval(found) for *_, found in rows)]
@@ -67,8 +70,9 @@ def certificate_notes(results: dict[str, Any]) -> list[str]:
     if floor := proved.get("information"):
         notes.append(
             f"No attack can leave the robust encoder less than {floor['nats']:.2f} nats about its "
-            f"input ({floor['confidence']:.0%} confidence). On these examples the floor is "
-            f"{floor['on_sample']:.2f} of at most {floor['cap']:.2f}."
+            f"input ({floor['confidence']:.0%} confidence). Before the allowance for sampling, "
+            f"which shrinks with more examples, that floor is {floor['on_sample']:.2f}. This "
+            f"proof cannot show more than {floor['cap']:.2f}."
         )
     return notes
 
