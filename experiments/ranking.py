@@ -125,6 +125,12 @@ class Ranking(TrainingOptions):
         "critic_steps": 200,
         "width": 8,
     }
+    # Encoders that train on retained's own descriptors are its hardest test for bias.
+    COLOUR_BUDGET: ClassVar[dict[str, Any]] = {
+        "steady": True,
+        "attack_steps": 2,
+        "step_fraction": 0.75,
+    }
 
     seed: int = 0
     """Seeds weights, batches and attacks."""

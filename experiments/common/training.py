@@ -20,6 +20,7 @@ _SCALES = {
 class TrainingOptions(Options, rj.DataFlags):
     # An experiment that trains many networks may give each less than the cpu preset does.
     CPU_BUDGET: ClassVar[dict[str, Any]] = {}
+    COLOUR_BUDGET: ClassVar[dict[str, Any]] = {}  # On top of that, for colour images.
     SMOKE_BUDGET: ClassVar[dict[str, int]] = {"steps": 5, "head_steps": 5, "critic_steps": 4}
 
     validate: bool = False
@@ -52,6 +53,8 @@ class TrainingOptions(Options, rj.DataFlags):
             self.preset, {}
         )
         budget = budget | ({"width": 2} if smoke else {})
+        if self.preset == "cpu" and is_image(data) and data.shape[-1] == 3:
+            budget |= self.COLOUR_BUDGET
         budget = {
             part: value for part, value in budget.items() if part != "width" or is_image(data)
         }
