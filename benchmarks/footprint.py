@@ -4,6 +4,7 @@ One step is compiled and not run, so any machine can say what an accelerator wil
 """
 
 import math
+from typing import Any
 
 import jax
 import numpy as np
@@ -29,11 +30,12 @@ def footprint(shape: tuple[int, ...], examples: int, attack_steps: int) -> str:
 
     def loss(weights: dict, x: jax.Array) -> jax.Array:
         z = encoder.apply(weights["encoder"], x)
-        return local_bound(critic.apply(weights["attacked"], jax.lax.stop_gradient(x), z))
+        scores: Any = critic.apply(weights["attacked"], jax.lax.stop_gradient(x), z)
+        return local_bound(scores)
 
     # XLA counts a loop's body once, so the passes are counted apart.
     forward, attack, update = (
-        jax.jit(each).lower(weights, x).cost_analysis()["flops"]
+        (jax.jit(each).lower(weights, x).cost_analysis() or {})["flops"]
         for each in (loss, jax.value_and_grad(loss, 1), jax.grad(loss))
     )
     flops = attack_steps * attack + forward + update

@@ -18,6 +18,7 @@ from ._training.presets import get_preset
 from .nets import IntervalEncoder, MLPCritic
 from .nets._catalog import ENCODERS
 from .nets._conv import is_image
+from .nets._interval import tolerance_for
 from .nets._standardised import Scaling, standardised
 
 __all__ = ["Recipe", "get"]
@@ -190,9 +191,8 @@ class Recipe:
             self.settings["network"] or _usual_network(self.data, self.settings["objective"])
         ]
         if found.kind is IntervalEncoder:
-            stepped = self.data.pixels and self.settings["norm"] == "linf"
-            radius = float(np.max(self.training_ball.radius))
-            return IntervalEncoder(self.settings["width"], tolerance=radius if stepped else 0.0)
+            tolerance = tolerance_for(self.training_ball, self.data.pixels)
+            return IntervalEncoder(self.settings["width"], tolerance=tolerance)
         sizes = {found.width: max(self.settings["width"] // found.narrow, 1)} if found.width else {}
         usual = get_preset(self.settings["preset"], 1).encoder
         if self.settings["objective"] == "local":

@@ -17,6 +17,7 @@ from .._checks import check_labels
 from .._messages import InputError, Progress, TrainingError
 from .._threat import Ball, check_dataset
 from ..nets import IntervalEncoder, LocalCritic
+from ..nets._interval import tolerance_for
 from . import objectives, task
 from .adopted import adopt, has_weights, with_weights
 from .modules import Bound, Variables, bind
@@ -155,7 +156,8 @@ def train_encoder(
         raise InputError(f"The {type(chosen).__name__} objective needs labels.")
     module: Any = model.module if model else encoder
     if module is None and isinstance(chosen, Certified):
-        module = IntervalEncoder(centred=bool(x.ndim == 4 and 0 <= x.min() <= x.max() <= 1))
+        pixels = bool(x.ndim == 4 and 0 <= x.min() <= x.max() <= 1)
+        module = IntervalEncoder(tolerance=tolerance_for(ball, pixels))
     module = settings.encoder_for(x.shape[1:]) if module is None else module
     params, state, history = task.train(
         key,

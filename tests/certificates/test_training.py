@@ -33,3 +33,12 @@ def test_steps_absorb_the_attacker_at_black_and_white():
         x = np.float32([0, tolerance, 1 - tolerance, 1])[:, None]
         coded = np.asarray(_stepped(x, tolerance))
         np.testing.assert_allclose(coded.mean(axis=1), [0, 0, 1, 1], atol=0.01)
+
+
+def test_the_default_network_for_pixels_lies_within_its_bounds(key, rng):
+    x, ball = rng.random((40, 8, 8, 1), np.float32), rj.Ball("linf", 0.1, bounds=(0, 1))
+    trained = rj.train_encoder(key, x, ball, objective="certified", steps=2, batch_size=8)
+    assert trained.variables["params"]["conv1"]["kernel"].shape[2] == 4  # One for each step.
+    found = rj.interval_bounds(trained.encode, x, ball)
+    z = trained.encode(np.clip(x + 0.099 * np.sign(x[::-1] - 0.5), 0, 1))
+    assert (found.low <= z).all() and (z <= found.high).all() and np.ptp(z, axis=0).any()
