@@ -26,7 +26,7 @@ def _explicit_mesh(arrays: list[Array]) -> Any:
     return next((mesh for mesh in meshes if mesh.explicit_axes), None)
 
 
-def _undivided(x: Array) -> Array:
+def undivided(x: Array) -> Array:
     """On the mesh of the context, and tied to none of its axes."""
     return jax.sharding.reshard(x, PartitionSpec())
 
@@ -59,12 +59,12 @@ def on_any_mesh(function: Function) -> Function:
             return jax.sharding.reshard(a, NamedSharding(mesh, spec))
 
         def inside(tree: Any) -> Any:
-            return jax.tree.map(lambda a: _undivided(a) if _is_array(a) else a, tree)
+            return jax.tree.map(lambda a: undivided(a) if _is_array(a) else a, tree)
 
         def outside(model: Callable[..., Any], x: Array, *others: Array) -> Any:
             # All pairs of two batches can be formed there only if the second is whole.
             with jax.sharding.use_abstract_mesh(mesh):
-                found = model(divided(x), *map(_undivided, others))
+                found = model(divided(x), *map(undivided, others))
             return inside(found)
 
         def either(model: Callable[..., Any], *inputs: Array) -> Any:

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
+from .._meshes import undivided
 from .._messages import InputError
 from ..nets._conv import HALVING, robust_jax_halving
 
@@ -22,7 +23,14 @@ _CALLS = {
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
 }
-_UNCHANGING = {"copy", "device_put", "name", "optimization_barrier"}
+_UNCHANGING = {
+    "copy",
+    "device_put",
+    "name",
+    "optimization_barrier",
+    "reshard",
+    "sharding_constraint",
+}
 # These use their input twice, so bounding their parts one by one would be loose. Each falls to
 # its least value at this input, and rises from there.
 VALLEYS: dict[str, tuple[Callable[[Array], Array], float]] = {
@@ -154,16 +162,24 @@ def _walk(program: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any
 def _results(equation: core.JaxprEqn, operands: list[Any], nodes: list[Node]) -> list[Any]:
     primitive, params, name = equation.primitive, equation.params, equation.primitive.name
     likes: list[Any] = [each.aval for each in equation.invars]
-    full = {"precision": (lax.Precision.HIGHEST,) * 2} if "precision" in params else {}
+    full: dict[str, Any] = dict.fromkeys(
+        {"precision"} & params.keys(), (lax.Precision.HIGHEST,) * 2
+    )
+
+    # A model that closes over arrays of explicit mesh axes was traced on those. Bounds are not.
+    mesh, own = jax.sharding.get_abstract_mesh(), equation.ctx.cur_abstract_mesh
+    if moved := bool(own.explicit_axes and not mesh.empty and not mesh.explicit_axes):
+        full |= dict.fromkeys({"out_sharding", "sharding"} & params.keys())
+        operands = [undivided(each) if isinstance(each, Array) else each for each in operands]
 
     def call(*values: Any) -> Any:
-        with equation.ctx.manager:
+        with equation.ctx.manager, jax.sharding.use_abstract_mesh(mesh if moved else own):
             return primitive.bind(*values, **primitive.get_bind_params(params | full))
 
-    if not any(isinstance(each, Node) for each in operands):
-        return call(*operands) if primitive.multiple_results else [call(*operands)]
     if name in _UNCHANGING:
         return operands
+    if not any(isinstance(each, Node) for each in operands) and not (moved and name in _CALLS):
+        return call(*operands) if primitive.multiple_results else [call(*operands)]
     if params.get("name") == HALVING and [each.ndim for each in likes] == [4, 4]:
         name, call = HALVING, _halving  # type: ignore[assignment]
     elif name in _CALLS:

@@ -34,7 +34,8 @@ _FORMS = "Give a run folder, hf:NAME, file.py:function or package.module:functio
 class Subject:
     """`run` is a run folder's run.json. `labels` has the label of each logit.
 
-    `costly` says that its gradients take much memory.
+    `costly` says that its gradients take much memory. `bare` has the encoder and any logits
+    without our chunks and guards around them, which could not be bounded.
     """
 
     name: str
@@ -43,6 +44,7 @@ class Subject:
     labels: tuple[Label, ...] = ()
     run: dict[str, Any] | None = None
     costly: bool = False
+    bare: tuple[Encode, ...] = ()
 
 
 def is_published(model: str) -> bool:
@@ -147,7 +149,7 @@ def check(subject: Subject, data: Dataset) -> Subject:
     plain = _checked("encode", subject.encode, subject.name, data)
     encode = remember(within_memory(plain, data.x_test[:1]))
     costly = gradient_bytes(plain, data.x_test[:1]) > _COSTLY_BYTES
-    alone = Subject(subject.name, encode, run=subject.run, costly=costly)
+    alone = Subject(subject.name, encode, run=subject.run, costly=costly, bare=(plain,))
     if (given := subject.logits) is None or not data.labels:
         return alone
     if isinstance(subject.encode, Pretrained):
@@ -171,8 +173,9 @@ def check(subject: Subject, data: Dataset) -> Subject:
             f"{data.name} has the labels {', '.join(map(str, (unknown or data.labels)[:12]))}. "
             "Use matching data, or return each logit's label in an attribute named labels."
         )
+    bare = plain, logits if is_torch(given) else as_traced(given)
     logits = remember(within_memory(logits, data.x_test[:1]))
-    return dataclasses.replace(alone, logits=logits, labels=labels)
+    return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare)
 
 
 def _own_labels(model: Pretrained, data: Dataset) -> tuple[Label, ...]:

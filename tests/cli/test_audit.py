@@ -7,8 +7,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from robust_jax import load_dataset
+from robust_jax import Ball, load_dataset
 from robust_jax._cli import main
+from robust_jax._commands import pace, proofs
+from robust_jax._commands.subject import Subject, check
 
 SHORT = "--label kind --radius 0 0.5 --critic-steps 100 --head-steps 50 --features 2"
 SOURCE = '''
@@ -73,6 +75,14 @@ def test_the_audit_finds_the_weak_feature_and_the_exact_accuracy(capsys):
     Path("mine.py").write_text(SOURCE.replace("tanh(3", "tanh(0.3"))
     assert audit("mine.py:load") == 2 and "other weights" in capsys.readouterr().err
     assert stored == {path: path.read_bytes() for path in Path("out").iterdir()}
+
+
+def test_a_model_that_runs_in_chunks_can_still_be_bounded(monkeypatch):
+    monkeypatch.setattr(pace, "_MOST_BYTES", 1)
+    data, model = load_dataset("rows.csv", label="kind"), lambda x: x[:, :1] * np.float32([[-1, 1]])
+    for bare in check(Subject("mine", model, model), data).bare:
+        found = proofs.certified(bare, data.x_test, data.y_test, Ball("l2", 0.1, bounds=None), 1)
+        assert found == {"certified": 1.0, "unbounded": None}
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,8 @@ def test_results_keep_their_keys_and_appear_in_both_reports(run):
 
 def test_no_certificate_passes_the_attacks(run):
     proved = run[1]["certified"]
-    assert proved["band"]["accuracy"][1]["certified"] > 0
+    assert proved["band"]["accuracy"][0]["certified"] > 0.9
+    assert "--objective certified" in " ".join(run[2].split())  # Its bounds are empty.
     assert all(each["certified"] <= each["robust"] for each in proved["band"]["accuracy"])
     assert proved["accuracy"]["mlp"]["certified"] <= run[1]["accuracy"]["robust"]["mlp"]["robust"]
 

@@ -38,7 +38,7 @@ def test_the_official_layout_and_the_papers_attack(name, train, attack, folder, 
     assert ("2 of CIFAR-10's 5" in capsys.readouterr().err) == (name == "cifar10")
     paper = types.SimpleNamespace(**recipes.get(None, data, preset="paper").settings)
     assert (paper.radius, paper.pgd_steps, paper.pgd_step_size) == pytest.approx(attack)
-    assert (paper.attack_steps, paper.overshoot, paper.mirror) == (attack[1], 1, False)
+    assert (paper.attack_steps, paper.overshoot, paper.mirror) == (attack[1], 1, name == "cifar10")
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from ..._estimators.features import feature_vulnerability
 from ..._estimators.saliency import saliency
 from ..._messages import Stages
 from ..._threat import rows
+from ..._training.heads import Classifier
 from ...nets import MLPHead
 from ...recipes import Recipe
 from .. import attacked, proofs, stages
@@ -62,10 +63,10 @@ class Measures:
     subject: Subject
     gauge: Gauge
     bar: Schedule
-    _probes: dict[float, Encode] = dataclasses.field(default_factory=dict)
+    _probes: dict[float, Classifier] = dataclasses.field(default_factory=dict)
     _worst: np.ndarray | None = None
 
-    def _probe(self, gauge: Gauge, key: object) -> Encode:
+    def _probe(self, gauge: Gauge, key: object) -> Classifier:
         if (radius := gauge.recipe.settings["radius"]) not in self._probes:
             self._probes[radius] = gauge.probe(MLPHead(gauge.recipe.data.classes), self.bar[key])
         return self._probes[radius]
@@ -80,11 +81,12 @@ class Measures:
             return found
         probe = self._probe(gauge, (name, "head"))
         found["probe"], _ = gauge.accuracy(probe, bar[name, "probe"])
-        found["probe"] |= self._certified(gauge, probe, data.y_test, found["probe"])
+        bare = dataclasses.replace(probe, encode=self.subject.bare[0])
+        found["probe"] |= self._certified(gauge, bare, data.y_test, found["probe"])
         if logits := self.subject.logits:
             y = in_its_classes(self.subject, data).y_test
             found["model"], self._worst = gauge.accuracy(logits, bar[name, "model"], y, self._worst)
-            found["model"] |= self._certified(gauge, logits, y, found["model"])
+            found["model"] |= self._certified(gauge, self.subject.bare[1], y, found["model"])
         return found | {"ceiling": proofs.ceiling_of(gauge.recipe)}
 
     def _certified(self, gauge: Gauge, logits: Encode, y: np.ndarray, found: Any) -> dict[str, Any]:
