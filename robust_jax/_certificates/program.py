@@ -167,7 +167,9 @@ def _results(equation: core.JaxprEqn, operands: list[Any], nodes: list[Node]) ->
     )
 
     # A model that closes over arrays of explicit mesh axes was traced on those. Bounds are not.
-    mesh, own = jax.sharding.get_abstract_mesh(), equation.ctx.cur_abstract_mesh
+    mesh = jax.sharding.get_abstract_mesh()
+    with equation.ctx.manager:
+        own = jax.sharding.get_abstract_mesh()
     if moved := bool(own.explicit_axes and not mesh.empty and not mesh.explicit_axes):
         full |= dict.fromkeys({"out_sharding", "sharding"} & params.keys())
         operands = [undivided(each) if isinstance(each, Array) else each for each in operands]
