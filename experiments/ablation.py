@@ -21,9 +21,10 @@ first. Seconds are for training the encoder, compiling included."""
 
 def encoder_changes(recipe: Recipe) -> dict[str, dict[str, Any]]:
     """Options of `train_encoder`."""
-    network, steps, tests = recipe.encoder["encoder"], recipe.settings["steps"], recipe.accuracy
+    network = recipe.encoder["encoder"].clone(features=64)
+    steps, tests = recipe.settings["steps"], recipe.accuracy
     fraction = float(tests["pgd_step_size"] / recipe.settings["radius"])
-    return {
+    changes: dict[str, dict[str, Any]] = {
         "none": {},
         "a code of 256": {"encoder": network.clone(features=256)},
         "twice the width": {"encoder": network.clone(width=2 * network.width)},
@@ -34,6 +35,7 @@ def encoder_changes(recipe: Recipe) -> dict[str, dict[str, Any]]:
         "Adam at 1e-4": {"optimizer": optax.adam(1e-4)},
         "no attacker": {"beta": 0.0},
     }
+    return {name: {"encoder": network} | options for name, options in changes.items()}
 
 
 def head_changes(recipe: Recipe) -> dict[str, tuple[str, Recipe]]:

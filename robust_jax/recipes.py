@@ -40,7 +40,8 @@ _RECIPES = {
         8 / 255,
         0.01 * 255 / 8,
         7,
-        {"overshoot": 1.25, "mirror": True, "width": 24},
+        {"overshoot": 1.25, "mirror": True, "steady": True, "width": 32, "steps": 9000}
+        | {"head_steps": 2000, "attack_steps": 2, "step_fraction": 0.75},
         augmented=True,
     ),
     "digits": _Named(0.1),
@@ -55,6 +56,7 @@ _OWN_TUNING: dict[str, dict[str, Any]] = {
     "certified": {"steps": 14_000, "head_steps": 4000, "overshoot": 1.15},
 }
 _LARGE = 20_000
+_LOCAL_CODE = 256  # The authors' is 64. On a short budget this gains the most for its cost.
 _COUNTS = (
     "width",
     "steps",
@@ -197,6 +199,8 @@ class Recipe:
         usual = get_preset(self.settings["preset"], 1).encoder
         if self.settings["objective"] == "local":
             usual = usual.clone(batch_norm=True, centred=False)
+            if self.settings["preset"] == "cpu" and len(self.data.x_train) >= _LARGE:
+                usual = usual.clone(features=_LOCAL_CODE)
         if found.kind is type(usual):
             return usual.clone(centred=usual.centred and self.data.pixels, **sizes)
         return found.kind(**found.fixed, **sizes)

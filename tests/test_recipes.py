@@ -40,7 +40,8 @@ def settings_of(monkeypatch):
         ("mnist", "--radius 0.3 --overshoot 1.15 --pgd-step-size 0.1"),
         (
             "cifar10",
-            "--radius 8/255 --overshoot 1.25 --mirror --width 24 --pgd-steps 7 "
+            "--radius 8/255 --overshoot 1.25 --mirror --steady --width 32 --steps 9000 "
+            "--head-steps 2000 --attack-steps 2 --step-fraction 0.75 --pgd-steps 7 "
             "--pgd-step-size 0.01",
         ),
     ],
@@ -60,7 +61,7 @@ def test_every_part_has_a_flag_that_overrules_the_recipe(mine, settings_of):
         False,
         1,
         0.2,
-        24,
+        32,
     )
 
 

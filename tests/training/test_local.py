@@ -1,5 +1,7 @@
 """The method in the code of Zhu et al. (2020)."""
 
+import dataclasses
+
 import jax
 import numpy as np
 import pytest
@@ -125,3 +127,12 @@ def test_steady_descriptors_pass_over_a_mirror(rng):
         return np.linalg.norm(first - mirror) / np.linalg.norm(first - other)
 
     assert gap(describe_photographs(x)) < 0.6 * gap(describe_inputs(x))
+
+
+@pytest.mark.parametrize(("preset", "code"), [("cpu", 256), ("paper", 64)])
+def test_only_the_cpu_preset_widens_the_authors_code(preset, code):
+    digits = rj.load_dataset("digits")
+    many = {name: np.repeat(getattr(digits, name), 14, axis=0) for name in ("x_train", "y_train")}
+    large = dataclasses.replace(digits, **many)
+    recipe = rj.recipes.get(None, large, preset=preset, objective="local")
+    assert recipe.encoder["encoder"].features == code

@@ -18,6 +18,7 @@ from ..._messages import InputError
 from ..._precision import true_float32
 from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, write_arrays
+from ..._training.presets import get_preset
 from ...nets import MLPHead
 from ...recipes import Recipe
 from .. import frame, pace
@@ -209,7 +210,11 @@ def _recipe(
     radius = f"{main}{'sd' * radii.sd}" if radii else None
     steps = {name: flags[name] for name in ("critic_steps", "head_steps", "batch_size")}
     recipe = recipes.get(None, data, norm=norm, radius=radius, bounds=bounds, **steps)
-    recipe = recipe.replace(augment=False)
+    # A named set's tuning is for training encoders, and must not change how a probe is fitted.
+    usual = get_preset("cpu", len(data.x_train))
+    recipe = recipe.replace(
+        augment=False, attack_steps=usual.attack_steps, step_fraction=usual.step_fraction
+    )
     if radii and len(radii.values) > 1:
         return recipe, radii.values
     sweep = (0.0, 1.0) if flags["effort"] == "quick" else _SWEEP
