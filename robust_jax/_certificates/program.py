@@ -162,20 +162,20 @@ def _walk(program: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any
 def _results(equation: core.JaxprEqn, operands: list[Any], nodes: list[Node]) -> list[Any]:
     primitive, params, name = equation.primitive, equation.params, equation.primitive.name
     likes: list[Any] = [each.aval for each in equation.invars]
-    full: dict[str, Any] = dict.fromkeys(
-        {"precision"} & params.keys(), (lax.Precision.HIGHEST,) * 2
-    )
+    full: dict[str, Any] = {}
+    if "precision" in params:
+        full["precision"] = (lax.Precision.HIGHEST,) * 2
 
     # A model that closes over arrays of explicit mesh axes was traced on those. Bounds are not.
     mesh = jax.sharding.get_abstract_mesh()
     with equation.ctx.manager:
-        own = jax.sharding.get_abstract_mesh()
-    if moved := bool(own.explicit_axes and not mesh.empty and not mesh.explicit_axes):
+        traced_on = jax.sharding.get_abstract_mesh()
+    if moved := bool(traced_on.explicit_axes and not mesh.empty and not mesh.explicit_axes):
         full |= dict.fromkeys({"out_sharding", "sharding"} & params.keys())
         operands = [undivided(each) if isinstance(each, Array) else each for each in operands]
 
     def call(*values: Any) -> Any:
-        with equation.ctx.manager, jax.sharding.use_abstract_mesh(mesh if moved else own):
+        with equation.ctx.manager, jax.sharding.use_abstract_mesh(mesh if moved else traced_on):
             return primitive.bind(*values, **primitive.get_bind_params(params | full))
 
     if name in _UNCHANGING:

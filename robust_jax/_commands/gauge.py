@@ -139,6 +139,5 @@ class Gauge:
             return dataclasses.replace(self, encode=UNCHANGED).retained(lambda done, total: None)
         usual = get_preset("cpu", len(self.recipe.data.x_train))
         steps = min(usual.head_steps, 4 * self.recipe.settings["head_steps"])
-        attack = {"attack_steps": usual.attack_steps, "step_fraction": usual.step_fraction}
-        recipe = self.recipe.replace(head_steps=steps, **attack)
+        recipe = self.recipe.replace(head_steps=steps)
         return stages.on_raw_inputs(self.run, head, recipe, quiet=True)
