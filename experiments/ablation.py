@@ -33,6 +33,7 @@ def encoder_changes(recipe: Recipe) -> dict[str, dict[str, Any]]:
         "unscaled scores": {"critic": Critic(scale=1.0)},
         "the attack that scores": {"attack_steps": tests["pgd_steps"], "step_fraction": fraction},
         "Adam at 1e-4": {"optimizer": optax.adam(1e-4)},
+        "a clean critic": {"clean_critic": True},
         "no attacker": {"beta": 0.0},
     }
     return {name: {"encoder": network} | options for name, options in changes.items()}
@@ -101,7 +102,7 @@ class Ablation(TrainingOptions):
             lab = Lab(run, self.seed)
             changes = [*encoder_changes(run.recipe), *head_changes(run.recipe)]
             table = [["change", "clean", "PGD", "seconds"]]
-            for change in changes[:: 9 if self.preset == "smoke" else 1]:
+            for change in changes[:: 10 if self.preset == "smoke" else 1]:
                 row = run.once(change.replace(" ", "-"), functools.partial(measure, lab, change))
                 run.results.setdefault("rows", []).append(row)
                 seconds = "" if row["seconds"] is None else f"{row['seconds']:.0f}"

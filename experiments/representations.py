@@ -17,7 +17,15 @@ from robust_jax.experiments.common.style import BLUE, GREEN, ORANGE
 from robust_jax.experiments.common.training import TrainingOptions, heading
 
 EncoderName = Literal[
-    "dim", "local", "infomax", "worst_case", "neighbour", "supervised", "random", "pca"
+    "dim",
+    "local",
+    "local_clean",
+    "infomax",
+    "worst_case",
+    "neighbour",
+    "supervised",
+    "random",
+    "pca",
 ]
 Training = Literal["standard", "stopped", "robust"]
 Head = Literal["mlp", "linear"]
@@ -25,6 +33,7 @@ Head = Literal["mlp", "linear"]
 TRAININGS = {
     "dim": ("standard", "robust"),
     "local": ("standard", "stopped", "robust"),
+    "local_clean": ("standard", "stopped", "robust"),
     "infomax": ("standard", "robust"),
     "worst_case": ("standard", "stopped", "robust"),
     "neighbour": ("standard", "stopped", "robust"),
@@ -119,7 +128,8 @@ class Representations(TrainingOptions):
     seeds: tuple[int, ...] = (0, 1, 2)
     """One trial for each. Finished trials are kept, so a later command can add seeds or rows."""
     encoders: tuple[EncoderName, ...] = ("dim", "local", "neighbour", "supervised", "random", "pca")
-    """The rows to run. infomax and worst_case follow the paper's text, and not its code."""
+    """The rows to run. infomax and worst_case follow the paper's text, and not its code.
+    local_clean is local with a critic that reads the clean image."""
     trainings: tuple[Training, ...] = get_args(Training)
     """How the heads are trained."""
     heads: tuple[Head, ...] = get_args(Head)

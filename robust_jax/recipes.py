@@ -75,12 +75,13 @@ _PARTS = (
     "objective",
     "network",
     "beta",
+    "clean_critic",
     "mirror",
     "augment",
     "steady",
     "bfloat16",
 )
-_OF_OBJECTIVES = ("beta", "neighbours", "temperature", "steady")
+_OF_OBJECTIVES = ("beta", "clean_critic", "neighbours", "temperature", "steady")
 _OF_ALL_TRAINING = ("preset", "batch_size", "attack_steps", "step_fraction")
 _LEAST_TRAIN, _LEAST_TEST = 32, 8
 _SCALING_SAMPLE = 10_000
@@ -224,11 +225,11 @@ def get(
         preset: "cpu", or "paper", which takes only the recipe's attack and none of its tuning.
         norm: "linf", "l2" or "l1". Only the first has a default radius.
         radius: A number, or text such as "8/255" or "0.1sd".
-        **changes: Any of `bounds` (two numbers, or "none"), `objective`, `beta`, `neighbours`,
-            `temperature`, `steady`, `network`, `width`, `overshoot`, `mirror`, `augment`,
-            `bfloat16`, `batch_size`, `steps`, `head_steps`, `critic_steps`, `attack_steps`,
-            `step_fraction`, `pgd_steps` and `pgd_step_size`. Each means what its flag does, and
-            None changes nothing.
+        **changes: Any of `bounds` (two numbers, or "none"), `objective`, `beta`, `clean_critic`,
+            `neighbours`, `temperature`, `steady`, `network`, `width`, `overshoot`, `mirror`,
+            `augment`, `bfloat16`, `batch_size`, `steps`, `head_steps`, `critic_steps`,
+            `attack_steps`, `step_fraction`, `pgd_steps` and `pgd_step_size`. Each means what its
+            flag does, and None changes nothing.
 
     Examples:
         >>> recipe = rj.recipes.get("fashion-mnist", rj.load_dataset("digits"), steps=500)
@@ -300,6 +301,7 @@ def get(
         "neighbours": 10,
         "temperature": 0.2,
         "steady": False,
+        "clean_critic": False,
         "bfloat16": False,
         "scale": attacker.scale_of(radii, data, norm),
         "immutable": attacker.immutable(data),

@@ -20,6 +20,12 @@ from . import controls
 from .style import BLUE
 
 Recipe = rj.recipes.Recipe
+_KINDS: dict[str, dict[str, Any]] = {
+    "dim": {"objective": "local", "beta": 0.0},
+    "local_clean": {"objective": "local", "clean_critic": True},
+    "random": {"objective": "neighbour"},
+    "pca": {"objective": "neighbour"},
+}
 
 
 @dataclasses.dataclass
@@ -34,7 +40,7 @@ class Lab:
         return jax.random.fold_in(jax.random.key(self.seed), stage)
 
     def encoder(self, name: str, kind: str, recipe: Recipe, **more: Any) -> rj.TrainedEncoder:
-        """`kind` is an objective with `more` options, "dim", or the control "random" or "pca"."""
+        """`kind` is an objective or one of `_KINDS`, and `more` are its options."""
         x, started = recipe.data.x_train, time.perf_counter()
         if kind in ("random", "pca"):
             module = recipe.classifier["encoder"]
@@ -142,8 +148,7 @@ class Lab:
 
 def for_encoder(recipe: Recipe, kind: str) -> Recipe:
     """With that kind's objective. Deep InfoMax, "dim", is the authors' loss with no attacker."""
-    objective = {"dim": "local", "random": "neighbour", "pca": "neighbour"}.get(kind, kind)
-    return recipe.replace(objective=objective, beta=float(kind != "dim"))
+    return recipe.replace(**{"objective": kind, "beta": 1.0} | _KINDS.get(kind, {}))
 
 
 def file_name(name: str) -> str:

@@ -52,6 +52,9 @@ class Train(DataFlags):
     authors' code, and the default for paper), worst_case, certified or supervised."""
     beta: float | None = None
     """The weight of vulnerability in the local and worst_case objectives, 1 by default."""
+    clean_critic: Annotated[bool | None, _SWITCH] = None
+    """Let the local objective's critic read the clean image, and not the attacked one as in the
+    authors' code. It gives a more robust encoder."""
     neighbours: int | None = None
     """How many of an input's nearest the neighbour objective may pair it with."""
     temperature: float | None = None

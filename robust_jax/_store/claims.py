@@ -20,6 +20,7 @@ _IMPLIED = {
     "mirror": False,
     "augment": False,
     "steady": False,
+    "clean_critic": False,
     "neighbours": 10,
     "temperature": 0.2,
     "bfloat16": False,

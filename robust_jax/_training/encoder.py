@@ -65,6 +65,7 @@ def train_encoder(
     preset: str = "cpu",
     beta: float | None = None,
     critic: nn.Module | None = None,
+    clean_critic: bool | None = None,
     negatives: int | None = None,
     neighbours: int | None = None,
     temperature: float | None = None,
@@ -105,6 +106,8 @@ def train_encoder(
             is 1, and "local" at 0 is Deep InfoMax.
         critic: For those and "infomax", a Linen module from (x, z) to the scores of all pairs.
             For "local" it gives them at each location, as `nets.LocalCritic` does.
+        clean_critic: For "local", whether the critic reads the clean image. In the authors' code
+            it reads the attacked one, which gives a less robust encoder.
         negatives: For "worst_case" and "infomax", how many each example gets. By default all.
         neighbours: For "neighbour" and "certified", how many of an input's nearest it may be
             paired with.
@@ -147,6 +150,7 @@ def train_encoder(
     options: dict[str, Any] = {
         "beta": beta,
         "critic": critic,
+        "clean_critic": clean_critic,
         "negatives": negatives,
         "neighbours": neighbours,
     }

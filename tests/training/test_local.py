@@ -1,6 +1,7 @@
 """The method in the code of Zhu et al. (2020)."""
 
 import dataclasses
+from unittest import mock
 
 import jax
 import numpy as np
@@ -68,6 +69,33 @@ def test_the_attack_starts_clean_and_works_through_the_code_alone(key, critic):
     slope = jax.jit(jax.grad(lambda z: local_bound(bound(x, z))))(x[:, 0, :3, 0])
     expected = np.clip(x[:, 0, :3, 0] - 0.01 * np.sign(slope), 0, 1)
     np.testing.assert_allclose(x_adv[:, 0, :3, 0], expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("clean", [False, True])
+def test_the_critic_reads_the_attacked_image_unless_told_otherwise(key, critic, clean):
+    def code(x):
+        return x[:, 0, :3, 0]
+
+    def shown(x_adv):
+        return x if clean else x_adv
+
+    bound, x = critic
+    encoder = mock.Mock(side_effect=code, training=lambda _, x: code(x), bfloat16=False)
+    objective = Local(critic=bound.module, clean_critic=clean)
+    attack = Adversary(rj.Ball("linf", 0.5, bounds=(0, 1)), 0.25, 0.0, 3)
+    params = {"attacked": bound.variables["params"]}
+    state = {"attacked": {"batch_stats": bound.variables["batch_stats"]}}
+    state["log_average"] = {"attacked": 0.0}
+    models = {"encoder": encoder, "adversary": attack}
+    loss = jax.jit(lambda x: objective.loss(params, state, key, (x,), **models)[0])(x)
+
+    nats = jax.jit(jax.value_and_grad(lambda p, seen: local_bound(bound(seen, code(p)))))
+    path = [x]
+    for _ in range(3):
+        path.append(np.clip(path[-1] - 0.125 * np.sign(nats(path[-1], shown(path[-1]))[1]), 0, 1))
+    worst = min(path, key=lambda p: nats(p, shown(p))[0])
+    scores, _ = jax.jit(bound.training)(key, shown(worst), code(worst))
+    assert float(loss) == pytest.approx(-written_out(scores), abs=1e-3)
 
 
 def test_it_learns_and_their_head_is_saved_with_its_statistics(key, tmp_path):

@@ -40,7 +40,8 @@ PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
 _EFFORT = EFFORTS["standard"]
 _OVERSHOOT = 1.0
 _NAMES = "original", "robust"
-_UNUSED = "network", "width", "beta", "neighbours", "temperature", "steady"
+_UNUSED = "network", "width", "beta", "neighbours", "temperature"
+_OFF = "steady", "clean_critic"
 _GUESS = 100  # Gradients for an example's robust accuracy.
 
 
@@ -114,7 +115,7 @@ def harden(
 
 def _recipe(name: str | None, data: Dataset, parts: dict[str, Any]) -> Recipe:
     """A named recipe's tuning is for training from scratch, so only its attack and mirror count."""
-    own = {part: parts.pop(part) for part in _UNUSED}
+    own = {part: parts.pop(part) for part in (*_UNUSED, *_OFF)}
     own |= {"objective": parts.pop("objective") not in (None, "distil") or None}
     own |= {"preset": parts.pop("preset") != "cpu" or None}
     if wrong := [part for part, value in own.items() if value is not None]:
@@ -126,7 +127,7 @@ def _recipe(name: str | None, data: Dataset, parts: dict[str, Any]) -> Recipe:
     recipe = recipes.get(name, data, **parts)
     chosen = {part: value for part, value in usual.items() if parts[part] is None}
     recipe = recipe.replace(
-        objective="distil", **chosen, **dict.fromkeys(_UNUSED) | {"steady": False}
+        objective="distil", **chosen, **dict.fromkeys(_UNUSED) | dict.fromkeys(_OFF, False)
     )
     if not recipe.settings["radius"]:
         raise InputError("--radius needs a value above 0, or there is no attack to harden against.")

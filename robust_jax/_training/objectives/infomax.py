@@ -41,6 +41,10 @@ class InfoMax(Objective):
         """The batch that a term is scored on."""
         return x
 
+    def shown(self, clean: Array, scored: Array) -> Array:
+        """The batch that the critic sets beside the codes of `scored`."""
+        return scored
+
     def bound(self, scores: Array, average: Array, mask: Array | None) -> tuple[Array, Array]:
         """The nats, and the new moving average of the negatives' term."""
         found = mine(scores, average, negatives=mask)
@@ -68,7 +72,7 @@ class InfoMax(Objective):
             # Each critic climbs its own bound. Only the encoder feels the weight, which may be
             # negative.
             z = lax.stop_gradient(z) + weight * (z - lax.stop_gradient(z))
-            scores, after[name] = critic.training(train_key, x, z)
+            scores, after[name] = critic.training(train_key, self.shown(batch[0], x), z)
             nats, after["log_average"][name] = self.bound(scores, state["log_average"][name], mask)
             loss -= nats
         return loss, (after, {"nats": nats})

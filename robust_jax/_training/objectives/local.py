@@ -39,6 +39,11 @@ class Local(WorstCase):
 
     critic: nn.Module = dataclasses.field(default_factory=LocalCritic)
     negatives: None = dataclasses.field(default=None, init=False)
+    clean_critic: bool = False
+
+    def shown(self, clean: Array, scored: Array) -> Array:
+        # Shown the attacked image, a critic rewards a code for describing the perturbation.
+        return clean if self.clean_critic else scored
 
     def bound(self, scores: Array, average: Array, mask: Array | None) -> tuple[Array, Array]:
         return local_bound(scores), average
@@ -48,8 +53,9 @@ class Local(WorstCase):
         if term == "clean" or not attack.steps:
             return x
 
-        def loss(x: Array) -> Array:
-            return -local_bound(critic(lax.stop_gradient(x), models["encoder"](x)))
+        def loss(point: Array) -> Array:
+            shown = self.shown(x, lax.stop_gradient(point))
+            return -local_bound(critic(shown, models["encoder"](point)))
 
         size = attack.ball.radius * attack.step_fraction
         return pgd(key, loss, x, attack.ball, steps=attack.steps, step_size=size, start="clean")
