@@ -11,7 +11,7 @@ import pytest
 
 import robust_jax as rj
 from robust_jax.experiments.common import controls
-from robust_jax.experiments.common.lab import Lab
+from robust_jax.experiments.common.lab import Lab, for_encoder
 from robust_jax.experiments.ranking import FIGURES, Ranking, breakaway, correlations
 from robust_jax.experiments.representations import Representations, summarise
 from robust_jax.experiments.saliency import Saliency
@@ -39,8 +39,9 @@ def test_representations_keeps_its_trials_and_refuses_other_settings(tmp_path, m
     assert len([*tmp_path.glob("curves/*.png")]) == 8
     monkeypatch.setattr(Lab, "accuracy", None)
     assert results_of(Representations, tmp_path, ["accuracy"], **options) == found
-    with pytest.raises(ValueError, match="steps is 5 there and 6 here"):
-        Representations(preset="smoke", out=tmp_path, steps=6).run()
+    for name, value in {"steps": 6, "width": 3, "attack_steps": 4, "step_fraction": 0.1}.items():
+        with pytest.raises(ValueError, match=f"{name} is .* there and {value} here"):
+            Representations(preset="smoke", out=tmp_path, **{name: value}).run()
     with pytest.raises(ValueError, match="select no row"):
         Representations(encoders=("pca",), trainings=("stopped",)).run()
 
@@ -51,6 +52,13 @@ def test_a_row_has_the_mean_the_spread_and_the_papers_figures():
     (found,) = summarise([row | each for each in figures], "fashion-mnist")
     assert found["pgd"] == pytest.approx({"mean": 0.2, "spread": 0.1})
     assert found["paper"] == (81.05, 61.33)
+
+
+def test_the_rows_of_the_authors_method_differ_in_one_option_each():
+    recipe = rj.recipes.get(None, rj.load_dataset("digits"))
+    local, dim, clean = (for_encoder(recipe, k).encoder for k in ("local", "dim", "local_clean"))
+    assert (local["objective"], local["beta"], local["clean_critic"]) == ("local", 1, False)
+    assert dim == local | {"beta": 0} and clean == local | {"clean_critic": True}
 
 
 def test_ranking_gives_a_collapsed_encoder_nothing(tmp_path):

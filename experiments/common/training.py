@@ -9,6 +9,7 @@ import robust_jax as rj
 
 from .options import Options, check_seed
 
+_PARTS = "steps", "head_steps", "batch_size", "width", "attack_steps", "step_fraction"
 _SCALES = {
     None: "on pixels in [0, 1]",
     "own": "in the data's units",
@@ -35,6 +36,12 @@ class TrainingOptions(Options, rj.DataFlags):
     """Training steps of each head on a frozen encoder, if the experiment has any."""
     batch_size: int | None = dataclasses.field(default=None, kw_only=True)
     """Examples at once, as for robust-jax train."""
+    width: int | None = dataclasses.field(default=None, kw_only=True)
+    """Channels of the encoder's first convolution."""
+    attack_steps: int | None = dataclasses.field(default=None, kw_only=True)
+    """Steps of the attack in training."""
+    step_fraction: float | None = dataclasses.field(default=None, kw_only=True)
+    """Their size, as a fraction of the radius."""
     bfloat16: bool = dataclasses.field(default=False, kw_only=True)
     """Train the encoders in bfloat16, on hardware that has it."""
     images: int | None = None
@@ -58,7 +65,7 @@ class TrainingOptions(Options, rj.DataFlags):
         budget = {
             part: value for part, value in budget.items() if part != "width" or is_image(data)
         }
-        flags = {"steps": self.steps, "head_steps": self.head_steps, "batch_size": self.batch_size}
+        flags = {part: getattr(self, part) for part in _PARTS}
         given: dict[str, Any] = {part: value for part, value in flags.items() if value is not None}
         given |= {"objective": objective, "bfloat16": self.bfloat16}
         preset = "cpu" if smoke else self.preset
