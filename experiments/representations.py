@@ -46,6 +46,7 @@ LEGEND = """\
 Per cent, as mean ± standard deviation over seeds. PGD is the paper's attack; quote robust.
 The paper's figures are clean / PGD, for mnist, fashion-mnist, svhn and cifar10 alone.
 Its rows are local and dim (Deep InfoMax), as its code has them. Only supervised sees labels.
+local_clean is not the paper's: its critic reads the clean image.
 Stopped is a standard head at the checkpoint that does best under PGD on held-out training images.
 ? marks masked gradients. Seconds are for training the encoder and that head, if neither resumed."""
 

@@ -269,10 +269,13 @@ def get(
         tuning = {part: value for part, value in tuning.items() if part not in unfit}
     for option in _OF_OBJECTIVES:
         if option in given and not objectives.takes(objective, option):
-            user = next(other for other in objectives.OBJECTIVES if objectives.takes(other, option))
-            raise InputError(
-                f"{flag(option)} belongs to another objective. Add {flag('objective', user)}."
-            )
+            users = (other for other in objectives.OBJECTIVES if objectives.takes(other, option))
+            choices = " or ".join(flag("objective", user) for user in users)
+            raise InputError(f"{flag(option)} belongs to another objective. Add {choices}.")
+    if given.get("clean_critic") and given.get("beta") == 0:
+        raise InputError(
+            f"At {flag('beta', 0)} nothing is attacked. Leave {flag('clean_critic')} out."
+        )
     if objectives.takes(objective, "labels"):
         data.need_labels(flag("objective", objective))
     settings = {

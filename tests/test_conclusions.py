@@ -2,8 +2,10 @@
 
 import pytest
 
+import robust_jax as rj
 from robust_jax._commands.hardness.conclusion import conclusion as of_hardness
 from robust_jax._commands.train.conclusion import conclusion
+from robust_jax._commands.train.tables import headline
 
 
 def accuracy(robust, masked=False):
@@ -20,10 +22,11 @@ def information(retained, attacked):
     return {n: {"nats": v, "stderr": 0.05, "cap": 5.5} for n, v in nats.items()} | {"masked": False}
 
 
-def said(ours, papers=4.0):
+def said(ours, papers=4.0, objective="neighbour", **settings):
     both = {"robust": information(1.5, papers), "infomax": information(0.5, 3.0)}
     heads = {"robust": {"mlp": ours}, "infomax": {"mlp": accuracy(0.3)}}
     results = {"accuracy": heads, "information": both, "baseline": accuracy(0.6)}
+    results["settings"] = {"objective": objective, **settings}
     sentences = conclusion(results | {"examples": {"test": 1000}})
     assert len(sentences) == 4
     return " ".join(sentences)
@@ -40,6 +43,23 @@ def said(ours, papers=4.0):
 def test_a_lead_counts_only_beyond_the_intervals(robust, verdict, step):
     text = said(accuracy(robust))
     assert f"and {verdict} the 60.0% of the same head on the raw inputs" in text and step in text
+
+
+def test_advice_suits_the_objective():
+    assert "--steps or a --teacher under" in said(accuracy(0.5))
+    assert "--steps or --clean-critic under" in said(accuracy(0.5), objective="local")
+    assert "--steps under" in said(accuracy(0.5), objective="local", clean_critic=True)
+    assert "--steps under" in said(accuracy(0.5), teacher="hf:some/model")
+
+
+def test_the_headline_says_where_a_run_leaves_the_authors_method():
+    def ending(**changes):
+        settings = rj.recipes.get(None, rj.load_dataset("digits"), objective="local", **changes)
+        settings = settings.settings | {"validate": False, "seed": 0}
+        return headline({"settings": settings, "examples": {"test": 9}}).split("objective")[1]
+
+    assert ending() == "." and ending(beta=0) == " at β = 0."
+    assert "clean critic" in ending(clean_critic=True)
 
 
 def test_masking_and_measures_that_disagree_are_named():

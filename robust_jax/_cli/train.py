@@ -21,7 +21,7 @@ _SWITCH = tyro.constructors.PrimitiveConstructorSpec(
     metavar="[yes|no]",
     instance_from_str=_switch,
     is_instance=lambda value: isinstance(value, bool | None),
-    str_from_instance=lambda value: ["the recipe's"],
+    str_from_instance=lambda value: ["by-recipe"],
 )
 
 

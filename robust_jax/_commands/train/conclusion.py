@@ -7,6 +7,14 @@ from ..._reports import conclusions as say
 _RAW = "the same head on the raw inputs"
 
 
+def _remedies(settings: dict[str, Any]) -> str:
+    if settings["objective"] in ("neighbour", "certified") and not settings.get("teacher"):
+        return "more --steps or a --teacher"
+    if settings["objective"] == "local" and not settings.get("clean_critic"):
+        return "more --steps or --clean-critic"
+    return "more --steps"
+
+
 def conclusion(results: dict[str, Any]) -> list[str]:
     information, accuracy, raw = (
         results["information"],
@@ -38,8 +46,8 @@ def conclusion(results: dict[str, Any]) -> list[str]:
         step = "Next, repeat it with another --seed, or see other radii with robust-jax audit."
     else:
         step = (
-            "To do better, try more --steps or a --teacher under --validate, and ask robust-jax "
-            "hardness whether this radius leaves room."
+            f"To do better, try {_remedies(results['settings'])} under --validate, and ask "
+            "robust-jax hardness whether this radius leaves room."
         )
     baseline = " and ".join(say.against(ours, other, name) for name, other in others.items())
     trust = say.which_to_trust({f"the {name} encoder": each for name, each in information.items()})

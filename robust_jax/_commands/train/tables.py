@@ -34,6 +34,8 @@ def headline(results: dict[str, Any]) -> str:
         f"{settings['data']}, {results['examples']['test']:,} {split} examples, "
         f"{threat(settings, settings['radius'])}, seed {settings['seed']}.\n"
         f"The robust encoder was trained {labels} labels, by the {settings['objective']} objective"
+        + (f" at β = {settings['beta']:g}" if settings.get("beta") not in (None, 1) else "")
+        + (", with a clean critic, unlike the authors' code" * bool(settings.get("clean_critic")))
         + (f", with {settings['teacher']} as teacher." if settings.get("teacher") else ".")
     )
 
