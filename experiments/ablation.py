@@ -100,9 +100,10 @@ class Ablation(TrainingOptions):
     def run(self) -> None:
         with self.start("ablation", "local", seed=self.seed) as run:
             lab = Lab(run, self.seed)
-            changes = [*encoder_changes(run.recipe), *head_changes(run.recipe)]
+            encoders, heads = [*encoder_changes(run.recipe)], [*head_changes(run.recipe)]
+            changes = [encoders[0], heads[0]] if self.preset == "smoke" else encoders + heads
             table = [["change", "clean", "PGD", "seconds"]]
-            for change in changes[:: 10 if self.preset == "smoke" else 1]:
+            for change in changes:
                 row = run.once(change.replace(" ", "-"), functools.partial(measure, lab, change))
                 run.results.setdefault("rows", []).append(row)
                 seconds = "" if row["seconds"] is None else f"{row['seconds']:.0f}"

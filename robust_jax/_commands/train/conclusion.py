@@ -3,14 +3,15 @@
 from typing import Any
 
 from ..._reports import conclusions as say
+from ..._training.objectives import takes
 
 _RAW = "the same head on the raw inputs"
 
 
 def _remedies(settings: dict[str, Any]) -> str:
-    if settings["objective"] in ("neighbour", "certified") and not settings.get("teacher"):
+    if takes(settings["objective"], "teacher") and not settings.get("teacher"):
         return "more --steps or a --teacher"
-    if settings["objective"] == "local" and not settings.get("clean_critic"):
+    if takes(settings["objective"], "clean_critic") and not settings.get("clean_critic"):
         return "more --steps or --clean-critic"
     return "more --steps"
 
