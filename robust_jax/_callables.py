@@ -13,16 +13,18 @@ import numpy as np
 from jax import Array, lax
 
 from ._checks import check_data
+from ._demands import check_demands
 from ._devices import across_devices, placed
 from ._memory import fitting
 from ._messages import InputError
 from ._pixels import on_host
+from ._replay import traced_once
 
 Encode = Callable[[Array], Array]
 
 STATIC = {"static": True}  # Marks a dataclass field that JAX does not trace.
 
-_BATCH = 256
+BATCH = 256
 FEW = 32  # A batch for a model that may be very large.
 _REMEMBERED: "weakref.WeakKeyDictionary[Traced, dict[bytes, Any]]" = weakref.WeakKeyDictionary()
 
@@ -116,13 +118,13 @@ def jit_with_models(function: Callable[..., Any], *static: str) -> Callable[...,
 
 @across_devices("x", exact=True)
 def _apply(model: Traced, x: Array) -> Array:
-    return model(x)
+    return traced_once(model, x)
 
 
 def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
     if (known := _REMEMBERED.get(model)) is None:
-        return _computed(model, on_host(x), min(_BATCH, len(x)))
+        return _computed(model, on_host(x), min(BATCH, len(x)))
     host = on_host(x)
     digests = _digests(host)
     if new := {digest: i for i, digest in enumerate(digests) if digest not in known}:
@@ -186,7 +188,7 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     traced = as_traced(model)
     if traced in _REMEMBERED:
         return traced
-    batch = x[:_BATCH]
+    batch = x[:BATCH]
     try:
         output, size = fitting(lambda n: jax.block_until_ready(_apply(traced, x[:n])), len(batch))
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
@@ -214,6 +216,7 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
             f"{name} must return one array with a row for each example. For {len(batch)} "
             f"examples it returned {jax.tree.map(jnp.shape, output)}."
         )
+    check_demands(traced, x, size)
     together = check_data(f"The output of {name}", output).astype(np.float64)
     # Each output has its own scale, or a large one would hide the others. Rounding needs room.
     sizes, rounding = np.abs(together).max(axis=0), _rounding(output.dtype)

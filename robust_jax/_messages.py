@@ -3,6 +3,7 @@
 import contextlib
 import contextvars
 import importlib
+import re
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +12,7 @@ from typing import Any, Self
 Progress = Callable[[int, int], None]
 
 _PARTS = 10_000
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _IN_COMMAND = contextvars.ContextVar("in_command", default=False)
 
 
@@ -19,6 +21,13 @@ class InputError(ValueError):
 
     A command prints it as one line and exits with 2.
     """
+
+    def __str__(self) -> str:
+        return printable(super().__str__())
+
+
+class Doubt(RuntimeWarning):
+    """A warning of ours. The commands put these in their reports, and show only other warnings."""
 
 
 class TrainingError(RuntimeError):
@@ -60,9 +69,14 @@ def needs(module: str, extra: str) -> Any:
         ) from None
 
 
+def printable(text: str) -> str:
+    """With the characters that a terminal would obey spelled out. A label may hold any."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
 def note(text: str) -> None:
     """Tells the user of a choice made for them."""
-    print(text, file=sys.stderr)
+    print(printable(text), file=sys.stderr)
 
 
 class Stages:
@@ -91,7 +105,7 @@ class Bar:
 
         interval = 0.2 if sys.stderr.isatty() else 15  # Keeps log files short.
         self._bar = tqdm(
-            desc=label,
+            desc=printable(label),
             total=1,
             bar_format="{desc:<45}{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}",
             mininterval=interval,

@@ -12,7 +12,7 @@ from jax.typing import ArrayLike
 
 from ._checks import check_choice, check_data, is_concrete
 from ._meshes import on_any_mesh
-from ._messages import InputError
+from ._messages import Doubt, InputError
 from ._pixels import Pixels
 from ._projections import shrink_l1, shrink_l2
 
@@ -212,7 +212,7 @@ def check_inputs(x: ArrayLike, ball: Ball) -> Array:
         and is_concrete(ball)
         and (fault := rounding_fault(given, ball, True)[0])
     ):
-        warnings.warn(fault, RuntimeWarning, stacklevel=3)
+        warnings.warn(fault, Doubt, stacklevel=3)
     return _at_least_float32(given)
 
 
@@ -266,7 +266,7 @@ def check_dataset(x: ArrayLike, ball: Ball, least: int, lazily: bool = False) ->
     if grave:
         raise InputError(fault)
     if fault:
-        warnings.warn(fault, RuntimeWarning, stacklevel=2)
+        warnings.warn(fault, Doubt, stacklevel=2)
     return in_jax_floats(points)
 
 

@@ -240,7 +240,7 @@ def get(
     given = _checked(changes, data)
     if name is not None:
         check_choice(flag("recipe", argument="name"), name, _RECIPES)
-    name = name or (data.name if data.name in _RECIPES else None)
+    name = name or own_name(data)
     named, base = _RECIPES.get(name or "", _Named()), get_preset(preset, len(data.x_train))
     check_choice("norm", norm, NORMS)
     if radius is None:
@@ -248,7 +248,7 @@ def get(
     else:
         radii = attacker.parse_radii(str(radius))
     (size,), paper = radii.values, preset == "paper"
-    attacker.warn_of_a_slip(norm, size, data)
+    attacker.refuse_a_slip(norm, radii.values, data)
 
     objective = given.get("objective", base.objective_for(data.shape))
     if objectives.takes(objective, "critic"):
@@ -259,7 +259,7 @@ def get(
     theirs = paper or objective == "local"
     if theirs and named.augmented:
         tuning |= {"mirror": True} | ({"augment": True} if data.pixels else {})
-    if name == data.name and (norm, size) != ("linf", named.radius):
+    if name == own_name(data) and (norm, size) != ("linf", named.radius):
         # It was chosen for this set's usual ball, and could collapse the encoder in another.
         tuning.pop("overshoot", None)
     if not is_image(data.shape) and (
@@ -311,9 +311,16 @@ def get(
     }
     defaults = {*_PARTS, *(("radius", "scale") if radius is None else ())} - {*given, "bfloat16"}
     recipe = Recipe(name, settings | tuning | given, frozenset(defaults), data)
-    if (caveats := attacker.caveats(data, recipe.ball)) == data.caveats:
+    caveats = *attacker.caveats(data, recipe.ball), *attacker.below_zero(data, recipe.ball)
+    if caveats == data.caveats:
         return recipe
     return dataclasses.replace(recipe, data=dataclasses.replace(data, caveats=caveats))
+
+
+def own_name(data: Dataset) -> str | None:
+    """A named set keeps its recipe when its files are not the official ones."""
+    given = (data.source or {}).get("data")
+    return next((name for name in (data.name, given) if name in _RECIPES), None)
 
 
 def _usual_network(data: Dataset, objective: str | None) -> str:

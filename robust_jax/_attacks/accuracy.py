@@ -1,7 +1,10 @@
 """A classifier's accuracy under the worst of several attacks."""
 
 import dataclasses
+import functools
+import math
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -15,10 +18,11 @@ from scipy.special import betaincinv
 from .. import _procedures
 from .._callables import Encode, Traced, as_traced, check_model, in_batches
 from .._checks import are_probabilities, check_count, check_data, check_labels, check_logits
-from .._messages import Progress
+from .._messages import Doubt, Progress
 from .._threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
 from .pgd import check_steps
+from .repair import Sites, StandIn
 
 _ROUNDS = 5
 _RIVALS, _MOST_CLASSES = 3, 50
@@ -31,6 +35,7 @@ _WIDENING = {"linf": 2.0, "l2": 8.0, "l1": 16.0}
 _WORTH_A_ROUND = 0.001
 # Signs of masking, as shares of the examples that gradients were tried on or left standing.
 _BLIND, _SEARCHED = 0.05, 0.05
+_REPAIRED = "miss attacks that repaired derivatives find"
 
 
 @jax.tree_util.register_dataclass
@@ -45,7 +50,7 @@ class RobustAccuracy:
             the model errs at this very point.
         interval: A 95% Clopper-Pearson interval for `robust`, over the sampling of examples.
         pgd: After cross-entropy PGD alone. For comparison with papers only.
-        masked: Whether the gradients look masked, in which case `robust` may be far too high.
+        masked: Whether the gradients look masked, in which case `robust` is less sure.
         survived: A boolean for each example: whether it counts in `robust`.
     """
 
@@ -75,7 +80,9 @@ def robust_accuracy(
 
     Every example still standing meets PGD, and Auto-PGD on the cross-entropy. Auto-PGD towards each
     wrong class, a search without gradients and longer runs then go to the examples that came
-    closest to falling, for as long as some do. Masked gradients raise a `RuntimeWarning`.
+    closest to falling, for as long as some do. If its gradients mislead, the model is attacked
+    again with smooth stand-ins for whatever in it saturates, rounds or steps, and a
+    `RuntimeWarning` says so. Every point is judged by the model itself.
 
     Args:
         key: Seeds the attacks.
@@ -108,10 +115,10 @@ def robust_accuracy(
     found, sign = evaluate(campaign, pgd_steps, step_size, progress)
     if sign:
         warnings.warn(
-            f"The model's gradients {sign}, so they look masked and its robust accuracy may be "
-            "far lower than reported. Return logits and not probabilities, and give any rounding "
-            "or thresholding a straight-through gradient.",
-            RuntimeWarning,
+            f"The model's gradients {sign}, so they look masked. It was attacked with repaired "
+            "derivatives and without any too, but its robust accuracy may still be lower than "
+            "reported. If it returns probabilities, return logits.",
+            Doubt,
             stacklevel=_procedures.CALLER,
         )
     return found
@@ -141,6 +148,9 @@ def evaluate(
         after_pgd = float(campaign.standing.mean())
         if earlier is not None:
             campaign.try_points(earlier)
+        sites = functools.cache(lambda: Sites.of(campaign.model, campaign.x[: campaign.surveyed]))
+        if campaign.budget < math.inf:
+            _repair_early(campaign, sites)
         tried = campaign.standing.sum()
         campaign.on_all(campaign.apgd(30, None, _WIDENING[ball.norm]))
         if campaign.blind.sum() > _BLIND * tried:
@@ -148,7 +158,7 @@ def evaluate(
         elif tried and are_probabilities(logits):
             sign = "come from probabilities, which saturate"
         ahead = _AHEAD
-        sign = _pursue(campaign, sign)
+        sign = _repair(campaign, sites, _pursue(campaign, sign))
     report(int(campaign.spent) + 1, int(campaign.spent) + 1)
     robust, interval = float(campaign.standing.mean()), clopper_pearson(campaign.standing)
     fields = campaign.x_adv, interval, after_pgd, bool(sign), campaign.standing
@@ -160,15 +170,9 @@ def _pursue(campaign: Campaign, sign: str | None) -> str | None:
     wide, order = _WIDENING[campaign.ball.norm], campaign.closest()
     # Without a gradient, a wide margin says nothing about how close an example is.
     order = order[np.argsort(~campaign.blind[order], kind="stable")]
-    wrong = np.where(
-        np.arange(campaign.logits.shape[1]) == campaign.y[:, None], -np.inf, campaign.logits
-    )
-    classes = np.argsort(-wrong, axis=1, kind="stable")[
-        :, : min(wrong.shape[1] - 1, _MOST_CLASSES)
-    ].T
+    classes = _wrong_classes(campaign)
     rivals, searched, tried = classes[:_RIVALS].copy(), 0, 0
-    size = max(2 * campaign.size, _GROUP_SHARE * len(campaign.y), _LEAST_GROUP)
-    for group in np.split(order, range(int(size), len(order), int(size))):
+    for group in _groups(campaign, order):
         rivals[:, group] = _ranked(campaign, classes, group, wide)[:_RIVALS]
         campaign.on_all(campaign.apgd(30, rivals[0], wide), group)
         tried += campaign.standing[group].sum()
@@ -190,10 +194,68 @@ def _pursue(campaign: Campaign, sign: str | None) -> str | None:
     return sign
 
 
+def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) -> str | None:
+    """Attacks through stand-ins, if gradients may have misled. Returns any sign of masking."""
+    standing, wide = campaign.standing.sum(), _WIDENING[campaign.ball.norm]
+    if not standing or not len(sites().sizes) or not (sign or sites().suspect.any()):
+        return sign
+    stand_ins = sites().stand_ins()
+    if not sign:
+        # A short trial, since many a model with honest gradients saturates somewhere.
+        few = campaign.closest()[: campaign.size]
+        if not sum(
+            campaign.on_all(campaign.apgd(15, None, wide, each), few) for each in stand_ins[:2]
+        ):
+            return None
+    classes = _wrong_classes(campaign)
+    for _ in range(_ROUNDS):
+        before = campaign.standing.sum()
+        for stand_in in stand_ins:
+            for group in _groups(campaign, campaign.closest()):
+                campaign.on_all(campaign.apgd(30, None, wide, stand_in), group)
+                rival = classes[0].copy()
+                rival[group] = _ranked(campaign, classes, group, wide, stand_in)[0]
+                campaign.on_all(campaign.apgd(50, rival, wide, stand_in), group)
+                if campaign.standing[group].all():
+                    break
+        if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(campaign.y):
+            break
+    if standing - campaign.standing.sum() > max(_SEARCHED * standing, 2):
+        return sign or _REPAIRED
+    return sign
+
+
+def _repair_early(campaign: Campaign, sites: Callable[[], Sites]) -> None:
+    """A small budget would be gone before `_repair`, so stand-ins go on while they fell many."""
+    rows, wide = campaign.closest(), _WIDENING[campaign.ball.norm]
+    for stand_in in sites().stand_ins()[:2] if len(rows) and sites().suspect.any() else ():
+        rows = campaign.closest()[::-1]
+        for batch in np.split(rows, range(campaign.size, len(rows), campaign.size)):
+            if 4 * campaign.on_all(campaign.apgd(10, None, wide, stand_in), batch) <= len(batch):
+                break
+
+
+def _wrong_classes(campaign: Campaign) -> np.ndarray:
+    """Shape (classes, n), from the likeliest."""
+    right = np.arange(campaign.logits.shape[1]) == campaign.y[:, None]
+    order = np.argsort(np.where(right, np.inf, -campaign.logits), axis=1, kind="stable")
+    return order[:, : min(right.shape[1] - 1, _MOST_CLASSES)].T
+
+
+def _groups(campaign: Campaign, order: np.ndarray) -> list[np.ndarray]:
+    size = int(max(2 * campaign.size, _GROUP_SHARE * len(campaign.y), _LEAST_GROUP))
+    return np.split(order, range(size, len(order), size))
+
+
 def _finite(logits_fn: Traced, x: Array) -> Any:
     logits = logits_fn(x)
     if not isinstance(logits, Array) or not jnp.issubdtype(logits.dtype, jnp.floating):
         return logits
+    return robust_jax_finite(logits)
+
+
+@jax.jit  # A stand-in knows it by this name, and leaves it alone.
+def robust_jax_finite(logits: Array) -> Array:
     logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
     # Two infinite logits have no order, and stay for the checks to refuse.
     ranked = (jnp.isposinf(logits).sum(-1, keepdims=True) <= 1) & (
@@ -207,14 +269,21 @@ def with_finite_logits(logits_fn: Encode) -> Encode:
     return Partial(_finite, as_traced(logits_fn))
 
 
-def _ranked(campaign: Campaign, classes: np.ndarray, group: np.ndarray, wide: float) -> np.ndarray:
+def _ranked(
+    campaign: Campaign,
+    classes: np.ndarray,
+    group: np.ndarray,
+    wide: float,
+    stand_in: StandIn | None = None,
+) -> np.ndarray:
     """Attacks towards each of these wrong classes briefly, and sorts them by how close they came.
 
     The class with the highest logit is often not the easiest to reach.
     """
     reached = np.zeros((len(classes), len(group)), np.float32)
+    steps = min(max(50 // len(classes), 2), 5)
     for k, target in enumerate(classes):
-        campaign.on_all(campaign.apgd(min(max(50 // len(classes), 2), 5), target, wide), group)
+        campaign.on_all(campaign.apgd(steps, target, wide, stand_in), group)
         reached[k] = campaign.log_odds[group]
     return np.take_along_axis(classes[:, group], np.argsort(-reached, axis=0, kind="stable"), 0)
 

@@ -12,6 +12,7 @@ from .._callables import Traced
 from .._devices import across_devices
 from .._threat import Ball, box, move, per_example, project_offset, rows, scaled, spread
 from .margins import Best, log_odds, where
+from .repair import StandIn
 from .steps import ascend, random_offset
 
 _MOMENTUM = 0.25
@@ -55,11 +56,13 @@ def apgd(
     steps: int,
     widening: float,
     differences: bool = False,
+    stand_in: StandIn | None = None,
 ) -> tuple[Best, Array, Array]:
     """Climbs `log_odds` from a random start. With `differences` it uses no gradient.
 
     A robust model is often flat or rugged near the input, and shows the way only further out. So
     with a `widening` above 1 the ball starts that many times as wide, and shrinks to its true size.
+    A `stand_in` is climbed in the model's place. The point is still chosen by the model's margin.
 
     Returns:
         The point of largest margin, the largest log-odds, and whether their slope was unusable.
@@ -68,18 +71,20 @@ def apgd(
     wide_steps = jnp.where(widening > 1, jnp.floor(_WIDE_SHARE * steps), 0)
     reviews = wide_steps + jnp.ceil(jnp.array(_REVIEWS) * (steps - wide_steps))
 
-    def objective(point: Array) -> tuple[Array, tuple[Array, Array]]:
-        logits = logits_fn(point).astype(x.dtype)
+    def objective(point: Array, elapsed: Array) -> tuple[Array, tuple[Array, Array]]:
+        logits = (stand_in(point, elapsed) if stand_in else logits_fn(point)).astype(x.dtype)
         values = log_odds(logits / temperature, y, target)
         return values.sum(), (values, logits)
 
-    def visit(offset: Array) -> tuple[_Point, Array]:
+    def visit(offset: Array, elapsed: Array) -> tuple[_Point, Array]:
         point = move(ball, offset, x)
         if differences:
-            values, logits = objective(point)[1]
-            slope = _differences(lambda probe: objective(probe)[1][0], point, ball)
+            values, logits = objective(point, elapsed)[1]
+            slope = _differences(lambda probe: objective(probe, elapsed)[1][0], point, ball)
         else:
-            slope, (values, logits) = jax.grad(objective, has_aux=True)(point)
+            slope, (values, logits) = jax.grad(objective, has_aux=True)(point, elapsed)
+        if stand_in:
+            logits = logits_fn(point).astype(x.dtype)
         return _Point(offset, values, slope), logits
 
     def step(k: Array, state: _State) -> _State:
@@ -92,7 +97,7 @@ def apgd(
         mixed = (1 - _MOMENTUM) * ahead + _MOMENTUM * (2 * offset - state.previous)
         # Step 0 only visits the start, so that the model is compiled once.
         ahead = jnp.select([k == 0, k <= wide_steps + 1], [noise, ahead], mixed)
-        now, logits = visit(project_offset(around, ahead, x))
+        now, logits = visit(project_offset(around, ahead, x), k / steps)
         # Points of the wider ball count for nothing.
         best = jax.tree.map(
             functools.partial(jnp.where, wide), state.best, state.best.update(now.offset, logits, y)

@@ -12,7 +12,7 @@ import numpy as np
 import optax
 from jax import Array
 
-from .._callables import Traced
+from .._callables import BATCH, Traced
 from .._devices import across_devices, placed
 from .._memory import fitting
 from .._messages import InputError
@@ -20,6 +20,7 @@ from .._threat import Ball, move
 from .apgd import apgd, probes
 from .margins import Best, margins
 from .pgd import pgd
+from .repair import StandIn
 from .search import random_search
 
 PGD_STEPS = 10
@@ -99,6 +100,7 @@ class Campaign:
         self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
         self.size = min(len(x), batch_size or (64 if jax.default_backend() == "cpu" else 512))
+        self.surveyed = batch_size or BATCH  # As many as the model has been traced for.
         self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
         self.budget, self.spent, self.cut = math.inf, 0.0, False
 
@@ -110,17 +112,24 @@ class Campaign:
         return Attack(attack, steps + 1)
 
     def apgd(
-        self, steps: int, target: np.ndarray | None, widening: float, differences: bool = False
+        self,
+        steps: int,
+        target: np.ndarray | None,
+        widening: float,
+        stand_in: StandIn | None = None,
+        differences: bool = False,
     ) -> Attack:
         """Also leaves what each attacked example reached in `log_odds` and `blind`."""
         targets = np.full(len(self.y), -1, np.int32) if target is None else target.astype(np.int32)
 
         def attack(key: Array, i: np.ndarray) -> Best:
             batch = self.model, self.x[i], self.y[i], self.ball, targets[i], self.temperature
-            best, self.log_odds[i], self.blind[i] = apgd(key, *batch, steps, widening, differences)
+            options = steps, widening, differences, stand_in
+            best, self.log_odds[i], self.blind[i] = apgd(key, *batch, *options)
             return best
 
-        return Attack(attack, (steps + 1) * (probes(self.x[0].size) if differences else 1))
+        each = probes(self.x[0].size) if differences else 1.5 if stand_in else 1
+        return Attack(attack, (steps + 1) * each)
 
     def search(self, queries: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:

@@ -15,7 +15,7 @@ from .._callables import Encode, Traced, check_model, in_batches
 from .._checks import are_probabilities, check_data, check_labels, check_logits
 from .._devices import across_devices, placed
 from .._memory import fitting
-from .._messages import Progress, Stages
+from .._messages import Doubt, Progress, Stages
 from .._threat import Ball, check_dataset
 from .bounds import margin_bounds, over
 from .region import Region
@@ -82,7 +82,7 @@ def certified_accuracy(
         warnings.warn(
             "logits_fn seems to return probabilities, whose bounds prove far less. Leave out the "
             "last softmax.",
-            RuntimeWarning,
+            Doubt,
             stacklevel=_procedures.CALLER,
         )
     budgets = None, math.inf if thorough else BUDGET

@@ -67,7 +67,7 @@ def upper_bounds(
                 total += region.greatest(mix(own), Interval(offset, offset))
             for source, share in zip(node.sources, shares, strict=True):
                 send(source, share)
-        elif relax and node.name in ("reduce_max", "reduce_window_max"):
+        elif relax and _is_a_plain_maximum(node):
             # A maximum is at least the value whose floor is highest.
             total += region.greatest(jnp.maximum(own, 0), known[node])
             pull = jax.vjp(node.at, jnp.nan_to_num(known[node.sources[0]].low))[1]
@@ -86,6 +86,12 @@ def upper_bounds(
     if (own := pending.get(program.nodes[0])) is not None:
         total += region.support(mix(own))
     return jnp.where(jnp.isnan(total), jnp.inf, total)
+
+
+def _is_a_plain_maximum(node: Node) -> bool:
+    """JAX has no gradient for a dilated window, which is therefore bounded by its interval."""
+    dilations = *node.params.get("window_dilation", ()), *node.params.get("base_dilation", ())
+    return node.name in ("reduce_max", "reduce_window_max") and {*dilations} <= {1}
 
 
 def _transposed(node: Node, weights: Array) -> tuple[Array, tuple[Array, ...]]:

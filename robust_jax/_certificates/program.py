@@ -13,16 +13,9 @@ from jax.extend import core
 
 from .._meshes import undivided
 from .._messages import InputError
+from .._replay import CALLS
 from ..nets._conv import HALVING, robust_jax_halving
 
-# Operations that only call another program, and the parameter that holds it.
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-}
 _UNCHANGING = {
     "copy",
     "device_put",
@@ -155,8 +148,14 @@ def _walk(program: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any
 
     for equation in jaxpr.eqns:
         found = _results(equation, [*map(read, equation.invars)], nodes)
-        known.update(zip(equation.outvars, found, strict=True))
+        known.update(zip(equation.outvars, map(_unless_empty, found), strict=True))
     return [*map(read, jaxpr.outvars)]
+
+
+def _unless_empty(value: Any) -> Any:
+    """An array of no values, as padding and rolling make, is a constant."""
+    empty = isinstance(value, Node) and not value.like.size
+    return np.zeros(value.like.shape, value.like.dtype) if empty else value
 
 
 def _results(equation: core.JaxprEqn, operands: list[Any], nodes: list[Node]) -> list[Any]:
@@ -180,12 +179,12 @@ def _results(equation: core.JaxprEqn, operands: list[Any], nodes: list[Node]) ->
 
     if name in _UNCHANGING:
         return operands
-    if not any(isinstance(each, Node) for each in operands) and not (moved and name in _CALLS):
+    if not any(isinstance(each, Node) for each in operands) and not (moved and name in CALLS):
         return call(*operands) if primitive.multiple_results else [call(*operands)]
     if params.get("name") == HALVING and [each.ndim for each in likes] == [4, 4]:
         name, call = HALVING, _halving  # type: ignore[assignment]
-    elif name in _CALLS:
-        return _walk(params[_CALLS[name]], operands, nodes)
+    elif name in CALLS:
+        return _walk(params[CALLS[name]], operands, nodes)
     elif platforms := params.get("branches_platforms"):
         here = {"cuda", "rocm"} if jax.default_backend() == "gpu" else {jax.default_backend()}
         pairs = zip(params["branches"], platforms, strict=True)

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import tyro
 
 from .._messages import InputError
-from .flags import DataFlags, load_for_models, named, own_flags
+from .flags import DataFlags, data_flags, named, own_flags
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,6 +38,9 @@ class Audit(DataFlags):
     """Several times the usual work: longer probes, and critics on 10,000 examples."""
     encoder: Literal["robust", "infomax", "original"] | None = None
     """Which of a run folder's encoders to audit, by default robust."""
+    logits: Literal["numeric", "alphabetical", "none"] | None = None
+    """The order of the classes of a model that does not name them: 1, 2, 10, or 1, 10, 2 as in
+    torchvision. With none, its outputs are only codes. You are asked where it matters."""
     examples: int | None = None
     """The most test examples to score, by default 1000."""
     features: int | None = None
@@ -51,8 +54,10 @@ class Audit(DataFlags):
     information that can be reported is its logarithm."""
 
     def run(self) -> None:
-        from .._commands.audit.job import audit
+        from .._commands import examples
+        from .._commands.audit.job import audit, folder_for
         from .._commands.subject import find
+        from .._data.datasets import name_of
 
         flags = own_flags(self)
         names, encoder = flags.pop("model"), flags.pop("encoder")
@@ -60,10 +65,12 @@ class Audit(DataFlags):
             raise InputError("Name the MODEL to audit, before the flags.")
         subjects = [find(name, encoder, self.size) for name in names]
         run = next((subject.run for subject in subjects if subject.run), None)
-        data = load_for_models(
-            self._with_data(run), self.validate, names, [each.run for each in subjects]
+        given = data_flags(self._with_data(run))
+        folder = folder_for(
+            flags.pop("out"), subjects, name_of(given["data"]), self.quick, self.thorough
         )
-        audit(subjects, data, **flags)
+        data, subjects = examples.load(given, self.validate, folder, subjects)
+        audit(subjects, data, folder, **flags)
 
     def _with_data(self, run: dict[str, Any] | None) -> "Audit":
         if self.data is not None:

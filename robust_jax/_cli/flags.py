@@ -6,8 +6,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
-from .._messages import InputError
-
 if TYPE_CHECKING:
     from .._data.dataset import Dataset
 
@@ -25,7 +23,7 @@ class DataFlags:
 
     data: Annotated[str, named("NAME|PATH")] = "digits"
     """digits (built in), mnist, fashion-mnist, cifar10, svhn, usps, tfds:NAME, or the path of a
-    CSV, Parquet, .npy or .npz file or of a folder of images."""
+    table (CSV, Excel, Parquet or Feather), an .npy or .npz file, or a folder of images."""
     data_dir: Path | None = None
     """The folder of a named data set's files. Missing ones are downloaded."""
     label: Annotated[str | None, named("NAME")] = None
@@ -35,8 +33,9 @@ class DataFlags:
     test_data: Path | None = None
     """A test set of the same kind as --data. Without one, a fifth of your data is held out."""
     size: int | None = None
-    """Crop your images to a square and resize them to this side. A Hugging Face model enlarges
-    smaller ones itself, so that the attacker moves your own pixels."""
+    """Crop your images to a square and resize them to this side. A Hugging Face model crops
+    them as its processor does, and enlarges smaller ones itself, so that the attacker moves your
+    own pixels."""
     keep: Annotated[tuple[str, ...], named("[NAME ...]")] = dataclasses.field(
         default=(), kw_only=True
     )
@@ -67,39 +66,24 @@ class DataFlags:
         default=None, kw_only=True
     )
     """The words for a missing value, in place of NA, NaN, null, ? and the like."""
+    sheet: Annotated[str | None, named("NAME")] = dataclasses.field(default=None, kw_only=True)
+    """Which of a workbook's sheets to read, if it has several."""
+    holdout: Annotated[str | None, named("random|last|COLUMN")] = dataclasses.field(
+        default=None, kw_only=True
+    )
+    """Which fifth is the test set. A column's equal values stay on one side. By default a table's
+    dates or identifiers decide, or else chance."""
 
     def load(self, validate: bool = False) -> "Dataset":
         """With `validate`, the last sixth of the training set stands in for the test set."""
-        return _loaded(self, validate)
+        from .._commands.examples import load
+
+        out = getattr(self, "out", None)
+        return load(data_flags(self), validate, out and Path(out).expanduser(), [])[0]
 
 
-def _loaded(flags: DataFlags, validate: bool, like: Any = None, shift: bool = True) -> "Dataset":
-    from .._data.datasets import load_like
-
-    given = {field.name: getattr(flags, field.name) for field in dataclasses.fields(DataFlags)}
-    data = load_like(like, given.pop("data"), shift=shift, **given)
-    return data.for_validation() if validate else data
-
-
-def load_for_models(
-    flags: DataFlags, validate: bool, names: list[str], runs: list[Any]
-) -> "Dataset":
-    """The data as these models take it. `runs` has each one's run.json, or None."""
-    from .._commands.subject import is_published
-    from .._data.datasets import needs_resizing
-    from .._data.schema import Schema
-
-    # Such a model enlarges images itself, so that the attacker moves the user's own pixels.
-    if (
-        any(map(is_published, names))
-        and flags.size
-        and not needs_resizing(flags.data, flags.test_data, flags.size)
-    ):
-        flags = dataclasses.replace(flags, size=None)
-    like = next((Schema.of_model(run["model"]) for run in runs if run), None)
-    if like and like.shifts and not all(runs):
-        raise InputError("One of these models takes shifted columns. Audit it on its own.")
-    return _loaded(flags, validate, like, shift=not names)
+def data_flags(flags: DataFlags) -> dict[str, Any]:
+    return {field.name: getattr(flags, field.name) for field in dataclasses.fields(DataFlags)}
 
 
 def own_flags(flags: DataFlags) -> dict[str, Any]:

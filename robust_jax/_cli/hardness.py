@@ -4,7 +4,7 @@ import dataclasses
 from pathlib import Path
 from typing import Annotated, Literal
 
-from .flags import DataFlags, named, own_flags
+from .flags import DataFlags, data_flags, named, own_flags
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Hardness(DataFlags):
     """The loss of those floors."""
 
     def run(self) -> None:
-        from .._commands.hardness.job import hardness
+        from .._commands import examples
+        from .._commands.hardness.job import folder_for, hardness
+        from .._data.datasets import name_of
 
-        hardness(self.load(), **own_flags(self))
+        flags = own_flags(self)
+        folder = folder_for(flags.pop("out"), name_of(self.data), self.classes, self.norm)
+        hardness(examples.load(data_flags(self), False, folder, [])[0], folder, **flags)

@@ -12,11 +12,13 @@ from typing import Any, NoReturn
 
 import tyro
 
-from .._messages import InputError, TrainingError, naming_flags
+from .._messages import InputError, TrainingError, naming_flags, printable
+from .._store import UNFINISHED
 
 CONFIG = (tyro.conf.FlagCreatePairsOff,)
 
-_INTERRUPTED, _MESSAGE = 130, "\nInterrupted. The same command resumes."
+_INTERRUPTED, _TERMINATED = 130, 143
+_MESSAGE = "\nInterrupted. The same command resumes."
 _GRACE = 1.2  # Seconds for the work to save a checkpoint and stop by itself.
 
 
@@ -27,7 +29,7 @@ def run_script(flags: type[Any]) -> NoReturn:
     programs, and calls the dataclass's `run()`. A field's docstring is its flag's help.
 
     An `InputError` or `OSError` prints one line and exits with 2, a `TrainingError` with 1, and
-    Ctrl-C with 130 within two seconds. Any other error shows its traceback.
+    Ctrl-C with 130, or SIGTERM with 143, within two seconds. Any other error shows its traceback.
 
     Examples:
         >>> import dataclasses
@@ -49,18 +51,30 @@ def leave(work: Callable[[], int]) -> NoReturn:
     with _watching_for_interrupts():
         try:
             code = work()
-        except KeyboardInterrupt:  # While the flags were parsed.
-            code = _INTERRUPTED
-        if code == _INTERRUPTED:
-            _end()
+        except KeyboardInterrupt as stop:  # While the flags were parsed.
+            code = _code_of(stop)
+        if code in (_INTERRUPTED, _TERMINATED):
+            _end(code)
     raise SystemExit(code)
 
 
-def _end() -> NoReturn:
+def _terminate(*_: object) -> NoReturn:
+    """SIGTERM ends the work as Ctrl-C does, so that it saves its checkpoint and tidies up."""
+    raise KeyboardInterrupt(_TERMINATED)
+
+
+def _code_of(stop: KeyboardInterrupt) -> int:
+    return _TERMINATED if stop.args == (_TERMINATED,) else _INTERRUPTED
+
+
+def _end(code: int) -> NoReturn:
     """At once, since XLA's threads can crash an orderly exit. Every write is atomic."""
+    for path in [*UNFINISHED]:
+        with contextlib.suppress(OSError):
+            path.unlink()
     with contextlib.suppress(OSError, RuntimeError, ValueError):
         sys.stdout.flush()
-    os._exit(_INTERRUPTED)
+    os._exit(code)
 
 
 @contextlib.contextmanager
@@ -76,18 +90,33 @@ def _watching_for_interrupts() -> Iterator[None]:
     def watch() -> None:
         with listening:
             while received := listening.recv(1):
-                if received[0] == signal.SIGINT and not finished.wait(_GRACE):
+                if received[0] in (signal.SIGINT, signal.SIGTERM) and not finished.wait(_GRACE):
                     print(_MESSAGE, file=sys.stderr, flush=True)
-                    _end()
+                    _end(128 + received[0])
 
     threading.Thread(target=watch, daemon=True).start()
     before = signal.set_wakeup_fd(told.fileno())
+    handler = signal.signal(signal.SIGTERM, _terminate)
     try:
         yield
     finally:
+        signal.signal(signal.SIGTERM, handler or signal.SIG_DFL)
         signal.set_wakeup_fd(before)
         finished.set()
         told.close()
+
+
+class _Printable:
+    """A stream that spells out what a terminal would obey."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+
+    def write(self, text: str) -> int:
+        return self._stream.write(printable(text))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
 
 
 def exit_code(work: Callable[[], None]) -> int:
@@ -99,18 +128,18 @@ def exit_code(work: Callable[[], None]) -> int:
 
         cache.keep_compiled_programs()
         hosts.join()
-        shown = sys.stdout if hosts.is_first() else io.StringIO()
+        shown: Any = _Printable(sys.stdout) if hosts.is_first() else io.StringIO()
         with naming_flags(), contextlib.redirect_stdout(shown):
             work()
     except (InputError, OSError, TrainingError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(printable(f"error: {error}"), file=sys.stderr)
         return 1 if isinstance(error, TrainingError) else 2
     except MemoryError as error:
         print(
             f"error: Memory ran out ({error}). Keep fewer examples, or use --size.", file=sys.stderr
         )
         return 2
-    except KeyboardInterrupt:
+    except KeyboardInterrupt as stop:
         print(_MESSAGE, file=sys.stderr, flush=True)
-        return _INTERRUPTED
+        return _code_of(stop)
     return 0

@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 import tyro
 
 from .._messages import InputError, flag
-from .flags import DataFlags, load_for_models, named, own_flags
+from .flags import DataFlags, data_flags, named, own_flags
 
 
 def _switch(words: list[str]) -> bool:
@@ -101,7 +101,9 @@ class Train(DataFlags):
     """With --from, the most test examples to score, by default 1000."""
 
     def run(self) -> None:
+        from .._commands import examples, frame
         from .._commands.subject import find
+        from .._data.datasets import name_of
 
         flags = own_flags(self)
         start, teacher = flags.pop("start"), flags.pop("teacher")
@@ -113,13 +115,15 @@ class Train(DataFlags):
                     f"{flag(name)} is for hardening. Add --from MODEL, or leave it out."
                 )
         name = start or teacher
-        model = find(name, size=self.size) if name else None
-        data = load_for_models(self, self.validate, [name] * bool(model), [model and model.run])
-        if start and model:
+        models = [find(name, size=self.size)] if name else []
+        words = ["hardened", models[0].name] if start else []
+        folder = frame.folder_for(flags.pop("out"), *words, name_of(self.data))
+        data, models = examples.load(data_flags(self), self.validate, folder, models)
+        if start:
             from .._commands.harden.job import harden
 
-            harden(model, data, **flags)
+            harden(models[0], data, folder, **flags)
         else:
             from .._commands.train.job import train
 
-            train(data, model, **flags)
+            train(data, next(iter(models), None), folder, **flags)

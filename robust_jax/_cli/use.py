@@ -24,23 +24,27 @@ class Encode(_Model):
     """Write a trained model's codes and predicted labels for new data, in the data's order."""
 
     data: Annotated[str, named("NAME|PATH")]
-    """A CSV, Parquet, .npy or .npz file, a folder of images, or a named set."""
+    """A table, an .npy or .npz file, a folder of images, or a named set."""
     out: Path | None = None
     """A new .csv or .npz file, or .npy for the codes alone. By default DATA-codes.csv."""
     data_dir: Path | None = None
     """The folder of a named data set's files."""
     separator: Annotated[str | None, named("CHAR")] = None
-    """As for train, like the next three."""
+    """As for train, like the next four."""
     decimal: Annotated[str | None, named(".|,")] = None
     header: Annotated[str | None, named("yes|no|LINE")] = None
     encoding: Annotated[str | None, named("NAME")] = None
+    sheet: Annotated[str | None, named("NAME")] = None
 
     def run(self) -> None:
         from .._commands.use import encode
         from .._data.schema import TableOptions
 
         flags = vars(self).copy()
-        of_text = {name: flags.pop(name) for name in ("separator", "decimal", "header", "encoding")}
+        of_text = {
+            name: flags.pop(name)
+            for name in ("separator", "decimal", "header", "encoding", "sheet")
+        }
         encode(options=TableOptions(**of_text, empty_rows=True), **flags)
 
 
@@ -55,3 +59,18 @@ class Export(_Model):
         from .._commands.use import export_run
 
         export_run(**vars(self))
+
+
+@dataclasses.dataclass(frozen=True)
+class Refresh:
+    """Store a run's own model anew from its source, once JAX can no longer read the old program."""
+
+    run_folder: Annotated[tyro.conf.Positional[Path], named("RUN")]
+    """The --out of robust-jax train --from, or a folder that rj.save wrote."""
+    model: Annotated[tyro.conf.Positional[str], named("MODEL")]
+    """The model that the run started from, as file.py:function or package.module:function."""
+
+    def run(self) -> None:
+        from .._commands.use import refresh
+
+        refresh(self.run_folder, self.model)

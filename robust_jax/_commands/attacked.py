@@ -14,7 +14,7 @@ from .._attacks.margins import margins
 from .._attacks.pgd import pgd
 from .._callables import Encode, Traced, as_traced, in_batches
 from .._data.dataset import Dataset, Label
-from .._reports.figures import image_grid, shorten, viewable
+from .._reports.figures import drawable, image_grid, shorten, viewable
 from .._reports.tables import Table
 from .._threat import Ball, rows
 
@@ -63,7 +63,11 @@ def view(found: Attacked, data: Dataset, labels: Sequence[Label]) -> dict[str, A
     names = [[str(labels[index]) for index in each] for each in found.classes]
     shown = {"steps": _STEPS, "labelled": bool(names), "figure": None}
     if not data.is_table:
-        return shown | {"figure": _picture(found, data, names)}
+        drawn = drawable(labels)
+        names = [[drawn[index] for index in each] for each in found.classes]
+        numbered = (i for i in np.unique(found.classes) if drawn[i] != str(labels[i]))
+        key = ", ".join(f"{drawn[i]} is {labels[i]}" for i in numbered)
+        return shown | {"figure": _picture(found, data, names), "key": key}
     return shown | {
         "table": _table(found, data, names),
         "cut": _COLUMNS * (data.shape[0] > _COLUMNS),

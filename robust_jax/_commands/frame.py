@@ -15,7 +15,7 @@ from matplotlib.figure import Figure
 
 from .._messages import Bar, InputError, note
 from .._reports import tables
-from .._reports.figures import image_grid, save_figure, shorten, viewable
+from .._reports.figures import drawable, image_grid, save_figure, shorten, viewable
 from .._store import claims, hosts
 from .._store.claims import RESULTS
 from .._store.environment import environment
@@ -94,8 +94,8 @@ class Run:
                 f"grid has shape {grid.shape}. It needs (rows, columns, height, width, channels), "
                 "and one label for each row and column."
             )
-        shown = [text if "\n" in text else shorten(text, 30) for text in labels[0]]
-        self.figure(name, image_grid(list(viewable(grid, 0, 1)), shown, labels[1], title))
+        shown = [text if "\n" in text else shorten(text, 30) for text in drawable(labels[0])]
+        self.figure(name, image_grid(list(viewable(grid, 0, 1)), shown, drawable(labels[1]), title))
 
     def table(
         self,
@@ -196,7 +196,12 @@ def resumed(
     """The recipe with a begun run's values for its defaults, and what run.json says of it."""
     defaults = {name: recipe.settings[name] for name in sorted(recipe.defaults - settings.keys())}
     chosen = {n: v for n, v in (recipe.settings | settings).items() if n not in defaults}
-    before, own = claims.begun(folder), recipe.name if recipe.name == recipe.data.name else None
+    before, own = (
+        claims.begun(folder),
+        recipe.name
+        if recipe.name == (recipe.data.source or {}).get("data", recipe.data.name)
+        else None,
+    )
     same = before and not claims.changes(before, {"settings": chosen})
     if before and same and before.get("recipe", own) == recipe.name:
         stored = with_stored(folder, claims.command(settings), defaults)

@@ -1,6 +1,7 @@
 """Measuring one encoder that may be costly, within an `Effort`."""
 
 import dataclasses
+import functools
 import math
 from pathlib import Path
 from typing import Any
@@ -13,11 +14,12 @@ from .. import _procedures
 from .._attacks.accuracy import evaluate, with_finite_logits
 from .._attacks.campaign import Campaign
 from .._callables import FEW, UNCHANGED, Encode, Traced, as_traced, in_batches
-from .._estimators.masking import looks_masked
+from .._estimators.masking import unmasked
 from .._estimators.retained import retained_information
 from .._estimators.split import Split, split_examples
 from .._estimators.vulnerability import critics_estimates
 from .._messages import Progress
+from .._precision import true_float32
 from .._threat import check_dataset
 from .._training.heads import Classifier, train_head
 from .._training.presets import get_preset
@@ -77,6 +79,13 @@ class Gauge:
         size = min(options["batch_size"], self.recipe.settings["batch_size"] or math.inf)
         return options | {"batch_size": size}
 
+    @functools.cached_property
+    def attackable(self) -> tuple[Traced, bool]:
+        """The encoder, with repaired derivatives if it needs them, and whether it does."""
+        x, split = self._split(_MOST_FOR_RETAINED, None)
+        with true_float32():
+            return unmasked(self._keys[2], self.encode, x[split.test[0]], self.recipe.ball)
+
     @_procedures.scores
     def retained(self, progress: Progress) -> dict[str, Any]:
         (x, split), ball = self._split(_MOST_FOR_RETAINED, None), self.recipe.ball
@@ -84,10 +93,10 @@ class Gauge:
             split = dataclasses.replace(split, validation=split.validation[:1])
         steps = share(self.effort.probing, self.recipe.settings["critic_steps"])
         probe = {**self._head, "steps": steps}
+        encode, masked = self.attackable
         found = retained_information(
-            self._keys[1], self.encode, x, ball, split, ATTACK_STEPS, probe, progress
+            self._keys[1], encode, x, ball, split, ATTACK_STEPS, probe, progress
         )
-        masked = looks_masked(self._keys[2], self.encode, x[split.test[0]], ball)
         return {"retained": dataclasses.asdict(found), "masked": masked}
 
     @_procedures.scores
@@ -96,7 +105,7 @@ class Gauge:
         steps = self.recipe.settings["critic_steps"]
         counts = steps, share(self.effort.contested, steps), ATTACK_STEPS
         found = critics_estimates(
-            tuple(self._keys[1:]), self.encode, x, self.recipe.ball, split, *counts, progress
+            tuple(self._keys[1:]), self.attackable[0], x, self.recipe.ball, split, *counts, progress
         )
         named = dict(zip(("clean", "attacked", "attacked_frozen"), map(vars, found), strict=True))
         return named | {"drop": found[0].nats - found[1].nats}

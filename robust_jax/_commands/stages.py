@@ -12,6 +12,8 @@ from jax import Array
 from .._attacks.accuracy import RobustAccuracy, robust_accuracy
 from .._callables import UNCHANGED, Encode
 from .._estimators.vulnerability import vulnerability
+from .._messages import TrainingError
+from .._store.files import remove
 from .._training.heads import Classifier, train_head
 from ..recipes import Recipe
 from .frame import Run
@@ -23,6 +25,17 @@ _CRITIC_EXAMPLES, _CRITIC_VALUES = 10_000, 2**27
 def key(run: Run, stage: str) -> Array:
     """The same for every encoder, so that they share initial weights, batches and attacks."""
     return jax.random.fold_in(jax.random.key(run.settings["seed"]), _STAGES.index(stage))
+
+
+def stopped(run: Run, error: TrainingError, checkpoints: str) -> TrainingError:
+    """The error, naming the last of these checkpoints if training diverged."""
+    if error.encode:
+        remove(
+            run.folder, checkpoints
+        )  # A collapse is of no use, and would keep other settings out.
+        return error
+    kept = max(run.folder.glob(checkpoints), key=lambda p: p.stat().st_mtime, default=None)
+    return TrainingError(f"{error} The last good checkpoint is {kept}.") if kept else error
 
 
 def fit_head(

@@ -16,14 +16,18 @@ import numpy as np
 
 from .._attacks.accuracy import with_finite_logits
 from .._callables import FEW, Encode, Traced, as_traced, check_model, remember
+from .._data import seen
 from .._data.dataset import Dataset, Label
-from .._data.labels import place_of
+from .._data.seen import Seen
+from .._framing import Framing
 from .._messages import InputError, note
-from .._models.load import load, read_run
+from .._models.inputs import Origin
+from .._models.load import Model, load, read_run
 from .._pretrained.files import CONFIG
-from .._pretrained.model import Pretrained, pretrained, trained_side
+from .._pretrained.model import Pretrained, pretrained
 from .._pretrained.pytorch import from_torch, is_torch
 from .._threat import in_jax_floats
+from . import classes
 from .pace import gradient_bytes, within_memory
 
 _COSTLY_BYTES = 2**18  # What one example's gradient keeps.
@@ -35,7 +39,9 @@ class Subject:
     """`run` is a run folder's run.json. `labels` has the label of each logit.
 
     `costly` says that its gradients take much memory. `bare` has the encoder and any logits
-    without our chunks and guards around them, which could not be bounded.
+    without our chunks and guards around them, which could not be bounded. `folder` is the run
+    that it was loaded from, and `seen` what that was trained on. `framing` is for image files.
+    `either` says that it came as one function, and `foreign` that this is PyTorch's.
     """
 
     name: str
@@ -45,6 +51,13 @@ class Subject:
     run: dict[str, Any] | None = None
     costly: bool = False
     bare: tuple[Encode, ...] = ()
+    folder: Path | None = None
+    seen: tuple[Seen, ...] = ()
+    framing: Framing | None = None
+    published: bool = False
+    either: bool = False
+    foreign: bool = False
+    earlier: bool = False  # Whether it goes on in a folder that an earlier release began.
 
 
 def is_published(model: str) -> bool:
@@ -61,8 +74,7 @@ def find(model: str, encoder: str | None = None, size: int | None = None) -> Sub
     if folder.is_dir():
         loaded, name = load(folder, encoder=encoder or "robust"), folder.resolve().name
         name += f" ({encoder})" * (encoder not in (None, "robust"))
-        logits = loaded.logits if loaded.labels else None
-        return Subject(name, loaded.encode, logits, loaded.labels, read_run(folder))
+        return dataclasses.replace(_of_a_run(name, loaded), run=read_run(folder))
     place, _, function = model.rpartition(":")
     if not place or not function.isidentifier():
         hint = f" Add the function's name, as in {model}:load." if model.endswith(".py") else ""
@@ -76,9 +88,17 @@ def find(model: str, encoder: str | None = None, size: int | None = None) -> Sub
         made = make()
     name = f"{Path(place).name}:{function}"
     if isinstance(made, Pretrained):
-        return Subject(name, made, made.logits, made.labels)
+        return Subject(
+            name,
+            made,
+            made.logits,
+            made.labels,
+            framing=made.framing and (made.framing.at(size) if size else made.framing),
+        )
+    if isinstance(made, Model):
+        return _of_a_run(name, made)
     if is_torch(made):
-        return Subject(name, made)
+        return Subject(name, made, either=True, foreign=True)
     get = made.get if isinstance(made, Mapping) else lambda name: getattr(made, name, None)
     encode, logits = get("encode"), get("logits")
     if encode is None:
@@ -89,20 +109,60 @@ def find(model: str, encoder: str | None = None, size: int | None = None) -> Sub
             "an object with such functions as encode, logits or both."
         )
     labels = tuple(np.asarray(() if get("labels") is None else get("labels")).tolist())
-    if labels == () and get("labels") is not None:  # rj.load of a run without labels.
+    if labels == () and get("labels") is not None:  # Parts of a run without labels.
         logits = None
-    return Subject(name, encode, logits, labels)
+    subject = Subject(name, encode, logits, labels, either=encode is made)
+    return _with_its_run(
+        subject, getattr(encode, "origin", None) or getattr(logits, "origin", None)
+    )
+
+
+def _of_a_run(name: str, model: Model) -> Subject:
+    logits = model.logits if model.labels else None
+    subject = Subject(name, model.encode, logits, model.labels, framing=model._inputs.framing)
+    return _with_its_run(subject, model._origin)
+
+
+def _with_its_run(subject: Subject, origin: Origin | None) -> Subject:
+    if origin is None:
+        return subject
+    return dataclasses.replace(subject, folder=origin.folder, seen=seen.read(origin.folder))
 
 
 def _published(name: str, size: int | None) -> Subject:
-    model = pretrained(name, size=size)
-    if size is None and (size := trained_side(model)):
-        note(
-            f"{name} gets images of {size}×{size}, as in its training. A smaller --size is quicker."
+    model = pretrained(name)
+    if model.source.own.unbatched and not size:
+        raise InputError(
+            f"The processor of {name} gives images of many shapes. Choose one with --size."
         )
-        model = dataclasses.replace(model, module=model.module.clone(size=size))
+    framing = model.framing
+    if size:
+        framing = framing.at(size) if framing else Framing(size, (size, size))
+    elif framing:
+        sides = "×".join(map(str, framing.sides))
+        note(f"{name} gets images of {sides}, as in its training. A smaller --size is quicker.")
+    side = size or (framing and framing.sides[0])
+    # With --size, images that are no files, or smaller ones, are enlarged plainly and stay whole.
+    inside = Framing(size, (size, size), timm=framing.timm) if size and framing else framing
+    model = dataclasses.replace(model, module=model.module.clone(size=side), framing=inside)
     shown = Path(name).resolve().name if Path(name).expanduser().is_dir() else name
-    return Subject(shown + f" at {size} pixels" * bool(size), model, model.logits, model.labels)
+    shown += f" at {side} pixels" * bool(side)
+    return Subject(shown, model, model.logits, model.labels, framing=framing, published=True)
+
+
+def framed(subject: Subject, data: Dataset) -> Subject:
+    """A published model learns how its images were framed, or else frames them itself."""
+    model = subject.encode
+    if not isinstance(model, Pretrained) or data.is_table:
+        return subject
+    if isinstance(data.resized, Framing):
+        framing = data.resized
+    elif subject.published and model.framing:
+        framing = model.framing
+    else:
+        return subject
+    model = dataclasses.replace(model, module=model.module.clone(framing=framing), framing=framing)
+    return dataclasses.replace(subject, encode=model, logits=model.logits)
 
 
 def _import(place: str) -> Any:
@@ -142,56 +202,58 @@ def _blamed(what: str, fix: str = "") -> Iterator[None]:
         raise InputError(f"{what}{where}: {type(error).__name__}: {said}. {fix}".strip()) from None
 
 
-def check(subject: Subject, data: Dataset) -> Subject:
-    """Returns it ready to compile once, and with logits only if the data has labels for them."""
+def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
+    """Returns it ready to compile once, and with logits only if the data has labels for them.
+
+    `order` is that of the flag --logits.
+    """
     if subject.run:
         _check_same_inputs(subject.run["model"], subject.name, data)
-    plain = _checked("encode", subject.encode, subject.name, data)
+    plain = _checked("encode", subject.encode, subject, data)
+    if not subject.folder and not subject.earlier:
+        _check_not_shrunk(plain, subject.name, data)
     encode = remember(within_memory(plain, data.x_test[:1]))
     costly = gradient_bytes(plain, data.x_test[:1]) > _COSTLY_BYTES
-    alone = Subject(subject.name, encode, run=subject.run, costly=costly, bare=(plain,))
-    if (given := subject.logits) is None or not data.labels:
+    alone = dataclasses.replace(
+        subject, encode=encode, logits=None, labels=(), costly=costly, bare=(plain,)
+    )
+    if not data.labels or order == "none":
         return alone
-    if isinstance(subject.encode, Pretrained):
-        if not (own := _own_labels(subject.encode, data)):
-            note(f"{subject.name} has other classes than {data.name}, so only its codes count.")
-            return alone
-        subject = dataclasses.replace(subject, labels=own)
-    logits = _checked("logits", given, subject.name, data)
+    given = subject.logits
+    if (
+        subject.either
+        and not subject.earlier
+        and classes.gives_logits(subject, encode, data, order)
+    ):
+        given = subject.encode
+    if given is None:
+        return alone
+    logits = _checked("logits", given, subject, data)
     shape = jax.eval_shape(logits, data.x_test[:2]).shape
     if len(shape) != 2 or shape[1] < 2:
         raise InputError(
             f"The logits of {subject.name} have shape (n{''.join(f', {s}' for s in shape[1:])}), "
             "not (n, classes). For one score v, return jnp.stack([0 * v, v], axis=1)."
         )
-    labels = subject.labels or (data.labels if shape[1] == data.classes else (*range(shape[1]),))
-    known = [str(label) for label in labels]
-    unknown = [str(label) for label in data.labels if place_of(label, labels) is None]
-    if unknown or len(labels) != shape[1]:
-        raise InputError(
-            f"{subject.name} has {shape[1]} logits, taken to mean {', '.join(known[:12])}, but "
-            f"{data.name} has the labels {', '.join(map(str, (unknown or data.labels)[:12]))}. "
-            "Use matching data, or return each logit's label in an attribute named labels."
-        )
+    if not (labels := classes.labels_of(subject, shape[1], data, order)):
+        note(f"{subject.name} has other classes than {data.name}, so only its codes count.")
+        return alone
     bare = plain, logits if is_torch(given) else as_traced(given)
     logits = remember(within_memory(logits, data.x_test[:1]))
     return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare)
 
 
-def _own_labels(model: Pretrained, data: Dataset) -> tuple[Label, ...]:
-    """The label of each of a checkpoint's logits, or none if they are another task's."""
-    count = len(model.classifier["bias"]) if model.classifier else 0
-    if {*map(str, data.labels)} <= {*model.labels}:
-        return model.labels
-    numbered = data.labels == (*range(count),)
-    return data.labels if numbered or (count == data.classes and not model.labels) else ()
-
-
-def in_its_classes(subject: Subject, data: Dataset) -> Dataset:
-    """The data with each label numbered as the model's logits are."""
-    index = np.array([place_of(label, subject.labels) for label in data.labels], np.int32)
-    return dataclasses.replace(
-        data, y_train=index[data.y_train], y_test=index[data.y_test], labels=subject.labels
+def _check_not_shrunk(model: Traced, name: str, data: Dataset) -> None:
+    """Images were resized to a side that nobody chose. That is right only if no other fits."""
+    if not isinstance(data.resized, int) or (data.source or {}).get("size"):
+        return
+    try:
+        jax.eval_shape(model, np.zeros((2, 224, 224, data.shape[2]), np.float32))
+    except Exception:
+        return
+    raise InputError(
+        f"The images of {data.name} must be resized, and {name} takes them at any size. Give the "
+        "side that it gets in use as --size."
     )
 
 
@@ -212,9 +274,9 @@ def _check_same_inputs(model: dict[str, Any], name: str, data: Dataset) -> None:
         )
 
 
-def _checked(role: str, function: Encode, name: str, data: Dataset) -> Traced:
-    x = data.x_test[:8]
-    function = _wrapped(function, name, x) if is_torch(function) else function
+def _checked(role: str, function: Encode, subject: Subject, data: Dataset) -> Traced:
+    x, name = data.x_test[:8], subject.name
+    function = _wrapped(function, name, x, not subject.earlier) if is_torch(function) else function
     model = as_traced(with_finite_logits(function) if role == "logits" else function)
     layout = "(n, columns)" if data.is_table else "(n, height, width, channels)"
     fix = f"It must be differentiable JAX code that takes a float32 batch {layout}."
@@ -228,15 +290,22 @@ def _checked(role: str, function: Encode, name: str, data: Dataset) -> Traced:
     return check_model(name, model, in_jax_floats(data.x_test[:FEW]))
 
 
-def _wrapped(module: Any, name: str, x: np.ndarray) -> Encode:
-    """A PyTorch module gets images as they are, unless it only works with the channels first."""
-    model = from_torch(module)
+def _wrapped(module: Any, name: str, x: np.ndarray, channels_first: bool) -> Encode:
+    """A PyTorch module gets images with the channels as asked, unless only the other way works."""
+    model = from_torch(module, channels_first=channels_first and x.ndim == 4)
     if x.ndim != 4:
         return model
     try:
         jax.eval_shape(model, x)
-    except InputError:
-        note(f"{name} gets images as (n, channels, height, width).")
-        return from_torch(module, channels_first=True)
-    note(f"{name} gets images as (n, height, width, channels). rj.from_torch can change that.")
+    except InputError as error:
+        model, channels_first = (
+            from_torch(module, channels_first=not channels_first),
+            not channels_first,
+        )
+        try:
+            jax.eval_shape(model, x)
+        except InputError:
+            raise InputError(f"{name} cannot be run. {error}") from None
+    layout = "channels, height, width" if channels_first else "height, width, channels"
+    note(f"{name} gets images as (n, {layout}).")
     return model

@@ -1,8 +1,10 @@
 """Using a trained model: its codes and labels for new data, and a file that runs without us."""
 
-import io
+import contextlib
+import dataclasses
+import hashlib
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import jax
 import jax.numpy as jnp
@@ -14,14 +16,19 @@ from .._checks import check_data
 from .._data import new
 from .._data.schema import Schema, TableOptions
 from .._messages import InputError
+from .._models import program
+from .._models.description import weights_path
 from .._models.load import load, read_run
-from .._models.program import PLATFORMS
+from .._models.save import digest
 from .._precision import true_float32
 from .._reports.tables import as_csv
-from .._store.files import as_json, write_bytes
+from .._store.files import as_json, read_arrays, write_arrays, write_bytes, write_with
+from .._training.adopted import adopt
 from .frame import slug
+from .subject import find
 
 _FORMATS = ".csv", ".npz", ".npy"
+_BLOCK = 2**18  # Cells that are turned into text at a time.
 
 
 def _unused(*paths: Path) -> None:
@@ -44,9 +51,19 @@ def encode(
         raise InputError(f"--out must end in {', '.join(_FORMATS)}, unlike {out.name}.")
     _unused(out)
     model, run = load(run_folder, **which), read_run(run_folder.expanduser())
-    stored, resized = run["model"], bool((run.get("source") or {}).get("size"))
+    stored, resized = (
+        run["model"],
+        bool((run.get("source") or {}).get("size") or run["model"].get("resized")),
+    )
     shape, pixels = tuple(stored["input_shape"]), stored.get("pixels", True)
-    wanted = new.Wanted(shape, bool(pixels), stored.get("white"), resized, Schema.of_model(stored))
+    wanted = new.Wanted(
+        shape,
+        bool(pixels),
+        stored.get("white"),
+        resized,
+        Schema.of_model(stored),
+        model._inputs.framing,
+    )
     parts, files = new.read(data, data_dir, options, wanted)
 
     def outputs(function: Any) -> np.ndarray:
@@ -57,21 +74,28 @@ def encode(
     if model.labels:
         logits = outputs(model.logits)
         found["label"] = np.array(model.labels)[logits.argmax(axis=1)]
-    codes, buffer = outputs(model.encode), io.BytesIO()
+    codes = outputs(model.encode)
     if suffix == ".csv":
-        flat = codes.reshape(len(codes), -1)
-        header = [*found, *(f"code_{i}" for i in range(flat.shape[1]))]
-        rows = np.column_stack([*(each.astype(str) for each in found.values()), flat.astype(str)])
-        buffer.write(as_csv([header, *rows.tolist()]).encode(errors="surrogateescape"))
+        write_with(out, lambda file: _write_csv(file, found, codes))
     elif suffix == ".npz":
         arrays: Any = {f"{name}s": values for name, values in found.items()}
         arrays |= {"logits": logits} if model.labels else {}
-        np.savez(buffer, codes=codes, **arrays)
+        write_with(out, lambda file: np.savez(file, codes=codes, **arrays))
     else:
-        np.save(buffer, codes)
-    write_bytes(out, buffer.getvalue())
+        write_with(out, lambda file: np.save(file, codes))
     labelled = " and labels" * (bool(model.labels) and suffix != ".npy")
     print(f"The codes{labelled} of {len(codes):,} example{'s' * (len(codes) > 1)} are in {out}")
+
+
+def _write_csv(file: IO[bytes], found: dict[str, np.ndarray], codes: np.ndarray) -> None:
+    flat = codes.reshape(len(codes), -1)
+    rows = [[*found, *(f"code_{i}" for i in range(flat.shape[1]))]]
+    size = max(_BLOCK // flat.shape[1], 1)
+    for start in range(0, len(flat), size):
+        parts = (each[start : start + size].astype(str) for each in (*found.values(), flat))
+        rows += np.column_stack([*parts]).tolist()
+        file.write(as_csv(rows).encode(errors="surrogateescape"))
+        rows = []
 
 
 def export_run(run_folder: Path, out: Path | None, **which: Any) -> None:
@@ -83,12 +107,43 @@ def export_run(run_folder: Path, out: Path | None, **which: Any) -> None:
         return {"codes": model.encode(x)} | ({"logits": model.logits(x)} if model.labels else {})
 
     x = jax.ShapeDtypeStruct((*export.symbolic_shape("n"), *stored["input_shape"]), jnp.float32)
-    with jax.default_matmul_precision("highest"):
-        program = export.export(jax.jit(outputs), platforms=PLATFORMS)(x)
-    write_bytes(out, bytes(program.serialize()))
+    with program.exporting():
+        exported = export.export(jax.jit(outputs), platforms=program.PLATFORMS)(x)
+    write_bytes(out, bytes(exported.serialize()))
     known = "input_shape", "pixels", "columns", "schema"
     write_bytes(about, as_json({"labels": model.labels, **{n: stored.get(n) for n in known}}))
     print(
         f"The model is {out}, and {about.name} has its labels and inputs. With JAX alone:\n"
         f"  jax.export.deserialize(bytearray(open({str(out)!r}, 'rb').read())).call(x)"
     )
+
+
+def refresh(run_folder: Path, model: str) -> None:
+    """Traces the stored program again. The weights stay, and the old program is kept."""
+    folder = run_folder.expanduser()
+    run = read_run(folder)
+    if run["model"].get("network") != "program":
+        raise InputError(f"{folder} has no stored program, so there is nothing to refresh.")
+    source, hardened = find(model).encode, "from" in run["settings"]
+    load(folder, like=source)  # It refuses weights of other shapes.
+    own = adopt(source, None)
+    if hardened and digest(own.variables["params"]) != run["settings"]["weights_sha256"]:
+        raise InputError(f"{model} has other weights than those that {folder} started from.")
+    stored = read_arrays(weights_path(folder, "original" if hardened else "robust"))["encoder"]
+    own = dataclasses.replace(own, variables={**own.variables, **stored})
+    fresh, path = program.traced(own, tuple(run["model"]["input_shape"])), folder / program.FILE
+    before = fresh["outputs"]
+    with contextlib.suppress(InputError, OSError):  # It may be damaged or missing.
+        before = read_arrays(path).get("outputs", before)
+    if (
+        before.shape != fresh["outputs"].shape
+        or np.abs(before - fresh["outputs"]).max() > 1e-3 * np.abs(before).max()
+    ):
+        raise InputError(
+            f"{model} gives other outputs than the model of {folder} did. Restore its source."
+        )
+    if path.is_file():
+        kept = path.read_bytes()
+        write_bytes(folder / f"program-{hashlib.sha256(kept).hexdigest()[:8]}.npz", kept)
+    write_arrays(path, fresh)
+    print(f"{path} is now for JAX {jax.__version__}.")

@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+import scipy.sparse
 
 from .._messages import InputError, flag, note
 from .examples import Examples
+from .grid import Grid
 from .labels import check_present
 from .limits import MOST_VALUES, check_size
 
@@ -20,7 +22,9 @@ MAGIC = b"\x93NUMPY"
 
 _INPUTS = ("x", "images", "image", "imgs", "inputs", "features", "data", "arr_0")
 _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
-_TESTS = ("test", "val", "valid", "validation")
+_TESTS = ("test", "val", "valid", "validation", "dev")
+_SPARSE = {"format", "shape", "data"}
+_WIDEST = 2**16  # Bytes in one value.
 
 
 class _Refused(InputError):
@@ -33,7 +37,14 @@ def _reading(place: object) -> Iterator[None]:
         yield
     except _Refused:
         raise
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError) as error:
+    except (
+        ValueError,
+        KeyError,
+        EOFError,
+        zipfile.BadZipFile,
+        zlib.error,
+        tokenize.TokenError,
+    ) as error:
         raise _Refused(
             f"{place} is cut short, damaged or not a NumPy file ({error}). Save it again with "
             "numpy.save or numpy.savez."
@@ -52,12 +63,19 @@ def _shape(file: IO[bytes], place: object) -> tuple[int, ...]:
             f"{place} holds Python objects, which could run code when read. Save it with "
             ".astype(float), or .astype(str) for labels."
         )
+    if dtype.itemsize > _WIDEST and not dtype.names:
+        raise _Refused(f"{place} has values of {dtype.itemsize:,} bytes. Save numbers or labels.")
+    # Text and records count as the numbers that would take their room.
+    _check_size(place, (*shape, *[dtype.itemsize // 4] * (dtype.itemsize > 8)), dtype)
+    return shape
+
+
+def _check_size(place: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if np.prod(shape, dtype=float) > MOST_VALUES:
         try:
             check_size(place, shape, as_bytes=dtype == np.uint8 and len(shape) > 2)
         except ValueError as error:
             raise _Refused(error) from None
-    return shape
 
 
 def _read_npy(path: Path) -> np.ndarray:
@@ -65,6 +83,28 @@ def _read_npy(path: Path) -> np.ndarray:
         with path.open("rb") as file:
             _shape(file, path)
         return np.load(path, mmap_mode="r", allow_pickle=False)
+
+
+def has_fields(path: Path) -> bool:
+    """Whether it is a structured .npy file, which is a table with named columns."""
+    with path.open("rb") as file:
+        return file.read(len(MAGIC)) == MAGIC and bool(_read_npy(path).dtype.names)
+
+
+def read_fields(path: Path, *_: object) -> Grid:
+    records = _read_npy(path).reshape(-1)
+    columns: dict[str, np.ndarray] = {}
+    for name in records.dtype.names or ():
+        values = records[name]
+        if values.ndim > 1:
+            columns |= {f"{name}[{i}]": v for i, v in enumerate(values.reshape(len(values), -1).T)}
+        else:
+            columns[name] = (
+                np.char.decode(values, "utf-8", "replace") if values.dtype.kind == "S" else values
+            )
+    if not len(records):
+        raise InputError(f"{path} is empty.")
+    return Grid.of(str(path), columns)
 
 
 def read(path: Path, label: str | None, labelled: bool = True) -> list[Examples]:
@@ -100,6 +140,16 @@ def _read(path: Path, label: str | None) -> list[Examples]:
                 with archive.open(f"{key}.npy") as file:
                     return np.lib.format.read_array(file, allow_pickle=False)
 
+        if {*keys} >= _SPARSE:
+            for key in keys:
+                with archive.open(f"{key}.npy") as member:
+                    _shape(member, f"{key} in {path}")
+            if label is not None and apart is None:
+                raise _Refused(f"{path} is a sparse matrix. Give {flag('label')} an .npy file.")
+            _check_size(path, tuple(load("shape").tolist()), np.dtype(float))
+            matrix = scipy.sparse.load_npz(path)
+            getattr(matrix, "check_format", bool)()  # An index out of range would crash SciPy.
+            return [Examples(str(path), matrix.toarray(), apart)]
         pairs = _choose(path, keys, label if apart is None else None)
         if unused := [key for key in keys if not any(key in pair for pair in pairs)]:
             note(f"{path}: not using {', '.join(unused)}.")

@@ -2,13 +2,14 @@
 
 import dataclasses
 import fractions
+import math
 import re
 from typing import Any
 
 import numpy as np
 
 from .._checks import check_number
-from .._messages import InputError, flag, note
+from .._messages import InputError, flag
 from .._threat import Ball, rounding_fault
 from .dataset import Dataset
 
@@ -99,12 +100,13 @@ def make_ball(norm: str, radius: Any, bounds: Any, units: Any = None, fixed: Any
     return Ball(norm, radius, bounds=bounds, fixed=fixed)
 
 
-def warn_of_a_slip(norm: str, radius: float, data: Dataset) -> None:
-    """Radii are often quoted on pixels from 0 to 255, and a run on that mistake is wasted."""
-    if data.pixels and norm == "linf" and radius >= 1:
-        note(
-            f"Warning: pixels are in [0, 1], so radius {radius:g} can turn any image into any "
-            f"other. Did you mean {flag('radius', f'{radius:g}/255')}?"
+def refuse_a_slip(norm: str, radii: tuple[float, ...], data: Dataset) -> None:
+    """Radii are often quoted on pixels from 0 to 255. A sweep may end where the ball is whole."""
+    whole = math.prod(data.shape) ** {"linf": 0, "l2": 0.5, "l1": 1}[norm]
+    if data.pixels and (max(radii) > whole or min(filter(None, radii), default=0) == whole):
+        raise InputError(
+            f"Pixels are in [0, 1], so radius {max(radii):g} can turn any image into any other. "
+            f"Did you mean {flag('radius', f'{max(radii):g}/255')}?"
         )
 
 
@@ -121,3 +123,18 @@ def caveats(data: Dataset, ball: Ball) -> tuple[str, ...]:
     if grave:
         raise InputError(fault)
     return *data.caveats, fault
+
+
+def below_zero(data: Dataset, ball: Ball) -> tuple[str, ...]:
+    """A caveat, if the attacker can make columns negative that never are."""
+    if not data.is_table or (ball.bounds and np.min(ball.bounds[0]) >= 0):
+        return ()
+    least = np.minimum(data.x_train.min(axis=0), data.x_test.min(axis=0))
+    reached = (least >= 0) & (least < ball.radius) & ~np.array(data.fixed or False)
+    if not reached.any():
+        return ()
+    names = ", ".join(repr(data.column_names()[i]) for i in np.flatnonzero(reached)[:3])
+    return (
+        f"The attacker may take {names}{' and more' * int(reached.sum() > 3)} below 0, where no "
+        f"example is. The figures hold as a worst case, and {flag('bounds')} can rule that out.",
+    )

@@ -57,6 +57,7 @@ class Dataset:
         source: The arguments that load it again, from any folder.
         caveats: Sentences on whatever could make a figure on this data mislead.
         white: What the images were divided by.
+        resized: The side that they were resized to, or a published model's way of framing them.
     """
 
     x_train: np.ndarray
@@ -74,6 +75,10 @@ class Dataset:
     source: dict[str, Any] | None = None
     caveats: tuple[str, ...] = ()
     white: float | None = None
+    resized: Any = None
+    _copies: bool = False  # Whether equal examples are copies, and not chance or protocol.
+    _cut: int | None = None  # Where the validation examples start.
+    _all_tests: Any = None  # The whole test set, once `x_test` is something else.
 
     def __repr__(self) -> str:
         sizes = f"{len(self.x_train)} + {len(self.x_test)} examples of shape {self.shape}"
@@ -122,10 +127,17 @@ class Dataset:
         cut = next(
             (k for k in range(cut, last) if not self.caveats or (x[k] != x[k - 1]).any()), cut
         )
+        cut = self._cut or cut
         x_train, x_test, y_train, y_test = x[:cut], x[cut:], y[:cut], y[cut:]
         rows = self.rows and (self.rows[0][:cut], self.rows[0][cut:])
         return dataclasses.replace(
-            self, x_train=x_train, y_train=y_train, x_test=x_test, y_test=y_test, rows=rows
+            self._changing_tests(),
+            x_train=x_train,
+            y_train=y_train,
+            x_test=x_test,
+            y_test=y_test,
+            rows=rows,
+            _cut=None,
         )
 
     def first_tests(self, count: int) -> "Dataset":
@@ -133,7 +145,11 @@ class Dataset:
         check_count("count", count)
         rows = self.rows and (self.rows[0], self.rows[1][:count])
         x, y = self.x_test[:count], self.y_test[:count]
-        return dataclasses.replace(self, x_test=x, y_test=y, rows=rows)
+        return dataclasses.replace(self._changing_tests(), x_test=x, y_test=y, rows=rows)
+
+    def _changing_tests(self) -> "Dataset":
+        tests = self.x_test if self._all_tests is None else self._all_tests
+        return dataclasses.replace(self, _all_tests=tests)
 
     def sample(
         self,

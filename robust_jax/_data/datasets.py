@@ -3,24 +3,30 @@
 import dataclasses
 import difflib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from .._checks import check_count
+from .._framing import Framing
 from .._messages import InputError, flag
-from . import arrays, features, folders, official, parquet, pictures, table, tfds
+from . import arrays, arrow, features, folders, labels, official, pictures, table, tfds, workbook
 from .dataset import Dataset
-from .examples import Examples, assemble, extent, laid_out
+from .examples import Examples, Size, assemble, extent, laid_out
 from .grid import Grid
 from .limits import check_size
 from .schema import Schema, TableOptions
 from .sources import SOURCES
 
-_FOREIGN = (".pkl", ".pickle", ".pt", ".pth", ".xls", ".xlsx", ".ods", ".h5", ".hdf5")
-_ARCHIVES = (".zip", ".tar", ".tgz", ".7z")
+_FOREIGN = (".pkl", ".pickle", ".pt", ".pth", ".xls", ".ods", ".h5", ".hdf5")
+_ARCHIVES = (".tar", ".tgz", ".7z")
 
-READERS = {"table": table.read, "parquet": parquet.read}
+READERS: dict[str, Callable[..., Grid]] = {
+    "table": table.read,
+    "arrow": arrow.read,
+    "fields": arrays.read_fields,
+}
+_NOT_FLAGS = "shift", "empty_rows", "reading"
 
 Place = str | os.PathLike[str]
 
@@ -42,12 +48,15 @@ def load_dataset(
     categorical: str | Iterable[str] = (),
     missing: str | None = None,
     na: str | Iterable[str] | None = None,
+    sheet: str | None = None,
+    holdout: str | None = None,
 ) -> Dataset:
     """Loads any data that the commands take, and says on stderr what it made of it.
 
     Args:
         name: "digits", "mnist", "fashion-mnist", "cifar10", "svhn", "usps", "tfds:NAME", or the
-            path of a CSV, Parquet, .npy or .npz file or of a folder of images.
+            path of a table (CSV, Excel, Parquet or Feather), of an .npy or .npz file, or of a
+            folder of images.
         data_dir: The folder of a named data set's files. Missing ones are downloaded.
         label: The labels: a CSV column, an .npz key, a tfds feature or an .npy file.
         ignore: CSV columns to leave out.
@@ -63,6 +72,9 @@ def load_dataset(
         missing: "fill" (the default) gives a missing number its column's median, "drop" drops its
             row, and "refuse" makes it an error.
         na: The words for a missing value, in place of NA, NaN, null, ? and the like.
+        sheet: Which of a workbook's sheets to read, if it has several.
+        holdout: Which fifth is the test set: "random", "last", or a column whose equal values
+            stay on one side. By default a table's dates or identifiers decide, or else chance.
 
     Examples:
         >>> data = rj.load_dataset("digits")
@@ -72,6 +84,7 @@ def load_dataset(
     options = {"label": label, "ignore": ignore, "keep": keep, "separator": separator}
     options |= {"decimal": decimal, "header": header, "encoding": encoding, "na": na}  # type: ignore[dict-item]
     options |= {"immutable": immutable, "categorical": categorical, "missing": missing}
+    options |= {"sheet": sheet, "holdout": holdout}
     return load_like(None, name, data_dir, test_data=test_data, size=size, **options)
 
 
@@ -81,13 +94,13 @@ def load_like(
     data_dir: Place | None,
     *,
     test_data: Place | None,
-    size: int | None,
+    size: Size,
     **given: Any,
 ) -> Dataset:
     """`load_dataset`, where a table gets the columns of a trained model's schema."""
     if not isinstance(name, str | os.PathLike):
         raise InputError(f"name must be a name or a path, not {type(name).__name__}.")
-    if size is not None:
+    if not isinstance(size, Framing | None):
         check_count(flag("size"), size)
     for option in ("ignore", "keep", "immutable", "categorical", "na"):
         if (names := given.get(option)) is not None:
@@ -97,12 +110,23 @@ def load_like(
     named = isinstance(name, str) and (name in SOURCES or name.startswith("tfds:"))
     name = f"./{name}" if not named and str(name) in SOURCES else str(name)
     folder, test = (None if each is None else Path(each) for each in (data_dir, test_data))
-    source = {"data": name if named else _absolute(name), **vars(options), "size": size}
+    source = {"data": name if named else _absolute(name), **vars(options)}
     source |= {"data_dir": folder and _absolute(folder), "test_data": test and _absolute(test)}
-    del source["shift"], source["empty_rows"]
+    source = {name: value for name, value in source.items() if name not in _NOT_FLAGS}
     if label and label.endswith(".npy"):
         source["label"] = _absolute(label)
-    return dataclasses.replace(_load(name, folder, test, size, options, like), source=source)
+    data = _load(name, folder, test, size, options, like)
+    source["size"] = size if isinstance(size, int) else None
+    return dataclasses.replace(data, source=source)
+
+
+def name_of(given: str) -> str:
+    """What data are called, as far as that is known without reading them."""
+    if given in SOURCES or given.startswith("tfds:"):
+        return given
+    # A folder named like a built-in set must not inherit its settings.
+    own = Path(given).expanduser().resolve().name
+    return f"./{own}" if own in SOURCES else own
 
 
 def needs_resizing(name: str, test_data: Path | None, size: int) -> bool:
@@ -122,7 +146,7 @@ def _load(
     name: str,
     folder: Path | None,
     test: Path | None,
-    size: int | None,
+    size: Size,
     options: TableOptions,
     like: Schema | None,
 ) -> Dataset:
@@ -132,9 +156,11 @@ def _load(
                 raise InputError(f"{flag(option)} is not for {what}. Leave it out.")
 
     label = options.label
-    of_tables = {
-        name: v for name, v in vars(options).items() if name not in ("label", "shift", "empty_rows")
-    }
+    of_tables = {n: v for n, v in vars(options).items() if n not in ("label", *_NOT_FLAGS)}
+    if options.holdout in ("random", "last"):
+        del of_tables["holdout"]
+    if not any(Path(each).suffix.lower() in workbook.SUFFIXES for each in (name, test or "")):
+        refuse("anything but a workbook", sheet=options.sheet)
     of_text = {name: of_tables[name] for name in ("separator", "decimal", "header", "encoding")}
 
     def of_arrays(parts: list[Examples]) -> list[Examples]:
@@ -144,17 +170,21 @@ def _load(
             return parts
         unlabelled = dataclasses.replace(options, label=None)
         own = like and dataclasses.replace(like, label=None)
-        found = features.examples([*map(as_grid, parts)], unlabelled, own)
+        first = parts[0]
+        y = None if first.y is None else labels.flatten(first.y, len(first.x), first.place)
+        found = features.examples([*map(as_grid, parts)], unlabelled, own, given=y)
         return [dataclasses.replace(f, y=part.y) for f, part in zip(found, parts, strict=True)]
 
-    folder = folder and folder.expanduser()
+    folder, side = folder and folder.expanduser(), None if isinstance(size, Framing) else size
     if name in SOURCES:
-        refuse(name, label=label, test_data=test, size=size, **of_tables)
-        return official.load(name, folder)
+        refuse(
+            name, label=label, test_data=test, size=side, **of_tables | {"holdout": options.holdout}
+        )
+        return official.load(name, folder, options.reading)
     if name.startswith("tfds:"):
         refuse(name, test_data=test)
         found = tfds.read(name.removeprefix("tfds:"), folder, label, size)
-        return assemble(name, of_arrays(found), size)
+        return assemble(name, of_arrays(found), size, options)
 
     paths = [path.expanduser() for path in (Path(name), test) if path]
     kinds = [kind_of(path) for path in paths] if name.strip() else ["nothing"]
@@ -171,7 +201,7 @@ def _load(
         parts = of_arrays([part for path in paths for part in arrays.read(path, label)])
     else:
         if "table" not in kinds:
-            refuse("Parquet files", **of_text)
+            refuse("a table that is not text", **of_text)
         parts = features.examples([READERS[kinds[0]](paths[0], options, like)], options, like)
         if test:
             schema = parts[0].schema
@@ -180,9 +210,7 @@ def _load(
             )
     if len(parts) > 2:
         raise InputError(f"{name} has a test set of its own. Leave out {flag('test_data')}.")
-    # A folder named like a built-in set must not inherit its settings.
-    own = paths[0].resolve().name
-    return assemble(f"./{own}" if own in SOURCES else own, parts, size)
+    return assemble(name_of(str(paths[0].absolute())), parts, size, options)
 
 
 def as_grid(part: Examples) -> Grid:
@@ -196,7 +224,7 @@ def as_grid(part: Examples) -> Grid:
 
 def kind_of(path: Path) -> str:
     if path.is_dir():
-        return "folder"
+        return "arrow" if arrow.parts(path) and not folders.has_any(path) else "folder"
     if not path.is_file():
         close = difflib.get_close_matches(str(path).lower(), SOURCES, 1)
         raise InputError(
@@ -210,6 +238,8 @@ def kind_of(path: Path) -> str:
         raise InputError(f"{path} is an archive or one image. Pass a folder, or a table or array.")
     with path.open("rb") as file:
         start = file.read(6)
-    if suffix in (".parquet", ".pq") or start.startswith(parquet.MAGIC):
-        return "parquet"
+    if suffix in arrow.SUFFIXES or start.startswith(arrow.MAGIC):
+        return "arrow"
+    if arrays.has_fields(path):
+        return "fields"
     return "arrays" if suffix in (".npy", ".npz") or start == arrays.MAGIC else "table"

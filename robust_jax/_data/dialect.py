@@ -7,6 +7,7 @@ import gzip
 import io
 import lzma
 import re
+import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
@@ -20,11 +21,6 @@ from .text import encoding_of, not_text
 Row = tuple[int, list[str]]
 
 _SEPARATORS = ("\t", ";", ",", "|", " ")
-_UNPACKERS: dict[bytes, Any] = {
-    b"\x1f\x8b": gzip.open,
-    rb"BZh\d1AY": bz2.open,
-    b"\xfd7zXZ": lzma.open,
-}
 _LONGEST_LINE = 2**24
 _SPACES = str.maketrans(
     {"\u2212": "-", "\u2013": "-", **dict.fromkeys("\xa0\u202f\u2009'\u2019", " ")}
@@ -39,6 +35,22 @@ _NUMBERS = {
 }
 
 
+def _only_member(path: Path, mode: str) -> IO[bytes]:
+    with zipfile.ZipFile(path) as archive:
+        files = [n for n in archive.namelist() if not re.search(r"/$|(^|/)(\.|__MACOSX)", n)]
+        if len(files) != 1:
+            raise InputError(f"{path} is an archive of {len(files):,} files. Unpack it.")
+        return archive.open(files[0])
+
+
+_UNPACKERS: dict[bytes, Any] = {
+    b"\x1f\x8b": gzip.open,
+    rb"BZh\d1AY": bz2.open,
+    b"\xfd7zXZ": lzma.open,
+    b"PK\x03\x04": _only_member,
+}
+
+
 def lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
     with path.open("rb") as file:
         start = file.read(10)
@@ -46,7 +58,7 @@ def lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
     try:
         with opener(path, "rb") as raw:
             _check_length(raw, path)
-            encoding = encoding or encoding_of(raw.read(), path)
+            encoding = encoding or encoding_of(raw.read())
             raw.seek(0)
             text = io.TextIOWrapper(raw, encoding)
             while line := text.readline(_LONGEST_LINE):
@@ -57,7 +69,14 @@ def lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
         raise InputError(
             f"{path} cannot be read as {encoding} ({error}). Give another {flag('encoding')}."
         ) from None
-    except (EOFError, OSError, zlib.error, lzma.LZMAError) as error:
+    except (
+        EOFError,
+        OSError,
+        zlib.error,
+        lzma.LZMAError,
+        zipfile.BadZipFile,
+        RuntimeError,
+    ) as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Save it again.") from None
 
 

@@ -8,11 +8,14 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from .. import _pixels
+from .._framing import Framing
 from .._messages import InputError, flag, note
 from . import holdout, labels
 from .dataset import Dataset
-from .limits import check_size
-from .schema import Schema
+from .limits import MOST_PER_EXAMPLE, check_size
+from .schema import READING, Schema, TableOptions
+
+Size = int | Framing | None  # The side of a central square, or a published model's own way.
 
 _BLOCK = 2**22  # Values converted at a time, so that no step copies all the data.
 
@@ -28,18 +31,24 @@ class Examples:
     schema: Schema | None = None
     caveats: tuple[str, ...] = ()
     white: float | None = None  # If the files say what it is.
+    size: Size = None  # How the files were resized.
+    plan: holdout.Plan | None = None
 
 
-def assemble(name: str, parts: list[Examples], size: int | None) -> Dataset:
+def assemble(name: str, parts: list[Examples], size: Size, options: TableOptions) -> Dataset:
     """`parts` is a training and a test set, or one set from which a fifth is held out."""
-    if size is not None and parts[0].x.ndim < 3:
+    if isinstance(size, int) and parts[0].x.ndim < 3:
         raise InputError(f"{flag('size')} is for images, and {name} is a table. Leave it out.")
     xs = [laid_out(part) for part in parts]
-    shapes = [x.shape[1:] if size is None else (size, size, x.shape[-1]) for x in xs]
+    framing = size if isinstance(size, Framing) else None
+    if framing and not parts[0].size and (xs[0].ndim < 3 or xs[0][0].size <= MOST_PER_EXAMPLE):
+        size = framing = None  # The model resizes them inside.
+    sides = framing.sides if framing else size and (size, size)
+    shapes = [(*sides, x.shape[-1]) if sides else x.shape[1:] for x in xs]
     _check_alike(parts, shapes)
     images = len(shapes[0]) == 3
     as_bytes = images and all(x.dtype == np.uint8 and x.shape[1:] == shapes[0] for x in xs)
-    check_size(name, shape := (sum(map(len, xs)), *shapes[0]), images, as_bytes)
+    check_size(name, shape := (sum(map(len, xs)), *shapes[0]), images, as_bytes, bool(framing))
     ranges = np.array([extent(x, part.place) for x, part in zip(xs, parts, strict=True)])
     low, high = ranges[:, 0].min(), ranges[:, 1].max()
     if low == high:
@@ -60,34 +69,65 @@ def assemble(name: str, parts: list[Examples], size: int | None) -> Dataset:
             f"{parts[-1].place} has the labels {', '.join(repr(names[i]) for i in unknown[:5])}, "
             f"which {parts[0].place} lacks. Spell them alike, or drop those test examples."
         )
-    # Files are often sorted by class. The order ignores the seed, so every run has one test set.
-    rows, groups = [np.random.default_rng(0).permutation(len(x)) for x in xs], holdout.groups(xs)
     joined = len(parts) == 1
-    apart = joined and holdout.are_copies(xs[0], groups[0])
+    rows, cut, copies, caveats = _held_out(name, parts, xs, ys, options)
     if joined:
-        rows = holdout.split(rows[0], ys[0], groups[0] if apart else None)
-        xs, ys, groups = xs * 2, ys * 2, groups * 2
-    caveats = [text for part in parts for text in part.caveats]
-    caveats += holdout.caveats(groups[0][rows[0]], groups[1][rows[1]], apart)
+        xs, ys = xs * 2, ys * 2
+    if 0 < len(tested := np.unique(ys[1][rows[1]])) < len(names) and parts[0].plan:
+        caveats.append(f"The test set has only {len(tested)} of the {len(names)} classes.")
     if names and names[0] == -1 and names[1:] not in ((1,), (0, 1)):  # type: ignore[misc]
         caveats.append(
             "The label -1 counts as a class. If it marks unlabelled examples, drop them."
         )
     lazily = math.prod(shape) > _pixels.MOST_AS_FLOATS
     train, test = (
-        (gather(x, order, shapes[0], white, lazily), y[order])
+        (gather(x, order, shapes[0], white, lazily, framing), y[order])
         for x, y, order in zip(xs, ys, rows, strict=True)
     )
     data = Dataset(
         *train, *test, name, names, bool(white), parts[0].columns, (rows[0], rows[1]), joined
     )
-    data = dataclasses.replace(data, caveats=tuple(caveats), white=white)
+    data = dataclasses.replace(
+        data,
+        caveats=tuple(caveats),
+        white=white,
+        resized=parts[0].size or size,
+        _copies=copies,
+        _cut=cut,
+    )
     if data.is_table:
         columns = zip(data.x_train.T, data.x_test.T, strict=True)
         spread = (float(np.concatenate(pair).std(dtype=np.float64)) for pair in columns)
         data = dataclasses.replace(data, deviations=tuple(spread), schema=parts[0].schema)
     note("\n".join([_describe(data, white, low, high), *caveats]))
     return data
+
+
+def _held_out(
+    name: str,
+    parts: list[Examples],
+    xs: list[np.ndarray],
+    ys: list[np.ndarray],
+    options: TableOptions,
+) -> tuple[list[np.ndarray], int | None, bool, list[str]]:
+    """Both sets' rows, where validation starts, whether equal examples are copies, and caveats."""
+    equal, plan = holdout.groups(xs), parts[0].plan or holdout.Plan(int(options.holdout == "last"))
+    published = name.startswith("tfds:") and len(parts) > 1  # Its protocol includes any copies.
+    copies = not published and holdout.are_copies(xs, equal)
+    caveats, cut = [text for part in parts for text in part.caveats], None
+    if options.reading < READING:
+        rows = holdout.as_released(ys, equal if copies else None, options.reading)
+    else:
+        fitting, validating, testing = holdout.choose(ys, equal if copies else None, plan)
+        rows, cut = [np.concatenate([fitting, validating]), testing], len(fitting)
+        if len(parts) > 1 and not len(testing):
+            raise InputError(
+                f"Every example of {parts[1].place} is in {parts[0].place} too. Give a test set "
+                "of other examples."
+            )
+        if len(parts) == 1 and plan.column:
+            caveats.append(f"{plan} {flag('holdout', 'random')} draws single rows.")
+    return rows, cut, copies, caveats + holdout.caveats(equal, rows, copies)
 
 
 def laid_out(part: Examples, least: int = 2) -> np.ndarray:
@@ -154,23 +194,34 @@ def _white(dtype: np.dtype, low: float, high: float) -> float | None:
     return 65535 if dtype == np.uint16 and high > 32767 else None
 
 
-def fit_image(image: Image.Image, height: int, width: int) -> Image.Image:
-    """Crops the centre to the new proportions, and resizes it."""
+def fit_image(
+    image: Image.Image, height: int, width: int, framing: Framing | None = None
+) -> Image.Image:
+    """Without a `framing`, crops the centre to the new proportions and resizes it."""
+    if framing:
+        return framing.apply(image)
     if image.size == (width, height):
         return image
     return ImageOps.fit(image, (width, height), Image.Resampling.BILINEAR)
 
 
-def fit_array(x: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+def fit_array(x: np.ndarray, shape: tuple[int, ...], framing: Framing | None = None) -> np.ndarray:
     """`fit_image` for one array (height, width, channels)."""
-    if x.shape == shape:
+    if x.shape == shape and not framing:
         return x
     planes = (Image.fromarray(plane) for plane in x.transpose(2, 0, 1))
-    return np.stack([np.asarray(fit_image(plane, *shape[:2])) for plane in planes], axis=-1)
+    return np.stack(
+        [np.asarray(fit_image(plane, shape[0], shape[1], framing)) for plane in planes], axis=-1
+    )
 
 
 def gather(
-    x: np.ndarray, rows: np.ndarray, shape: tuple[int, ...], white: float | None, lazily: bool
+    x: np.ndarray,
+    rows: np.ndarray,
+    shape: tuple[int, ...],
+    white: float | None,
+    lazily: bool,
+    framing: Framing | None = None,
 ) -> Any:
     if lazily and white and x.dtype == np.uint8 and x.shape[1:] == shape:
         return _pixels.Pixels(x, rows, white)
@@ -178,7 +229,7 @@ def gather(
     for block in _blocks(x, len(rows)):
         values = x[rows[block]].astype(np.float32)
         if values.shape[1:] != shape:
-            values = np.stack([fit_array(each, shape) for each in values])
+            values = np.stack([fit_array(each, shape, framing) for each in values])
         # Adding 0 makes -0 into 0, so that equal data have equal checksums.
         out[block] = (np.clip(values / np.float32(white), 0, 1) if white else values) + 0
     return out

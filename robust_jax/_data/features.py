@@ -6,19 +6,26 @@ import re
 import numpy as np
 
 from .._messages import InputError, flag, note
-from . import roles, suspects
+from . import order, roles, suspects
 from .examples import Examples
-from .grid import Grid, Words, find_column, folded, matches
+from .grid import Grid, Words, find_column, folded, matches, spelling
 from .labels import as_label, is_missing
 from .layout import LABEL_NAMES
 from .limits import check_size
-from .schema import Schema, TableOptions
+from .schema import READING, Schema, TableOptions
 
 
 def examples(
-    grids: list[Grid], options: TableOptions, like: Schema | None = None, first: bool = True
+    grids: list[Grid],
+    options: TableOptions,
+    like: Schema | None = None,
+    first: bool = True,
+    given: np.ndarray | None = None,
 ) -> list[Examples]:
-    """The first table decides the schema for both, unless a trained model has one."""
+    """The first table decides the schema for both, unless a trained model has one.
+
+    `given` are its labels, if they are kept apart from it.
+    """
     parts = []
     for grid in grids:
         suspects.refuse_summaries(grid, None)  # Before its words can count as a column's.
@@ -48,7 +55,10 @@ def examples(
             _hint_at_labels(grid, schema, label)
         y = None if label is None else _labels(grid, label, schema.na)
         caveats = suspects.caveats(grid, schema) if first else []
-        caveats += suspects.copies_of_labels(grid, schema, label) if first and label else []
+        if like is None and options.reading == READING:
+            kept = [find_column(grid.columns, name, "keep", grid.place) for name in options.keep]
+            suspects.refuse_giveaways(grid, schema, y if given is None else given, kept)
+        plan = order.plan(grid, schema, label, options.holdout) if first else None
         if dropped := rows - len(grid):
             caveats.append(f"{grid.place}: {dropped:,} rows that lack a value were dropped.")
         x = inputs(grid, schema, caveats)
@@ -58,7 +68,7 @@ def examples(
         names = (
             schema.columns if schema.named or len(schema.columns) != len(schema.features) else ()
         )
-        parts.append(Examples(grid.place, x, y, names, schema, tuple(caveats)))
+        parts.append(Examples(grid.place, x, y, names, schema, tuple(caveats), plan=plan))
         like, first = schema, False
     return parts
 
@@ -199,11 +209,14 @@ def inputs(grid: Grid, schema: Schema, told: list[str] | None = None) -> np.ndar
 
 
 def _level(text: str, levels: tuple[str, ...]) -> int:
-    """Another program may write 3 as 3.0, or a missing value with another word."""
+    """Another program may write 3 as 3.0, Paris as PARIS, or a missing value with another word."""
     if text in levels:
         return levels.index(text)
-    alike = (as_label(l) == as_label(text) or (is_missing(l) and is_missing(text)) for l in levels)  # noqa: E741
-    return next((i for i, same in enumerate(alike) if same), -1)
+    for i, level in enumerate(levels):
+        same = as_label(level) == as_label(text) or spelling(level) == spelling(text)
+        if same or (is_missing(level) and is_missing(text)):
+            return i
+    return -1
 
 
 def _check_rounding(grid: Grid, schema: Schema, x: np.ndarray, y: np.ndarray | None) -> None:

@@ -6,10 +6,23 @@ from pathlib import Path
 
 from .._messages import InputError, flag, note
 
-SUFFIXES = tuple(f".{end}" for end in "png jpg jpeg jfif bmp gif tif tiff webp ppm pgm".split())  # noqa: SIM905
+SUFFIXES: tuple[str, ...] = (
+    ".png",
+    ".jpg",
+    ".jpeg",
+    ".jfif",
+    ".bmp",
+    ".gif",
+    ".tif",
+    ".tiff",
+    ".webp",
+    ".avif",
+)
+SUFFIXES += (".ppm", ".pgm")
+_UNREAD = ".heic", ".heif", ".jp2", ".jxl", ".dcm", ".exr", ".tga"
 
 _TRAINS = ("train", "training")
-_TESTS = ("test", "testing", "val", "valid", "validation")
+_TESTS = ("test", "testing", "val", "valid", "validation", "dev", "eval")
 _CLUTTER = (
     "__macosx",
     "thumbs.db",
@@ -32,6 +45,11 @@ def _inside(folder: Path) -> list[Path]:
 
 def _has_images(folder: Path) -> bool:
     return any(_shown(p.name) and p.suffix.lower() in SUFFIXES for p in folder.iterdir())
+
+
+def has_any(folder: Path) -> bool:
+    """Whether there is an image anywhere below it."""
+    return any(path.suffix.lower() in SUFFIXES for path in folder.rglob("*"))
 
 
 def splits(folder: Path) -> list[Path]:
@@ -130,6 +148,12 @@ def images(folder: Path) -> list[Path]:
         raise InputError(
             f"{folder} has no images{example}. Pass one CSV or NumPy file, or for official files "
             f"name the set, such as mnist, and give this folder as {flag('data_dir')}."
+        )
+    read = {path.with_suffix("") for path in paths}
+    if lost := [p for p in others if p.suffix.lower() in _UNREAD and p.with_suffix("") not in read]:
+        raise InputError(
+            f"{folder} has {len(lost):,} images in a format that is not read, such as {lost[0]}. "
+            "Convert them to PNG or JPEG, or move them away."
         )
     if others:
         note(f"{folder}: skipping {len(others):,} files of other formats, such as {others[0]}.")

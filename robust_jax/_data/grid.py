@@ -34,6 +34,15 @@ class Words:
     def __len__(self) -> int:
         return len(self.index)
 
+    def merged(self) -> "Words":
+        """With the commonest spelling for those that differ only in case and spacing."""
+        usual: dict[str, str] = {}
+        for _, text in sorted(zip(-self.counts, self.texts, strict=True)):
+            usual.setdefault(spelling(text), text)
+        places = {plain: i for i, plain in enumerate(usual)}
+        index = np.array([places[spelling(text)] for text in self.texts], np.int32)
+        return Words([*usual.values()], index[self.index])
+
     @property
     def counts(self) -> np.ndarray:
         return np.bincount(self.index, minlength=len(self.texts))
@@ -62,6 +71,7 @@ class Grid:
     decimal: str | None = None
     header: int | None = None
     categorical: tuple[str, ...] = ()  # By the file's own word.
+    unfit: dict[str, str] = dataclasses.field(default_factory=dict)  # Why, by the same.
 
     @classmethod
     def of(cls, place: str, table: Mapping[Any, Any], named: bool = True) -> "Grid":
@@ -160,6 +170,11 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 def folded(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split()).casefold()
+
+
+def spelling(text: str) -> str:
+    """What a category's spellings share. In a short code, such as Aa and aa, case may count."""
+    return folded(text) if len(text) > 2 else text
 
 
 def matches(names: Iterable[str], wanted: str) -> list[str]:

@@ -10,10 +10,15 @@ MOST_CLASSES = 1000
 
 
 def check_size(
-    place: object, shape: tuple[int, ...], resizable: bool = False, as_bytes: bool = False
+    place: object,
+    shape: tuple[int, ...],
+    resizable: bool = False,
+    as_bytes: bool = False,
+    framed: bool = False,
 ) -> None:
+    """Images that are `framed` have the size that a model asks for, which is not limited."""
     each, smaller = math.prod(shape[1:]), f"shrink the images with {flag('size')}, or " * resizable
-    if each > MOST_PER_EXAMPLE:
+    if each > MOST_PER_EXAMPLE and not framed:
         raise InputError(
             f"An example of {place} has {each:,} values, and the limit is {MOST_PER_EXAMPLE:,}. "
             f"To fit, {smaller}keep fewer features."

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._framing import Framing
 from .._messages import InputError, note
 from . import arrays, examples, features, folders, official, pictures
 from .datasets import READERS, as_grid, kind_of
@@ -22,6 +23,7 @@ class Wanted:
     white: float | None
     resized: bool
     schema: Schema | None
+    framing: Framing | None
 
 
 def read(
@@ -40,7 +42,8 @@ def read(
         raise InputError(f"The model takes {'a table' if is_table else 'images'}, unlike {path}.")
     if kind == "folder":
         paths = folders.images(path)
-        x, white = pictures.decoded(paths, path, None, wanted.shape)
+        x, white, _ = pictures.decoded(paths, path, wanted.framing, wanted.shape)
+        wanted = dataclasses.replace(wanted, shape=x.shape[1:])
         part = examples.Examples(str(path), x, white=white)
         return [_images(part, wanted)], [p.relative_to(path).as_posix() for p in paths]
     if not is_table:
@@ -67,6 +70,9 @@ def _images(part: examples.Examples, wanted: Wanted) -> Any:
         raise InputError(
             f"The model takes examples of shape {wanted.shape}, and {part.place} has {x.shape[1:]}."
         )
+    framing = wanted.framing if x.shape[1:] != wanted.shape else None
+    if framing:
+        wanted = dataclasses.replace(wanted, shape=(*framing.sides, x.shape[3]))
     low, high = examples.extent(x, part.place)
     white = None
     if wanted.pixels:
@@ -79,4 +85,4 @@ def _images(part: examples.Examples, wanted: Wanted) -> Any:
                 f"The model takes pixels, and {part.place} runs from {low:g} to {high:g}. Scale it "
                 "to [0, 1]."
             )
-    return examples.gather(x, np.arange(len(x)), wanted.shape, white, lazily=True)
+    return examples.gather(x, np.arange(len(x)), wanted.shape, white, True, framing)

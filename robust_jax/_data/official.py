@@ -1,5 +1,7 @@
 """Finding and reading the data sets that have a name."""
 
+import dataclasses
+import hashlib
 import tempfile
 from pathlib import Path
 
@@ -7,6 +9,7 @@ import numpy as np
 
 from .._messages import InputError, flag, note
 from .._store.cache import cache_folder
+from .._store.claims import READING
 from . import cifar, download, files, idx, svhn, usps
 from .dataset import Dataset
 from .sources import SOURCES
@@ -17,7 +20,7 @@ _LEAST_EXAMPLES = 32
 Split = tuple[np.ndarray, np.ndarray]
 
 
-def load(name: str, folder: Path | None) -> Dataset:
+def load(name: str, folder: Path | None, reading: int = READING) -> Dataset:
     if name == "digits":
         return _digits(folder)
     source, cache = SOURCES[name], cache_folder(name)
@@ -32,9 +35,22 @@ def load(name: str, folder: Path | None) -> Dataset:
     if place is None:
         return _download(name, folder or cache)
     data = _read(name, place)
-    if source.sha256 not in (None, data.checksum()):
-        note(f"The files in {place} differ from the official {name} data.")
-    return data
+    if _is_official(data, place):
+        return data
+    note(caveat := f"These files differ from the official {name} data, or are only a part of it.")
+    own = f"altered-{name}" if reading == READING else name
+    return dataclasses.replace(data, name=own, caveats=(caveat,))
+
+
+def _is_official(data: Dataset, folder: Path) -> bool:
+    source = SOURCES[data.name]
+    if source.sha256:
+        return data.checksum() == source.sha256
+    paths = _paths(data.name, folder).items()
+    return all(
+        path and hashlib.sha256(files.read(path)).hexdigest() == source.downloads[file]
+        for file, path in paths
+    )
 
 
 def _dataset(name: str, train: Split, test: Split) -> Dataset:

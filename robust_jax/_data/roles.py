@@ -5,11 +5,11 @@ import re
 import numpy as np
 
 from .._messages import InputError, flag
-from . import dialect, suspects
+from . import dialect, order, suspects
 from .grid import YES_NO, Grid, Words, find_column, folded
 from .labels import is_missing
 from .layout import LABEL_NAMES
-from .schema import IGNORED, Schema, TableOptions
+from .schema import IGNORED, READING, Schema, TableOptions
 
 _MOST_LEVELS = 1000
 _STRAY = 0.2  # Less text than this share of a column is a fault in a column of numbers.
@@ -35,9 +35,13 @@ def decide(grid: Grid, options: TableOptions) -> Schema:
         names.remove(name)
         if grid.named and not re.fullmatch(r"( \(\d+\))?", name):
             left_out[name] = "is empty"
+    current, chosen = options.reading == READING, {*sure, *forced, *fixed}
+    if current:
+        left_out |= _unfit(grid, [name for name in names if name not in chosen], label)
+        names = [name for name in names if name not in left_out]
     worded = {name for name in names if name in forced or _is_text(grid, name, options.na)}
     for name in [*names]:
-        if name not in (*sure, *forced, *fixed) and len(names) > 1:
+        if name not in chosen and len(names) > 1:
             column = grid.words(name) if name in worded else grid.numbers(name, options.na)
             why = suspects.names_rows(name if grid.named else None, column, name == names[0])
             if isinstance(column, Words) and len(column.texts) > _MOST_LEVELS:
@@ -47,7 +51,8 @@ def decide(grid: Grid, options: TableOptions) -> Schema:
                 names.remove(name)
     if not names:
         raise InputError(f"{grid.place} has no column left for the features.")
-    categories = {name: tuple(sorted(grid.words(name).texts)) for name in names if name in worded}
+    texts = {name: grid.words(name) for name in names if name in worded}
+    categories = {n: tuple(sorted((c.merged() if current else c).texts)) for n, c in texts.items()}
     fills, shifts, gaps = {}, {}, []
     for name in (name for name in names if name not in worded):
         values = grid.numbers(name, options.na)
@@ -72,6 +77,20 @@ def decide(grid: Grid, options: TableOptions) -> Schema:
         options.na,
         grid.named,
     )
+
+
+def _unfit(grid: Grid, names: list[str], label: str | None) -> dict[str, str]:
+    """Why some of these columns are never features, whatever their values."""
+    first, dated, found = next(iter(grid.columns)), order.dated(grid, label), {}
+    for name in names:
+        column = grid.columns[name]
+        if name in grid.unfit:
+            found[name] = grid.unfit[name]
+        elif grid.named and suspects.is_saved_index(name, column, name == first):
+            found[name] = "names the rows"
+        elif name in dated and isinstance(column, Words):
+            found[name] = "only dates the rows"
+    return found
 
 
 def _label(grid: Grid, options: TableOptions, taken: set[str]) -> str | None:

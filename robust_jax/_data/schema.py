@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from .._messages import InputError, flag
+from .._store.claims import READING
 
 _SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
 
@@ -14,7 +15,8 @@ class TableOptions:
     """As the arguments of `load_dataset`. None is guessed from the file.
 
     `shift` is off for a user's own model, which knows of no shift. `empty_rows` keeps rows of empty
-    cells, so that outputs stay in line with their inputs.
+    cells, so that outputs stay in line with their inputs. An earlier `reading` gives the data
+    that an earlier release made of the file, for the folders that it began.
     """
 
     label: str | None = None
@@ -28,8 +30,11 @@ class TableOptions:
     categorical: tuple[str, ...] = ()
     missing: str | None = None
     na: tuple[str, ...] | None = None
+    sheet: str | None = None
+    holdout: str | None = None
     shift: bool = True
     empty_rows: bool = False
+    reading: int = READING
 
     def __post_init__(self) -> None:
         if self.missing not in (None, "fill", "drop", "refuse"):

@@ -33,6 +33,7 @@ SOURCES = {
         downloads={
             cifar.ARCHIVE: "c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
         },
+        sha256="ef652b749b431043c63ca5551b7d112e27ff53d90e834db24ad0475c75a4c92b",
     ),
     "digits": Source(),
     "fashion-mnist": Source(

@@ -13,12 +13,12 @@ from pathlib import Path
 import numpy as np
 
 from .._messages import InputError, flag, note
-from . import dialect
+from . import dialect, workbook
 from .dialect import Row
 from .grid import Grid, Words, distinct, folded, parsed
 from .labels import is_missing
 from .layout import LABEL_NAMES, SAMPLE_LINES, Layout, find_layout, used
-from .limits import MOST_VALUES, check_size
+from .limits import MOST_PER_EXAMPLE, MOST_VALUES, check_size
 from .schema import Schema, TableOptions
 
 _SAMPLE_CHARACTERS = 2**22
@@ -35,10 +35,17 @@ _OTHER_FORMATS = {
 
 def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
     """`like` is the training file's schema, if this is its test file or new data."""
-    with contextlib.closing(dialect.lines(path, options.encoding)) as lines:
+    if path.suffix.lower() in workbook.SUFFIXES:
+        text, separator = workbook.lines(path, options.sheet), ","
+    else:
+        text, separator = dialect.lines(path, options.encoding), options.separator or ""
+    with contextlib.closing(text) as lines:
         sample = _sample(lines, path)
-        separator = options.separator or dialect.find_separator([*sample], path)
+        separator = separator or dialect.find_separator([*sample], path)
         seen = list(dialect.rows(sample, separator, path))
+        width = max((len(cells) for _, cells in seen), default=0)
+        if width > MOST_PER_EXAMPLE + len(options.ignore) + 2:  # Beside a label and an index.
+            check_size(path, (1, width))
         layout = find_layout(seen, options, like, path)
         if skipped := sum(line < layout.first for line, _ in seen) - bool(layout.header):
             note(f"{path}: skipping {skipped} line{'s' * (skipped > 1)} of titles above the table.")

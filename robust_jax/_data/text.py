@@ -1,26 +1,24 @@
 """Turning a file's bytes into text."""
 
+import itertools
+import re
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 
 from .._messages import InputError, flag
 
-_ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
+_TELLING_WORD = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][\0@-~\x80-\xff]*")
 
 
-def encoding_of(data: bytes, path: Path) -> str:
-    # Numbers look like noise to the test for language, so only whether the bytes decode counts.
-    found = charset_normalizer.from_bytes(
-        data, cp_isolation=_ENCODINGS, steps=1, chunk_size=1, threshold=99
-    ).best()
-    if found is None:
-        raise not_text(path)
-    return found.encoding
+def encoding_of(data: bytes) -> str:
+    # A table is mostly numbers, which say nothing of its language and would drown its words.
+    words = b" ".join(word[0] for word in itertools.islice(_TELLING_WORD.finditer(data), 10_000))
+    return chardet.detect(words, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or "utf-8"
 
 
 def not_text(path: Path) -> InputError:
     return InputError(
-        f"{path} is not a table of text in UTF-8, Windows-1252, or UTF-16 with a byte-order mark. "
-        f"Save it as CSV or .npz, or name its encoding, as in {flag('encoding', 'utf-16-le')}."
+        f"{path} is not a table of text. Save it as CSV or .npz, or name its encoding, as in "
+        f"{flag('encoding', 'utf-16-le')}."
     )

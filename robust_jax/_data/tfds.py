@@ -8,16 +8,17 @@ from typing import Any
 
 import numpy as np
 
+from .._framing import Framing
 from .._messages import InputError, flag
-from .examples import Examples, fit_array
+from .examples import Examples, Size, fit_array
 from .limits import check_size
-from .pictures import mixed_size
+from .pictures import fitted
 
 _INFO = "dataset_info.json"
 _BLOCK = 256
 
 
-def read(name: str, folder: Path | None, label: str | None, size: int | None) -> list[Examples]:
+def read(name: str, folder: Path | None, label: str | None, size: Size) -> list[Examples]:
     try:
         import tensorflow_datasets as tfds
     except ImportError:
@@ -65,20 +66,33 @@ def read(name: str, folder: Path | None, label: str | None, size: int | None) ->
     shape, count = getattr(feature, "shape", None), sum(map(len, sources))
     if isinstance(feature, tfds.features.Image) and (size or None in feature.shape[:2]):
         sizes = [example[inputs].shape for example in _block(sources[0], 0, place)]
-        side = size or (mixed_size(sizes) if len(set(sizes)) > 1 else None)
-        shape = (side, side, sizes[0][2]) if side else sizes[0]
+        sides, size = fitted(
+            [s[:2] for s in sizes] if len({*sizes}) > 1 else [sizes[0][:2]], sizes[0][2], size
+        )
+        shape = (*sides, sizes[0][2])
+    else:
+        size = None
+    framing = size if isinstance(size, Framing) else None
     if not isinstance(shape, tuple) or None in shape or isinstance(feature, tfds.features.Text):
         raise InputError(f"{inputs} in tfds:{name} is not an image or a tensor of fixed shape.")
-    check_size(f"tfds:{name}", (count, *shape), len(shape) == 3, feature.np_dtype == np.uint8)
+    check_size(
+        f"tfds:{name}",
+        (count, *shape),
+        len(shape) == 3,
+        feature.np_dtype == np.uint8,
+        bool(framing),
+    )
 
     parts = []
     for split, source in zip(splits, sources, strict=True):
         x, y = np.empty((len(source), *shape), feature.np_dtype), []
         for start in range(0, len(source), _BLOCK):
             for i, example in enumerate(_block(source, start, place), start):
-                x[i] = fit_array(np.asarray(example[inputs]), shape)
+                x[i] = fit_array(np.asarray(example[inputs]), shape, framing)
                 y += [example[target]] if target else []
-        parts.append(Examples(f"{split} in tfds:{name}", x, np.array(y) if target else None))
+        parts.append(
+            Examples(f"{split} in tfds:{name}", x, np.array(y) if target else None, size=size)
+        )
     return parts
 
 

@@ -17,7 +17,7 @@ _SIDE = 16
 def read_split(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Images of shape (n, 16, 16, 1) in [0, 1], and their labels."""
     data = files.read(path)
-    text = data.decode(encoding_of(data, path)).lstrip("\ufeff")
+    text = data.decode(encoding_of(data)).lstrip("\ufeff")
     rows = [
         _row(fields, f"{path}, line {number},")
         for number, line in enumerate(text.splitlines(), 1)

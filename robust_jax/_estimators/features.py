@@ -24,6 +24,7 @@ from .._training.loop import Batch, Outcome, take
 from .._training.modules import Variables
 from .critic import Clean, Contested, ScaledCritic, first_critic, fit_critic, score_pairs
 from .estimate import LEAST_EXAMPLES, clean_task
+from .masking import unmasked
 from .split import split_examples
 
 
@@ -152,6 +153,7 @@ def feature_vulnerability(
     split_key, init_key, fit_key, test_key = jax.random.split(key, 4)
     split = split_examples(split_key, len(inputs), batch_size)
     data = inputs[split.order]
+    model, _ = unmasked(test_key, model, data[split.test[0]], ball)
     codes = check_data("The output of encode", in_batches(model, data)).reshape(len(data), -1)
     whole, pairs = clean_task(data, codes, split)
     start = first_critic(init_key, pairs[0], pairs[1][:, 0])

@@ -6,7 +6,8 @@ import numpy as np
 from jax import Array
 
 from .._attacks.pgd import last_iterate
-from .._callables import FEW, Traced
+from .._attacks.repair import Sites
+from .._callables import FEW, Traced, as_traced
 from .._devices import across_devices
 from .._threat import Ball, move, project_offset, rows, spread
 
@@ -22,6 +23,16 @@ def looks_masked(key: Array, encode: Traced, x: np.ndarray, ball: Ball) -> bool:
         return False
     blind, misled = _shares(key, encode, x[:FEW], ball)
     return bool(blind > _BLIND or misled > _MISLED)
+
+
+def unmasked(key: Array, encode: Traced, x: np.ndarray, ball: Ball) -> tuple[Traced, bool]:
+    """The same codes, with repaired derivatives if those help, and whether it looked masked."""
+    if not looks_masked(key, encode, x, ball):
+        return encode, False
+    sites = Sites.of(encode, x[:FEW])
+    repaired = as_traced(sites.stand_in(1))
+    helps = sites.suspect.any() and not looks_masked(key, repaired, x, ball)
+    return repaired if helps else encode, True
 
 
 @across_devices("x")

@@ -44,7 +44,12 @@ def describe_model(
     if data is None:
         return model | {"pixels": None}
     model |= {"columns": data.columns, "pixels": data.pixels, "labels": data.labels}
-    return model | {"schema": data.schema, "fixed": data.fixed, "white": data.white}
+    return model | {
+        "schema": data.schema,
+        "fixed": data.fixed,
+        "white": data.white,
+        "resized": data.resized,
+    }
 
 
 def encoder_module(model: dict[str, Any]) -> nn.Module:

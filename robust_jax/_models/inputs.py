@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -14,21 +15,37 @@ from .._checks import is_concrete
 from .._data import features
 from .._data.grid import Grid
 from .._data.schema import Schema
+from .._demands import demand, demand_pixels
+from .._framing import Framing
 from .._messages import InputError
+from .._precision import true_float32
+
+
+@dataclasses.dataclass(frozen=True)
+class Origin:
+    """The folder that a model came from. All are equal, so that models share compiled programs."""
+
+    folder: Path = dataclasses.field(compare=False)
 
 
 @dataclasses.dataclass(frozen=True)
 class Inputs:
-    """`slack` is how far outside [0, 1] a pixel may be. `table` is JSON, to be hashable."""
+    """`slack` is how far outside [0, 1] a pixel may be. `table` is JSON, to be hashable.
+
+    With a `framing`, the model also takes images of that size.
+    """
 
     shape: tuple[int, ...]
     slack: float | None
     table: str
+    framing: Framing | None = None
 
     @classmethod
     def of(cls, model: dict[str, Any], slack: float | None) -> "Inputs":
         table = {name: model.get(name) for name in ("schema", "columns")}
-        return cls(tuple(model["input_shape"]), slack, json.dumps(table))
+        stored = model.get("sizes", {}).get("framing") or model.get("resized")
+        framing = Framing.of(stored) if isinstance(stored, list) else None
+        return cls(tuple(model["input_shape"]), slack, json.dumps(table), framing)
 
     @property
     def schema(self) -> Schema | None:
@@ -60,7 +77,10 @@ class Inputs:
             x = self.prepared(x)
         x = x if isinstance(x, Array) else np.asarray(x) if is_concrete(x) else jnp.asarray(x)
         first = -1 if any_size else 0
-        if x.shape[1:][first:] != self.shape[first:] or not jnp.issubdtype(x.dtype, jnp.floating):
+        framed = self.framing and x.shape[1:] == (*self.framing.sides, self.shape[-1])
+        if not (framed or x.shape[1:][first:] == self.shape[first:]) or not jnp.issubdtype(
+            x.dtype, jnp.floating
+        ):
             raise InputError(
                 f"This model takes floats of shape (n, {self._sizes}), not {x.dtype} of shape "
                 f"{x.shape}. Reshape or convert them."
@@ -69,7 +89,34 @@ class Inputs:
             )
         if is_concrete(x) and len(x):
             self._check_values(np.asarray(x))
+        elif not is_concrete(x):
+            self._demand(x)
         return jnp.asarray(x)
+
+    def _demand(self, x: Array) -> None:
+        if self.slack is not None:
+            demand_pixels(x)
+        for column, shift, message in self._shifts if x.ndim == 2 else ():
+            message = message.replace("{", "{{").replace("}", "}}")
+            demand(jnp.abs(x[:, column] - shift) - jnp.abs(x[:, column]), 0, (0, np.inf), message)
+
+    @property
+    def _shifts(self) -> list[tuple[int, float, str]]:
+        """For each shifted column, with what to say if it has not been."""
+        schema = self.schema
+        return (
+            [
+                (
+                    schema.columns.index(name),
+                    shift,
+                    f"This model takes column {name!r} less {shift:.15g}, so that float32 holds "
+                    "it. Pass a DataFrame, or give the rows to prepare first.",
+                )
+                for name, shift in schema.shifts.items()
+            ]
+            if schema
+            else []
+        )
 
     def _check_values(self, x: np.ndarray) -> None:
         if not (finite := (np.abs(x) <= np.finfo(np.float32).max).reshape(len(x), -1).all(1)).all():
@@ -79,24 +126,23 @@ class Inputs:
                 f"This model takes pixels in [0, 1], but these run from {np.min(x)} to "
                 f"{np.max(x)}. Rescale them: divide 8-bit images by 255, or the digits by 16."
             )
-        if x.ndim != 2 or not (schema := self.schema):
-            return
-        for name, shift in schema.shifts.items():
-            values = x[:, schema.columns.index(name)]
-            if (np.abs(values - shift) < np.abs(values)).any():
-                raise InputError(
-                    f"This model takes column {name!r} less {shift:.15g}, so that float32 holds "
-                    "it. Pass a DataFrame, or give the rows to prepare first."
-                )
+        for column, shift, message in self._shifts if x.ndim == 2 else ():
+            if (np.abs(x[:, column] - shift) < np.abs(x[:, column])).any():
+                raise InputError(message)
 
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class Checked:
-    """Rejects inputs that the network would silently misread."""
+    """Rejects inputs that the network would silently misread, and runs it as it was scored.
+
+    Unless it is `exact`, a CPU may use Winograd's convolution, which a certificate does not cover.
+    """
 
     unchecked: Any
     inputs: Inputs = dataclasses.field(metadata=STATIC)
+    exact: bool = dataclasses.field(metadata=STATIC)
+    origin: Origin = dataclasses.field(metadata=STATIC)
 
     def __call__(self, x: Any, **options: Any) -> Array:
         # A convolution's layer takes images of any size.
@@ -105,4 +151,5 @@ class Checked:
             one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
             like = jax.eval_shape(lambda x: self.unchecked(x, **options), one)
             return jnp.zeros((0, *like.shape[1:]), like.dtype)
-        return self.unchecked(x, **options)
+        with jax.default_matmul_precision("highest") if self.exact else true_float32():
+            return self.unchecked(x, **options)

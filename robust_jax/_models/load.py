@@ -25,9 +25,10 @@ from .._training.heads import Classifier
 from .._training.modules import Bound
 from . import program
 from .description import encoder_module, head_modules, weights_path
-from .inputs import Checked, Inputs
+from .inputs import Checked, Inputs, Origin
 
 ENCODERS = ("robust", "infomax")
+_NEVER_PROVED = "published-resnet", "published-transformer"  # And slow without Winograd's form.
 
 
 @jax.tree_util.register_dataclass
@@ -50,6 +51,7 @@ class Model:
     ball: Ball
     labels: tuple[int | str, ...] = dataclasses.field(default=(), metadata=STATIC)
     _inputs: Any = dataclasses.field(default=None, repr=False, kw_only=True, metadata=STATIC)
+    _origin: Any = dataclasses.field(default=None, repr=False, kw_only=True, metadata=STATIC)
 
     def prepare(self, table: Any) -> np.ndarray:
         """The float32 inputs for a table's rows, by the run's decisions about each column.
@@ -126,7 +128,8 @@ def load(
         slack = None
         if model.get("pixels", True):
             slack = 0.9 + (0 if settings["bounds"] == [0, 1] else float(np.max(ball.radius)))
-        inputs = Inputs.of(model, slack)
+        inputs, origin = Inputs.of(model, slack), Origin(folder.absolute())
+        exact = model.get("network") not in _NEVER_PROVED
         encode = _encoder(folder, model, arrays.get("encoder", {}), like)
         logits: Encode = jax.tree_util.Partial(_no_logits)
         classes, heads = model["classes"], head_modules(model)
@@ -135,15 +138,16 @@ def load(
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
             top = Bound(heads[head], stored["variables"])
-            logits = Checked(Classifier(encode, Scaler(**stored["scaler"]), top), inputs)
+            logits = Checked(
+                Classifier(encode, Scaler(**stored["scaler"]), top), inputs, exact, origin
+            )
         labels = tuple(model.get("labels", range(classes))) if heads else ()
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
         ) from None
-    return Model(
-        Checked(encode, inputs) if like is None else encode, logits, ball, labels, _inputs=inputs
-    )
+    encode = Checked(encode, inputs, exact, origin) if like is None else encode
+    return Model(encode, logits, ball, labels, _inputs=inputs, _origin=origin)
 
 
 def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:

@@ -1,6 +1,8 @@
 """A network that is not in the catalog, stored as the programs that JAX traced from it."""
 
+import contextlib
 import dataclasses
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -8,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, export
+from jax.extend.mlir import ir
+from jax.interpreters import mlir
 
 from .._callables import STATIC, in_chunks
 from .._cpu import fast_on_a_cpu
@@ -21,9 +25,62 @@ FILE = "program.npz"
 PLATFORMS = "cpu", "cuda", "rocm", "tpu"
 _CHUNK = 16  # Not every model can be traced for a batch of unknown size.
 
+# Array arithmetic and control flow. None of it touches a file, a socket or memory but its own.
+_STABLE = """abs add and atan2 bitcast_convert broadcast broadcast_in_dim case cbrt ceil cholesky
+clamp compare complex composite concatenate constant convert convolution cosine count_leading_zeros
+divide dot dot_general dynamic_slice dynamic_update_slice exponential exponential_minus_one fft
+floor gather get_tuple_element if imag iota is_finite log log_plus_one logistic map maximum minimum
+multiply negate not optimization_barrier or pad popcnt power real reduce reduce_precision
+reduce_window remainder reshape return reverse round_nearest_afz round_nearest_even rsqrt scatter
+select select_and_scatter shift_left shift_right_arithmetic shift_right_logical sign sine slice sort
+sqrt subtract tan tanh transpose triangular_solve tuple while xor"""
+_OPERATIONS = {"builtin.module", "func.func", "func.call", "func.return"}
+_OPERATIONS |= {f"stablehlo.{name}" for name in _STABLE.split()}
+_DIALECTS = "chlo.", "sdy."  # Special functions, and notes on sharding.
+_CUSTOM_CALLS = {"Sharding", "mhlo.erf", "mhlo.tan", "mhlo.topk"}
+
+
+@contextlib.contextmanager
+def exporting() -> Iterator[None]:
+    """At full precision, and without the paths of the source files that JAX would record."""
+    limit = jax.config.jax_traceback_in_locations_limit  # type: ignore[attr-defined]
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    jax.clear_caches()  # Parts that were lowered before have their paths in them.
+    try:
+        with jax.default_matmul_precision("highest"):
+            yield
+    finally:
+        jax.config.update("jax_traceback_in_locations_limit", limit)
+
+
+def _unknown(program: export.Exported) -> str | None:
+    """The first operation that is not plain arithmetic."""
+    found: list[str] = []
+
+    def look(operation: Any) -> Any:
+        name = operation.name
+        if name == "stablehlo.custom_call":
+            target = ir.StringAttr(operation.attributes["call_target_name"]).value
+            found.extend({target} - _CUSTOM_CALLS)
+        elif name not in _OPERATIONS and not name.startswith(_DIALECTS):
+            found.append(name)
+        return ir.WalkResult.ADVANCE
+
+    with mlir.make_ir_context():
+        module = ir.Module.parse(program.mlir_module())
+        module.operation.walk(look)
+    return next(iter(found), None)
+
+
+def _probe(shape: tuple[int, ...]) -> np.ndarray:
+    return np.random.RandomState(0).uniform(size=(2, *shape)).astype(np.float32)
+
 
 def traced(model: Bound, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """The content of the file. The parameters stay arguments, and the other variables go in."""
+    """The content of the file. The parameters stay arguments, and the other variables go in.
+
+    Its `outputs`, for two made-up inputs, tell later whether some source is still this model's.
+    """
     leaves, structure = jax.tree.flatten(model.variables["params"])
 
     def forward(leaves: list[Array], x: Array) -> Array:
@@ -35,13 +92,19 @@ def traced(model: Bound, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
 
     def serialised(function: Any, *arguments: Any) -> np.ndarray:
         program = export.export(jax.jit(fast_on_a_cpu(function, exact=True)), platforms=PLATFORMS)
-        return np.frombuffer(program(leaves, *arguments).serialize(), np.uint8)
+        exported = program(leaves, *arguments)
+        if unknown := _unknown(exported):
+            raise ValueError(f"it calls {unknown}")
+        return np.frombuffer(exported.serialize(), np.uint8)
 
     x = jax.ShapeDtypeStruct((_CHUNK, *shape), jnp.float32)
     try:
-        with jax.default_matmul_precision("highest"):
+        with exporting():
             z = jax.eval_shape(forward, leaves, x)
-            return {"forward": serialised(forward, x), "backward": serialised(backward, x, z)}
+            both = {"forward": serialised(forward, x), "backward": serialised(backward, x, z)}
+            return both | {
+                "outputs": np.asarray(jax.jit(forward)(leaves, _probe(shape)), np.float32)
+            }
     except (NotImplementedError, ValueError) as error:
         raise InputError(
             f"jax.export cannot store this model ({str(error).strip().splitlines()[0]}). Harden it "
@@ -75,15 +138,33 @@ class Program:
 
 
 def read(folder: Path, params: Any) -> Program:
-    if not (folder / FILE).is_file():
-        raise InputError(
-            f"{folder / FILE} is missing. Restore it, or give rj.load the model as like=."
-        )
-    stored = read_arrays(folder / FILE)
+    fix = (
+        f"Make it anew from the model's source with robust-jax refresh {folder} file.py:function, "
+        "or give rj.load the model as like=."
+    )
+    if not (path := folder / FILE).is_file():
+        raise InputError(f"{path} is missing. {fix}")
+    stored = read_arrays(path, fix)
     try:
         both = [export.deserialize(bytearray(stored[name])) for name in ("forward", "backward")]
+        unknown = next(filter(None, map(_unknown, both)), None)
+        for each in () if unknown else both:
+            least = export.minimum_supported_calling_convention_version
+            if (
+                not least
+                <= each.calling_convention_version
+                <= export.maximum_supported_calling_convention_version
+            ):
+                raise ValueError(f"its calling convention is {each.calling_convention_version}")
+            arguments, _ = jax.tree.unflatten(
+                each.in_tree, [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in each.in_avals]
+            )
+            jax.jit(each.call).lower(*arguments)
     except Exception as error:  # The format is JAX's, and it promises to read it for six months.
+        said = next(iter(str(error).strip().splitlines()), "")
+        raise InputError(f"This JAX cannot run {path} ({said}). {fix}") from None
+    if unknown:
         raise InputError(
-            f"This JAX cannot read {folder / FILE} ({error}). Give rj.load the model as like=."
-        ) from None
+            f"{path} calls {unknown}, which is not plain arithmetic, so it is not run. {fix}"
+        )
     return Program(jax.tree.leaves(params), *both)

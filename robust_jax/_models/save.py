@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from .._callables import as_traced, in_batches
+from .._data import seen
 from .._data.dataset import Dataset
 from .._meshes import off_the_mesh
 from .._messages import InputError
@@ -101,7 +102,16 @@ def save(
     with occupy(folder, {"settings": settings, **environment(), "model": model, "source": source}):
         if programs:
             write_arrays(folder / program.FILE, programs)
+        seen.write(folder, _records(trained, heads, data))
         write_arrays(weights_path(folder, "robust"), arrays)
+
+
+def _records(trained: Any, heads: Any, data: Dataset | None) -> list[seen.Seen]:
+    """Whatever any part was trained on, which need not be the data's training set."""
+    tops = [heads] if isinstance(heads, TrainedHead) else [*(heads or {}).values()]
+    known = [seen.Seen.of_data(data)] if data else []
+    own = (record for part in (trained, *tops) for record in part._seen)
+    return known + [record for record in own if not known or record.trained != known[0].trained]
 
 
 def digest(arrays: Any) -> str:

@@ -14,7 +14,7 @@ from .files import Tensors
 
 Config = dict[str, Any]
 
-_OTHERWISE = "Load it in PyTorch, and wrap it with rj.from_torch(module)."
+OTHERWISE = "Load it in PyTorch, and wrap it with rj.from_torch(module)."
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,12 +33,17 @@ def family(config: Config, name: str) -> Family:
     kind = config.get("model_type") or config.get("architecture")
     if kind in _FAMILIES:
         return _FAMILIES[kind]
-    plain = config.get("model_args", {}).keys() <= {"layers", "channels"}
+    plain = (config.get("model_args") or {}).keys() <= {
+        "layers",
+        "channels",
+        "in_chans",
+        "num_classes",
+    }
     if plain and re.fullmatch(r"(wide_)?resnet\d+(_2)?", str(kind)):
         return _timm_resnet
     raise InputError(
         f"{name} has the architecture {kind!r}. Only ResNet, ViT, DINOv2 and CLIP from "
-        f"Transformers, and timm's plain ResNets, are built in. {_OTHERWISE}"
+        f"Transformers, and timm's plain ResNets, are built in. {OTHERWISE}"
     )
 
 
@@ -49,7 +54,7 @@ def _prefix(tensors: Tensors, known: str) -> str:
 
 def _activation(name: str) -> str:
     if name not in ACTIVATIONS:
-        raise InputError(f"The activation {name!r} is not built in. {_OTHERWISE}")
+        raise InputError(f"The activation {name!r} is not built in. {OTHERWISE}")
     return name
 
 
@@ -105,9 +110,14 @@ def _transformers_resnet(config: Config, tensors: Tensors, pixels: Config) -> La
 
     if (activation := config.get("hidden_act", "relu")) != "relu":
         raise InputError(
-            f"A ResNet with the activation {activation!r} is not built in. {_OTHERWISE}"
+            f"A ResNet with the activation {activation!r} is not built in. {OTHERWISE}"
         )
     found = _resnet(tensors, pair("embedder.embedder"), block, stride, **pixels)
+    depths, layers = config.get("depths", (3, 4, 6, 3)), {"basic": 2, "bottleneck": 3}
+    if [*map(len, found[0].blocks)] != [layers[config.get("layer_type", "bottleneck")]] * sum(
+        depths
+    ):
+        raise ValueError("its depths or layer_type are other than the tensors'")
     return Layout(*found, "classifier.1")
 
 
@@ -120,8 +130,8 @@ def _timm_resnet(config: Config, tensors: Tensors, pixels: Config) -> Layout:
     def stride(stage: int, convolutions: int) -> tuple[int, int]:
         return 2 if stage else 1, convolutions - 2
 
-    if config.get("global_pool", "avg") != "avg":
-        raise InputError(f"The pooling {config['global_pool']!r} is not built in. {_OTHERWISE}")
+    if config.get("global_pool", "avg") not in ("avg", "fast", "fastavg"):
+        raise InputError(f"The pooling {config['global_pool']!r} is not built in. {OTHERWISE}")
     return Layout(*_resnet(tensors, ("conv1", "bn1"), block, stride, **pixels), "fc")
 
 
@@ -142,9 +152,9 @@ def _transformer(
             f"block{b}_{ours}": f"{top}{blocks}.{b}.{theirs}" for ours, theirs in inner.items()
         }
     hidden, width = tensors[f"{names['block0_up']}.weight"].shape
-    patch = tensors[f"{names['patches']}.weight"].shape[-1]
-    if not isinstance(config["image_size"], int):
-        raise InputError(f"A transformer for oblong images is not built in. {_OTHERWISE}")
+    *_, tall, patch = tensors[f"{names['patches']}.weight"].shape
+    if not isinstance(config["image_size"], int) or tall != patch:
+        raise InputError(f"A transformer for oblong images is not built in. {OTHERWISE}")
     module = PublishedTransformer(
         patch=patch,
         grid=config["image_size"] // patch,
@@ -184,7 +194,7 @@ def _vit(config: Config, tensors: Tensors, pixels: Config) -> Layout:
     inner |= {**_ATTENTION, "up": "intermediate.dense", "down": "output.dense"}
     if (pooler := tensors.get(f"{top}pooler.dense.weight")) is not None:
         if config.get("pooler_act", "tanh") != "tanh":
-            raise InputError(f"The pooler {config['pooler_act']!r} is not built in. {_OTHERWISE}")
+            raise InputError(f"The pooler {config['pooler_act']!r} is not built in. {OTHERWISE}")
         pixels = {**pixels, "top": "pooler", "top_width": len(pooler)}
     config, outer = (
         _BASE | {"layer_norm_eps": 1e-12} | config,
@@ -215,13 +225,22 @@ def _clip(config: Config, tensors: Tensors, pixels: Config) -> Layout:
     inner |= {"norm0": "layer_norm1", "norm1": "layer_norm2"}
     if (projection := tensors.get("visual_projection.weight")) is not None:
         pixels = {**pixels, "top": "projection", "top_width": len(projection)}
-    own = config.get("vision_config", config) | (config.get("vision_config_dict") or {})
+    own = config.get("vision_config_dict")
+    own = config.get("vision_config", config) if own is None else own
     config = _BASE | {"layer_norm_eps": 1e-5, "hidden_act": "quick_gelu"} | own
     top = _prefix(tensors, outer["class_token"])
     module, names = _transformer(
-        config, tensors, top, "encoder.layers", outer, inner, norm_first=True, **pixels
+        config,
+        tensors,
+        top,
+        "encoder.layers",
+        outer,
+        inner,
+        norm_first=True,
+        logits_skip_norm=True,
+        **pixels,
     )
-    return Layout(module, names | {"projection": "visual_projection"})
+    return Layout(module, names | {"projection": "visual_projection"}, "classifier")
 
 
 _FAMILIES: dict[Any, Family] = {

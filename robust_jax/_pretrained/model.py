@@ -3,9 +3,9 @@
 import dataclasses
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -16,10 +16,13 @@ from jax.tree_util import Partial
 
 from .._callables import STATIC, Encode
 from .._checks import check_count
+from .._data import pictures
+from .._framing import Framing
 from .._meshes import off_the_mesh
-from .._messages import InputError, flag, note
+from .._messages import InputError, flag
 from .._training.modules import Bound, Variables
-from . import files
+from ..nets._published_transformer import resized_positions
+from . import files, processor, understood
 from .families import Config, Layout, family
 
 _PARTS = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
@@ -27,9 +30,13 @@ _PARTS = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": 
 
 @dataclasses.dataclass(frozen=True)
 class _Source:
+    """`own` is the checkpoint's processor, unless the user `normalised` it otherwise."""
+
     name: str
     folder: Path
     names: tuple[tuple[str, str], ...] = dataclasses.field(repr=False)
+    own: processor.Processor = dataclasses.field(repr=False)
+    normalised: bool = dataclasses.field(repr=False)
 
 
 @jax.tree_util.register_dataclass
@@ -41,21 +48,44 @@ class Pretrained(Bound):
         module: Its Linen module.
         variables: The module's Flax variables.
         labels: The name of each logit, if the checkpoint has any.
+        framing: How a photograph is resized and cropped for it, or None if it is not.
     """
 
     classifier: Variables | None = dataclasses.field(default=None, repr=False)
     labels: tuple[str, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
     source: Any = dataclasses.field(default=None, metadata=STATIC)
+    framing: Framing | None = dataclasses.field(default=None, repr=False, metadata=STATIC)
 
     @property
     def logits(self) -> Encode | None:
         """Maps images to the checkpoint's own logits, or is None if it has no classifier."""
         return None if self.classifier is None else Partial(_logits, self)
 
+    def prepare(self, files: Iterable[str | os.PathLike[str]]) -> np.ndarray:
+        """Image files as a batch for this model, resized and cropped as its processor would."""
+        paths = [Path(file).expanduser() for file in files]
+        if self.framing is None:
+            raise InputError("This model's processor gives no one size. Load it with size=.")
+        x = pictures.framed(paths, self.framing, len(self.module.mean))
+        return x / np.float32(np.iinfo(x.dtype).max)
+
+    def trained_on(self, shape: tuple[int, ...]) -> Self:
+        """With the framing that gives photographs the size and the filter of its training."""
+        sides = shape[0], shape[1]
+        if self.module.framing or self.module.size or sides == getattr(self.framing, "sides", None):
+            return self
+        if side := self.module.fixed_side:
+            return dataclasses.replace(self, framing=Framing((side, side), (side, side)))
+        resize = sides[0] if sides[0] == sides[1] else sides
+        return dataclasses.replace(
+            self, framing=Framing(resize, sides, timm=getattr(self.framing, "timm", False))
+        )
+
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that the checkpoint's own library, Transformers or timm, loads.
 
-        It has this model's weights, and every other tensor of the checkpoint as it was.
+        It has this model's weights and framing, so that the library's usual processing gives this
+        model's codes. Every other tensor of the checkpoint is as it was.
         """
         path = Path(folder).expanduser()
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
@@ -69,15 +99,24 @@ def _logits(model: Pretrained, x: Array) -> Array:
 
 
 @off_the_mesh
-def pretrained(name: str | os.PathLike[str], *, size: int | None = None) -> Pretrained:
+def pretrained(
+    name: str | os.PathLike[str],
+    *,
+    size: int | None = None,
+    mean: float | Sequence[float] | None = None,
+    deviation: float | Sequence[float] | None = None,
+) -> Pretrained:
     """Loads a ResNet, ViT, DINOv2 or CLIP image tower of Transformers, or a ResNet of timm.
 
     It needs the `hf` extra and not PyTorch. Only JSON and safetensors are read, and no code is run.
+    A checkpoint with anything that would change its output and is not built in is refused.
 
     Args:
         name: A model on the Hugging Face Hub, or a folder with the same files.
         size: The side that images are resized to, inside the model. By default ViT and CLIP get
             their own, and ResNet and DINOv2 take images as they are.
+        mean, deviation: What normalises pixels in [0, 1], in place of the checkpoint's own. One
+            that has no processor needs them.
 
     Returns:
         A callable from images (n, height, width, 3) in [0, 1] to the pooled output, after CLIP's
@@ -94,70 +133,68 @@ def pretrained(name: str | os.PathLike[str], *, size: int | None = None) -> Pret
         raise InputError(f"name must be a name or a folder, not {type(name).__name__}.")
     if size is not None:
         check_count(flag("size"), size)
+    if (mean is None) != (deviation is None):
+        raise InputError("Give both mean and deviation, or neither.")
     name = name.removeprefix("hf:") if isinstance(name, str) else name
-    config = files.read_settings(files.locate(name, weights=False) / files.CONFIG)
+    folder = files.locate(name, weights=False)
+    config = files.read_settings(folder / files.CONFIG)
+    understood.check_settings(folder, config, str(name))
     describe, folder = family(config, str(name)), files.locate(name, weights=True)
     tensors = files.read_tensors(folder, str(name))
+    given = {} if mean is None else {"mean": mean, "deviation": deviation}
     try:
+        own = processor.read(folder, str(name), config, _channels(config, tensors), given)
         layout = describe(
-            config, tensors, {**_normalisation(folder, config, tensors), "size": size}
+            config, tensors, {"mean": own.mean, "deviation": own.deviation, "size": size}
         )
-        variables = _filled(layout, tensors)
+        shapes = _shapes(layout)
+        used = [key for _, key, _ in _places(shapes, layout.names)]
+        used += [
+            key for part in ("weight", "bias") if (key := f"{layout.classifier}.{part}") in tensors
+        ]
+        understood.check_tensors(tensors, used, str(name))
+        variables, top = _filled(shapes, layout, tensors), _classifier(config, layout, tensors)
     except (KeyError, TypeError, ValueError) as error:
         if isinstance(error, InputError):
             raise
         raise InputError(
-            f"The tensors of {name} do not fit its {files.CONFIG} ({type(error).__name__}: "
+            f"The tensors of {name} do not fit its settings ({type(error).__name__}: "
             f"{error}). Save it again, or load it in PyTorch and wrap it with rj.from_torch."
         ) from None
-    top, labels = None, ()
-    if (kernel := tensors.get(f"{layout.classifier}.weight")) is not None:
-        bias = tensors[f"{layout.classifier}.bias"]
-        top = {"kernel": _ours(kernel, kernel.shape[::-1], True), "bias": _ours(bias, bias.shape)}
-        labels = _labels(config, len(kernel))
-    source = _Source(str(name), folder.absolute(), tuple(layout.names.items()))
-    return Pretrained(layout.module, variables, False, top, labels, source)
+    labels = _labels(config, len(top["bias"])) if top else ()
+    source = _Source(str(name), folder.absolute(), tuple(layout.names.items()), own, bool(given))
+    timm = processor.is_timm(config)
+    framing = Framing((size, size), (size, size), timm=timm) if size else own.framing
+    return Pretrained(layout.module, variables, False, top, labels, source, framing)
 
 
-def _processor(folder: Path, config: Config) -> Config | None:
-    if "pretrained_cfg" in config or "mean" in config:
-        own = config.get("pretrained_cfg", config)
-        return {"image_mean": own["mean"], "image_std": own["std"], "size": own["input_size"][-1]}
-    for path in (folder / name for name in files.PROCESSORS):
-        if path.is_file():
-            found = files.read_settings(path)
-            return found.get("image_processor", found)
-    return None
+def _channels(config: Config, tensors: files.Tensors) -> int:
+    if "conv1.weight" in tensors:
+        return tensors["conv1.weight"].shape[1]
+    return config.get("vision_config", config).get("num_channels", 3)
 
 
-def _normalisation(folder: Path, config: Config, tensors: files.Tensors) -> Config:
-    """As a mean and a deviation of pixels in [0, 1]."""
-    channels = config.get("vision_config", config).get("num_channels", 3)
-    channels = tensors["conv1.weight"].shape[1] if "conv1.weight" in tensors else channels
-    if (own := _processor(folder, config)) is None:
-        note(f"{folder} has no {files.PROCESSORS[0]}, so its pixels are not normalised.")
-        own = {"do_normalize": False}
-    mean, deviation = (
-        (own["image_mean"], own["image_std"]) if own.get("do_normalize", True) else (0, 1)
-    )
-    gain = 255 * own.get("rescale_factor", 1 / 255) if own.get("do_rescale", True) else 1
-    both = (np.broadcast_to(np.divide(each, gain), channels).tolist() for each in (mean, deviation))
-    return dict(zip(("mean", "deviation"), map(tuple, both), strict=True))
-
-
-def trained_side(model: Pretrained) -> int | None:
-    """The side of the images that it was trained on, if the checkpoint says."""
-    folder = model.source.folder
-    own = _processor(folder, files.read_settings(folder / files.CONFIG)) or {}
-    size = (own.get("do_center_crop") and own.get("crop_size")) or own.get("size")
-    return size.get("height", size.get("shortest_edge")) if isinstance(size, dict) else size
+def _classifier(config: Config, layout: Layout, tensors: files.Tensors) -> Variables | None:
+    """None too if its outputs are no choice of one class, so that the greatest means nothing."""
+    kernel = tensors.get(f"{layout.classifier}.weight")
+    if kernel is None or len(kernel) < 2:
+        return None
+    if config.get("problem_type") not in (None, "single_label_classification"):
+        return None
+    bias = tensors[f"{layout.classifier}.bias"]
+    return {"kernel": _ours(kernel, kernel.shape[::-1], True), "bias": _ours(bias, bias.shape)}
 
 
 def _labels(config: Config, count: int) -> Any:
-    names = config.get("label_names") or config.get("id2label") or {}
+    names = config.get("label_names") or config.get("id2label")
+    if not names and processor.is_timm(config):
+        names = config.get("pretrained_cfg", {}).get("label_names") or config.get("labels")
+    names = names or {}
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(count)]
-    named = len(names) == count and all(n and not re.fullmatch(r"LABEL_\d+", n) for n in names)
+    named = len(names) == count and all(
+        n not in (None, "") and not re.fullmatch(r"LABEL_\d+", str(n)) for n in names
+    )
     return tuple(names) if named else ()
 
 
@@ -176,18 +213,47 @@ def _ours(tensor: np.ndarray, shape: tuple[int, ...], kernel: bool = False) -> A
     return jnp.asarray(value.reshape(shape), jnp.float32)
 
 
-def _filled(layout: Layout, tensors: files.Tensors) -> Variables:
+def _shapes(layout: Layout) -> Variables:
     module = layout.module.clone(size=getattr(layout.module, "patch", 32))
     image = jax.ShapeDtypeStruct((1, 1, 1, len(module.mean)), jnp.float32)
-    shapes = jax.eval_shape(module.init, jax.random.key(0), image)
+    return jax.eval_shape(module.init, jax.random.key(0), image)
+
+
+def _filled(shapes: Variables, layout: Layout, tensors: files.Tensors) -> Variables:
     places = _places(shapes, layout.names)
     return unflatten_dict({p: _ours(tensors[n], v.shape, p[-1] == "kernel") for p, n, v in places})
 
 
 def write_checkpoint(model: Pretrained, folder: Path) -> None:
-    tensors = files.read_tensors(model.source.folder, model.source.name)
-    for path, name, value in _places(jax.device_get(model.variables), dict(model.source.names)):
+    source, names = model.source, dict(model.source.names)
+    config = files.read_settings(source.folder / files.CONFIG)
+    tensors = files.read_tensors(source.folder, source.name)
+    for path, name, value in _places(jax.device_get(model.variables), names):
         if path[-1] == "kernel":
             value = value.transpose(-1, -2, *range(value.ndim - 2))
         tensors[name] = value.reshape(tensors[name].shape)
-    files.write(folder, model.source.folder, tensors)
+    present = (name for name in files.PROCESSORS if (source.folder / name).is_file())
+    processors = {name: files.read_settings(source.folder / name) for name in present}
+    ours = dataclasses.replace(source.own, framing=model.framing)
+    if (ours != source.own or source.normalised) and processor.is_timm(config):
+        own = config.get("pretrained_cfg", config)
+        own.update(processor.for_timm(own, ours))
+    elif ours != source.own or source.normalised:
+        processors = {files.PROCESSORS[1]: processor.for_transformers(ours)}
+    if model.framing and model.module.fixed_side not in (None, model.framing.sides[0]):
+        _move_positions(model.module, model.framing.sides[0], config, tensors, names["positions"])
+    files.write(folder, config, processors, tensors)
+
+
+def _move_positions(
+    module: Any, side: int, config: Config, tensors: files.Tensors, name: str
+) -> None:
+    """ViT and CLIP take only their configured size, so they get our embeddings for this one."""
+    stored, grid = tensors[name], side // module.patch
+    places = resized_positions(
+        jnp.asarray(stored, jnp.float32).reshape(-1, module.width), grid, grid
+    )
+    tensors[name] = np.asarray(places).reshape(*stored.shape[:-2], -1, module.width)
+    tensors.pop(f"{name.partition('position_embedding')[0]}position_ids", None)
+    for part in (config.get("vision_config", config), config.get("vision_config_dict") or {}):
+        part["image_size"] = side

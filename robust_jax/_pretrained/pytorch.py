@@ -1,6 +1,8 @@
 """Any PyTorch module as a JAX function."""
 
+import contextlib
 import threading
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -20,7 +22,8 @@ def is_torch(model: Any) -> bool:
 def from_torch(module: Any, *, channels_first: bool = False) -> Encode:
     """Wraps a `torch.nn.Module` for attacks, estimates and heads. It needs the `torch` extra.
 
-    The module runs in PyTorch, on its own device and in its own precision, and is never changed.
+    The module runs in PyTorch, on its own device and in its own type, and is never changed.
+    Its float32 products are not rounded to TF32.
     JAX sees its outputs and input gradients but not its weights, so it cannot be trained here.
 
     Args:
@@ -58,6 +61,26 @@ def from_torch(module: Any, *, channels_first: bool = False) -> Encode:
     return model
 
 
+@contextlib.contextmanager
+def _true_float32(torch: Any) -> Iterator[None]:
+    """On a GPU PyTorch rounds a convolution's operands to 10 bits by default."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    try:
+        name, exact, owners = "allow_tf32", False, [cudnn, matmul]
+        before = [getattr(owner, name) for owner in owners]
+    except RuntimeError:  # The user has set the newer flags, and the two kinds must not be mixed.
+        name, exact, owners = "fp32_precision", "ieee", [cudnn.conv, cudnn.rnn, matmul]  # type: ignore[assignment]
+        before = [getattr(owner, name) for owner in owners]
+    changed = [(owner, old) for owner, old in zip(owners, before, strict=True) if old != exact]
+    try:
+        for owner, _ in changed:
+            setattr(owner, name, exact)
+        yield
+    finally:
+        for owner, old in changed:
+            setattr(owner, name, old)
+
+
 class _Host:
     """The module, on NumPy arrays. A gradient reuses the graph of the pass just before it."""
 
@@ -75,15 +98,38 @@ class _Host:
     def check_mode(self) -> None:
         modal = ("Dropout", "DropPath", "BatchNorm", "StochasticDepth")
         for layer in self.module.modules():
-            if layer.training and any(word in type(layer).__name__ for word in modal):
-                raise InputError(
-                    f"The module's {type(layer).__name__} is in training mode. Call module.eval()."
-                )
+            # TorchScript keeps a layer's name apart, and a subclass may have any.
+            names = [
+                getattr(layer, "original_name", ""),
+                *(k.__name__ for k in type(layer).__mro__),
+            ]
+            if getattr(layer, "training", False) and any(w in n for w in modal for n in names):
+                name = names[0] or names[1]
+                raise InputError(f"The module's {name} is in training mode. Call module.eval().")
+
+    @contextlib.contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """Puts back what a pass wrote, as one that was traced in training mode does."""
+        before = {name: each.clone() for name, each in self.module.named_buffers()}
+        try:
+            yield
+        finally:
+            now = dict(self.module.named_buffers())
+            alike = [name for name in before if before[name].shape == now[name].shape]
+            changed = [n for n in alike if not self.torch.allclose(before[n], now[n], 0, 0, True)]
+            for name in changed:
+                now[name].detach().copy_(before[name])
+        if changed:
+            raise InputError(
+                f"The module changes {changed[0]} as it runs, as in training mode. Call "
+                "module.eval(), and do so before any tracing."
+            )
 
     def shape(self, example: tuple[int, ...]) -> tuple[int, ...]:
         if example not in self._shapes:
             try:
-                output = self.forward(np.full((2, *example), 0.5, np.float32), keep=False)
+                with self._unchanged():
+                    output = self.forward(np.full((2, *example), 0.5, np.float32), keep=False)
             except (RuntimeError, ValueError, IndexError) as error:
                 if isinstance(error, InputError):
                     raise
@@ -117,14 +163,14 @@ class _Host:
             return given, output.to(given.dtype)
 
     def forward(self, x: np.ndarray, keep: bool) -> np.ndarray:
-        with self._lock:
+        with self._lock, _true_float32(self.torch):
             self._last = None
             given, output = self._run(x, keep)
             self._last = (x, given, output) if keep else None
             return output.detach().cpu().numpy().copy()
 
     def backward(self, x: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
-        with self._lock:
+        with self._lock, _true_float32(self.torch):
             last, self._last = self._last, None
             given, output = last[1:] if last and np.array_equal(last[0], x) else self._run(x, True)
             if not output.requires_grad:  # The attacks then report masked gradients.

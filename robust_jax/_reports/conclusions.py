@@ -8,8 +8,8 @@ from typing import Any
 Found = dict[str, Any]
 
 MASKED = (
-    "The gradients look masked, so the figures under attack may be far too high: give any rounding "
-    "or thresholding a straight-through gradient, and measure again before you quote them."
+    "The gradients look masked. The attacks also ran with repaired derivatives where they could, "
+    "but the figures may still be too high, so say that where you quote them."
 )
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from .._store.files import write_bytes
@@ -20,7 +21,7 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     """Writes it in the format of the path's suffix, and returns the content."""
     buffer = io.BytesIO()
     with warnings.catch_warnings():
-        # A label in a script that the font lacks is drawn as boxes. The tables still have it.
+        # A script's own figure may have letters that the font lacks. Ours use `drawable`.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         figure.savefig(buffer, format=path.suffix[1:], dpi=150)
     write_bytes(path, buffer.getvalue())
@@ -36,6 +37,15 @@ def accuracy_bars(axes: Any, found: dict[str, Any], side: float, colour: str) ->
         axes.bar_label(bars, fmt="%.1f", padding=1, bbox={"color": "white", "pad": 0})
     axes.set(ylabel="accuracy, per cent", ylim=(0, 108))
     axes.set_xticks(range(2), ["clean", "under attack"])
+
+
+def drawable(names: Sequence[object]) -> list[str]:
+    """Each name, or its number if the font lacks a letter, which would be drawn as a box."""
+    letters = font_manager.get_font(
+        font_manager.findfont(font_manager.FontProperties())
+    ).get_charmap()
+    texts = enumerate(map(str, names), 1)
+    return [t if all(c.isspace() or ord(c) in letters for c in t) else f"no. {k}" for k, t in texts]
 
 
 def shorten(text: object, most: int = 11) -> str:

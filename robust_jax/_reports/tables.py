@@ -5,6 +5,8 @@ import io
 import re
 import textwrap
 
+from .._messages import printable
+
 Table = list[list[str]]
 
 _FIGURE = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?( ± [\d.]+)?[*%]?")
@@ -25,6 +27,7 @@ _LATEX = str.maketrans(
 
 
 def as_text(table: Table, text_columns: int = 0) -> str:
+    table = [[*map(printable, row)] for row in table]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     aligns = ["<" if i < text_columns else ">" for i in range(len(widths))]
     layout = "   ".join(f"{{:{a}{w}}}" for a, w in zip(aligns, widths, strict=True))

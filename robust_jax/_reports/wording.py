@@ -32,7 +32,7 @@ def accuracy_notes(every: list[dict[str, Any]]) -> list[str]:
     if any("interval" not in found for found in every):
         return ["These come from weaker attacks. To rescore, pass rj.load to rj.robust_accuracy."]
     marks = {
-        "masked": "? The gradients look masked, so this figure may be far too high.",
+        "masked": "? The gradients look masked, so this figure may still be too high.",
         "cut_short": "≤ The attacks ran out of gradients. Longer ones may break more examples.",
     }
     return [text for mark, text in marks.items() if any(found.get(mark) for found in every)]
@@ -75,6 +75,6 @@ def cap_note(information: list[dict[str, Any]]) -> str:
         notes.append("A clean figure near 0 means that the critic failed. Raise --critic-steps.")
     if any(found.get("masked") for found in information):
         notes.append(
-            "? The gradients look masked, so every figure under attack may be far too high."
+            "? The gradients look masked, so every figure under attack may still be too high."
         )
     return "\n  ".join(notes)

@@ -13,6 +13,8 @@ from .files import PARTIAL, as_json, plain, read_json, remove_here, write_here
 
 RUN = "run.json"
 RESULTS = "results.json"
+# Counts the releases that read or split a file differently. A folder keeps the one it began with.
+READING = 3
 
 # What a run did before these settings existed. Any other that is absent counts as None.
 _IMPLIED = {
@@ -53,6 +55,11 @@ def stored_defaults(folder: Path, writer: str, names: Iterable[str]) -> dict[str
     defaults = before.get("defaults", stored)  # The earliest folders do not say.
     defaults = {*defaults, *(_IMPLIED.keys() - before["settings"].keys())}
     return {name: stored[name] for name in names if name in defaults and name in stored}
+
+
+def reading(run: dict[str, Any] | None) -> int:
+    """The `READING` of a run.json, or the present one if there is none."""
+    return run.get("reading", 2 if "precision" in run else 1) if run else READING
 
 
 def command(settings: Any) -> str:
@@ -140,7 +147,7 @@ def _claim(folder: Path, run: dict[str, Any]) -> None:
     if (folder / RUN).is_file():
         read_json(folder / RUN, "settings")  # A file of that name that is not ours must stay.
     if (before := begun(folder)) is None:
-        write_here(folder / RUN, as_json(run))
+        write_here(folder / RUN, lambda file: file.write(as_json({**run, "reading": READING})))
         return
     if command(before["settings"]) != command(run["settings"]):
         raise InputError(f"{folder} holds the results of {command(before['settings'])}. {fix}")

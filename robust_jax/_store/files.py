@@ -7,14 +7,15 @@ import json
 import math
 import os
 import zipfile
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
 from .._messages import InputError
-from . import hosts
+from . import UNFINISHED, hosts
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
@@ -22,15 +23,21 @@ _RESTORE = "Restore it from a copy, or run again in a new folder."
 
 
 def write_bytes(path: Path, data: bytes) -> None:
-    hosts.on_first(lambda: write_here(path, data), path.is_file)
+    write_with(path, lambda file: file.write(data))
 
 
-def write_here(path: Path, data: bytes) -> None:
+def write_with(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
+    """For content that is made as it is written."""
+    hosts.on_first(lambda: write_here(path, fill), path.is_file)
+
+
+def write_here(path: Path, fill: Callable[[IO[bytes]], object]) -> None:
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL}")
     try:
+        UNFINISHED.add(partial)
         path.parent.mkdir(parents=True, exist_ok=True)
         with partial.open("wb") as file:
-            file.write(data)
+            fill(file)
             file.flush()
             os.fsync(file.fileno())
         os.replace(partial, path)
@@ -39,6 +46,7 @@ def write_here(path: Path, data: bytes) -> None:
     finally:
         with contextlib.suppress(OSError):
             partial.unlink()
+        UNFINISHED.discard(partial)
 
 
 def plain(value: Any) -> Any:

@@ -30,12 +30,20 @@ def join() -> None:
     # Otherwise JAX takes SIGTERM for a notice, and the process lives on.
     if "JAX_ENABLE_PREEMPTION_SERVICE" not in os.environ:
         jax.config.update("jax_enable_preemption_service", False)
+    # JAX's own default is every interface, with no password.
+    bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or address
     if numbered:
         jax.distributed.initialize(
-            address, int(count), int(index), cluster_detection_method="deactivate"
+            address,
+            int(count),
+            int(index),
+            cluster_detection_method="deactivate",
+            coordinator_bind_address=bind,
         )
     else:
-        jax.distributed.initialize(address)  # JAX asks Slurm, Open MPI or the TPU pod.
+        jax.distributed.initialize(
+            address, coordinator_bind_address=bind
+        )  # JAX asks Slurm, Open MPI or the TPU pod.
     note(
         f"Joined {jax.process_count()} processes with {jax.device_count()} devices in all. This "
         f"one has {jax.local_device_count()}."

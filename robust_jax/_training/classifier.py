@@ -14,6 +14,7 @@ from jax.typing import ArrayLike
 from .. import _procedures
 from .._callables import STATIC, Encode
 from .._checks import check_labels
+from .._data.seen import Seen
 from .._messages import Progress
 from .._scaling import Scaler
 from .._threat import Ball, check_dataset
@@ -48,6 +49,7 @@ class TrainedClassifier:
     history: dict[str, np.ndarray] = dataclasses.field(repr=False)
     module: nn.Module = dataclasses.field(repr=False, metadata=STATIC)
     shape: tuple[int, ...] = dataclasses.field(metadata=STATIC)
+    _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
 
 
 @_procedures.trains
@@ -129,4 +131,6 @@ def train_classifier(
     top = bind(head, params["partner"], state["partner"])
     logits = Classifier(bound.folded(), Scaler(jnp.zeros(()), jnp.ones(())), top)
     variables = {"encoder": bound.variables, "head": top.variables}
-    return TrainedClassifier(logits.encode, logits, variables, history, body, x.shape[1:])
+    return TrainedClassifier(
+        logits.encode, logits, variables, history, body, x.shape[1:], (Seen.of(x),)
+    )

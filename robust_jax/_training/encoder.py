@@ -14,6 +14,8 @@ from jax.typing import ArrayLike
 from .. import _procedures
 from .._callables import STATIC, Encode, as_traced, in_batches
 from .._checks import check_labels
+from .._data import seen
+from .._data.seen import Seen
 from .._messages import InputError, Progress, TrainingError
 from .._threat import Ball, check_dataset
 from ..nets import IntervalEncoder, LocalCritic
@@ -23,6 +25,7 @@ from .adopted import adopt, has_weights, with_weights
 from .modules import Bound, Variables, bind
 from .objectives import Objective
 from .objectives.certified import Certified
+from .objectives.distil import Distil, restrained
 from .presets import Preset, get_preset
 from .views import Views
 
@@ -50,6 +53,7 @@ class TrainedEncoder:
     history: dict[str, np.ndarray] = dataclasses.field(repr=False)
     module: nn.Module | None = dataclasses.field(default=None, repr=False, metadata=STATIC)
     shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata=STATIC)
+    _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
 
 
 @_procedures.trains
@@ -179,8 +183,15 @@ def train_encoder(
         weights=model and model.variables,  # type: ignore[arg-type]
     )
     bound = bind(module, params["encoder"], state["encoder"])
-    encode = with_weights(model, bound.variables) if model else bound.folded()
-    trained = TrainedEncoder(encode, bound.variables, history, module, x.shape[1:])
+    if model and isinstance(chosen, Distil):
+        bound = restrained(model, bound, x, history["loss"])
+    encode = (
+        with_weights(model.trained_on(x.shape[1:]), bound.variables) if model else bound.folded()
+    )
+    # A model from a run folder brings what that was trained on.
+    origins = (getattr(each, "origin", None) for each in (encoder, teacher))
+    records = Seen.of(x), *(r for origin in origins if origin for r in seen.read(origin.folder))
+    trained = TrainedEncoder(encode, bound.variables, history, module, x.shape[1:], records)
     _check_not_collapsed(trained, x)
     return trained
 

@@ -18,6 +18,7 @@ from .._callables import STATIC, UNCHANGED, Encode, Traced, as_traced, check_mod
 from .._certificates.bounds import margin_bounds, over
 from .._certificates.region import Interval, Region
 from .._checks import check_choice, check_count, check_data, check_labels
+from .._data.seen import Seen
 from .._messages import InputError, Progress
 from .._pixels import Pixels
 from .._scaling import Scaler, fit_scaler
@@ -68,6 +69,7 @@ class TrainedHead:
     logits: Classifier
     variables: Variables = dataclasses.field(repr=False)
     history: dict[str, np.ndarray] = dataclasses.field(repr=False)
+    _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
 
 
 @jax.tree_util.register_dataclass
@@ -271,7 +273,7 @@ def train_head(
         candidates = [*trail.kept.values(), last]
         last = max(candidates, key=lambda each: _survivors(key, classifier(each), *validation))
     logits = classifier(last)
-    return TrainedHead(logits, logits.head.variables, trail.history)
+    return TrainedHead(logits, logits.head.variables, trail.history, (Seen.of(x),))
 
 
 def check_classes(logits_fn: Encode, example: np.ndarray, labels: np.ndarray) -> None:

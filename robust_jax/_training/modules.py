@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import Any, Self
 
 import flax.linen as nn
 import jax
@@ -53,6 +53,10 @@ class Bound:
         flags = mode(self.module, True)
         output, state = self._apply(*inputs, **flags, mutable=mutable, rngs={"dropout": key})
         return output, dict(state)
+
+    def trained_on(self, shape: tuple[int, ...]) -> Self:
+        """As it should be after training on examples of this shape, apart from its weights."""
+        return self
 
     def folded(self) -> "Bound":
         """The same function, with the paper's networks' batch normalisation in their weights."""

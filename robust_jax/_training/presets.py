@@ -29,7 +29,7 @@ from .optimizers import (
 
 _BATCH_SIZE = 128
 _HEAD_RATE = 1e-2
-HARDENING_RATE = 1e-2
+_HARDENING_RATE, _FULL_RATE_STEPS = 1e-2, 400
 _HARDENING: dict[str, Any] = {
     "objective": "distil",
     "warm_up": 0.0,
@@ -78,7 +78,7 @@ class Preset:
         if self.constant_rate:
             return constant_adam(self.constant_rate)
         if self.from_weights:
-            return relative_adam(HARDENING_RATE, self.steps)
+            return relative_adam(hardening_rate(self.steps), self.steps)
         return cosine_muon(peak, self.steps, bfloat16) if muon else clipped_adamw(peak, self.steps)
 
     def head_optimizer(self) -> optax.GradientTransformation:
@@ -122,6 +122,11 @@ def open_checkpoint(
     if optimizer:
         outputs["optimizer"] = first_moves(optimizer, params)
     return Checkpoint(path, options, outputs)
+
+
+def hardening_rate(steps: int) -> float:
+    """A short run gets a lower peak: it has no time to warm up, or to mend what that breaks."""
+    return _HARDENING_RATE * min(steps / _FULL_RATE_STEPS, 1)
 
 
 def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:

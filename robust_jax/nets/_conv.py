@@ -19,13 +19,16 @@ _DEEP, _LARGE = 32, 50_000
 _WIDE, _MANY = 64, 64
 
 
-def _rounding() -> bool:
-    return jax.config.jax_default_matmul_precision == ROUNDED.name  # type: ignore[attr-defined]
+def _precision() -> str | None:
+    return jax.config.jax_default_matmul_precision  # type: ignore[attr-defined]
 
 
 def _native(x: Array, kernel: Array) -> Array:
     numbers = ("NHWC", "HWIO", "NHWC")
-    sizes, precision = ((2, 2), ((1, 1), (1, 1))), "default" if _rounding() else None
+    sizes, precision = (
+        ((2, 2), ((1, 1), (1, 1))),
+        "default" if _precision() == ROUNDED.name else None,
+    )
     return lax.conv_general_dilated(
         x, kernel, *sizes, dimension_numbers=numbers, precision=precision
     )
@@ -38,8 +41,8 @@ def _matmul(x: Array, kernel: Array, exact: bool) -> Array:
     x = jnp.pad(x, ((0, 0), (1, 1 - height % 2), (1, 1 - width % 2), (0, 0)))
     x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
     kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4 * depth, -1)
-    # It also magnifies rounding errors about tenfold, which bfloat16 cannot afford.
-    exact = exact or x.dtype.itemsize < 4 or _rounding()
+    # It also magnifies rounding errors about tenfold, which neither bfloat16 nor a proof allows.
+    exact = exact or x.dtype.itemsize < 4 or _precision() in (ROUNDED.name, "highest")
     if min(channels, kernel.shape[1]) >= _WIDE and n >= _MANY and not exact:
         return _winograd.convolve(x, kernel.reshape(2, 2, depth, -1))
     windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]

@@ -10,6 +10,8 @@ import numpy as np
 from jax import Array
 
 from .._checks import is_concrete
+from .._demands import demand_pixels
+from .._framing import Framing
 from .._messages import InputError, flag
 
 _EXACT_GELU = functools.partial(nn.gelu, approximate=False)
@@ -30,6 +32,9 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 class Published(nn.Module):
     """A network on images in [0, 1]. Resizing is inside, so an attacker moves the user's pixels.
 
+    Each subclass has a last attribute `framing`: None, or the fields of a `Framing` that takes the
+    place of `size`. Images that have its sides are taken to be framed already.
+
     Attributes:
         mean, deviation: The checkpoint's normalisation, for each channel.
         size: The side that images are resized to. None leaves them as they are.
@@ -39,8 +44,13 @@ class Published(nn.Module):
     deviation: tuple[float, ...]
     size: int | None
 
-    def pixels(self, images: Array, fixed_side: int | None = None) -> Array:
-        x, channels = jnp.asarray(images), len(self.mean)
+    @property
+    def fixed_side(self) -> int | None:
+        """The only side that the checkpoint's own library takes, if there is just one."""
+        return None
+
+    def pixels(self, images: Array) -> Array:
+        x, channels, fixed_side = jnp.asarray(images), len(self.mean), self.fixed_side
         if (
             x.ndim != 4
             or x.shape[3] not in (1, channels)
@@ -55,16 +65,30 @@ class Published(nn.Module):
                 f"This model takes pixels in [0, 1], but these run from {x.min():g} to "
                 f"{x.max():g}. Divide bytes by 255, and leave the normalising to the model."
             )
-        if fixed_side and not self.size and x.shape[1] != x.shape[2]:
+        demand_pixels(x)
+        if fixed_side and not (self.size or self.framing) and x.shape[1] != x.shape[2]:
             raise InputError(
                 f"This model takes square images, not {x.shape[1]}×{x.shape[2]}. Crop them, or "
                 f"give {flag('size', fixed_side)} to squeeze them."
             )
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        if self.framing:
+            x = _framed(x, Framing.of(self.framing))
         mean, deviation = (
             jnp.array(v, x.dtype)[None, None, None] for v in (self.mean, self.deviation)
         )
         x, side = (x - mean) / deviation, self.size or fixed_side
-        if side is None:
+        if side is None or self.framing:
             return x
         return jax.image.resize(x, (x.shape[0], side, side, channels), "bilinear")
+
+
+def _framed(x: Array, framing: Framing) -> Array:
+    if x.shape[1:3] == framing.sides:
+        return x
+    down, across = framing.matrices(x.shape[1], x.shape[2])
+    # Pillow resizes the rows first, and cuts off what a filter overshoots after each pass.
+    for matrix, axes in ((across, "bj,nijc->nibc"), (down, "ai,nijc->najc")):
+        x = jnp.einsum(axes, matrix, x, precision="highest")
+        x = jnp.clip(x, 0, 1) if matrix.min() < 0 else x
+    return x

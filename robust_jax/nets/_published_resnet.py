@@ -17,6 +17,7 @@ class PublishedResNet(Published):
 
     stem: int
     blocks: tuple[tuple[tuple[int, int, int], ...], ...]
+    framing: tuple | None = None
 
     @nn.compact
     def __call__(self, images: Array, for_logits: bool = False) -> Array:

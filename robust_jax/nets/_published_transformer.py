@@ -1,5 +1,7 @@
 """The vision transformer, in the forms of ViT, DINOv2 and CLIP's image tower."""
 
+import math
+
 import flax.linen as nn
 import jax.numpy as jnp
 import numpy as np
@@ -20,6 +22,7 @@ class PublishedTransformer(Published):
         norm_first: Whether the embeddings are normalised, in which case they have no bias.
         top: "pooler", "projection" or None, and `top_width` its outputs.
         logits_read_patches: Whether a classifier also reads the mean of the other tokens.
+        logits_skip_norm: Whether it reads only that mean, before the last normalisation.
     """
 
     patch: int
@@ -38,10 +41,16 @@ class PublishedTransformer(Published):
     top: str | None = None
     top_width: int = 0
     logits_read_patches: bool = False
+    logits_skip_norm: bool = False
+    framing: tuple | None = None
+
+    @property
+    def fixed_side(self) -> int | None:
+        return None if self.any_size else self.grid * self.patch
 
     @nn.compact
     def __call__(self, images: Array, for_logits: bool = False) -> Array:
-        x = self._tokens(self.pixels(images, None if self.any_size else self.grid * self.patch))
+        x = self._tokens(self.pixels(images))
         if self.norm_first:
             x = self._norm("first_norm", x)
         for b in range(self.depth):
@@ -52,6 +61,8 @@ class PublishedTransformer(Published):
                         None, None
                     ]
                 x += y
+        if for_logits and self.logits_skip_norm:
+            return x[:, 1:].mean(axis=1)
         x = self._norm("last_norm", x)
         if for_logits and self.logits_read_patches:
             return jnp.concatenate([x[:, 0], x[:, 1:].mean(axis=1)], axis=1)
@@ -73,11 +84,10 @@ class PublishedTransformer(Published):
         count, down, across, _ = x.shape
         places = self.param("positions", start, (1 + self.grid**2, self.width))
         first = self.param("class_token", start, (self.width,)) + places[0]
-        places = places[1:].reshape(self.grid, self.grid, self.width)
-        if (down, across) != (self.grid, self.grid):
-            weights = (_bicubic(self.grid, side) for side in (down, across))
-            places = jnp.einsum("ai,bj,ijc->abc", *weights, places, precision="highest")
-        x = (x + places[None]).reshape(count, down * across, self.width)
+        x = (
+            x.reshape(count, down * across, self.width)
+            + resized_positions(places, down, across)[None, 1:]
+        )
         return jnp.concatenate([jnp.broadcast_to(first, (count, 1, self.width)), x], axis=1)
 
     def _norm(self, name: str, x: Array) -> Array:
@@ -102,6 +112,17 @@ class PublishedTransformer(Published):
         else:
             x = ACTIVATIONS[self.activation](x)
         return nn.Dense(self.width, name=f"{block}_down")(x)
+
+
+def resized_positions(places: Array, down: int, across: int) -> Array:
+    """The class token's embedding and a square grid's, for a grid of these sides."""
+    grid, width = math.isqrt(len(places) - 1), places.shape[1]
+    if (down, across) == (grid, grid):
+        return places
+    weights = (_bicubic(grid, side) for side in (down, across))
+    square = places[1:].reshape(grid, grid, width)
+    moved = jnp.einsum("ai,bj,ijc->abc", *weights, square, precision="highest")
+    return jnp.concatenate([places[:1], moved.reshape(-1, width)])
 
 
 def _bicubic(old: int, new: int) -> np.ndarray:

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from ..._reports import conclusions as say
 from ..._reports import wording
-from ..._reports.figures import PALETTE, shorten
+from ..._reports.figures import PALETTE, drawable, shorten
 from ..._reports.page import write_page
 from ..._reports.tables import Table, as_note, as_text
 from . import tables
@@ -96,12 +96,13 @@ def _curves(results: Results) -> Figure:
     first = next(iter(results["models"].values()))
     figure = Figure(figsize=(8, 3.8), layout="constrained")
     kept, *rest = panels = figure.subplots(1, 1 + ("probe" in first), squeeze=False)[0]
-    for k, (name, audit) in enumerate(results["models"].items()):
+    names = drawable([*results["models"]])
+    for k, audit in enumerate(results["models"].values()):
         style: Any = {"color": PALETTE[k % len(PALETTE)], "marker": "os^Dv"[k % 5], "capsize": 2}
         nats, errors = (
             [i["retained"][n] for i in audit["information"]] for n in ("nats", "stderr")
         )
-        kept.errorbar(audit["radius"], nats, errors, label=shorten(name, 44), **style)
+        kept.errorbar(audit["radius"], nats, errors, label=shorten(names[k], 44), **style)
         for axes in rest:
             robust = 100 * np.array([each["robust"] for each in audit["probe"]])
             ends = 100 * np.array([each["interval"] for each in audit["probe"]]).T

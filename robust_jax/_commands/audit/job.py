@@ -14,7 +14,7 @@ from ..._callables import as_traced, in_batches
 from ..._checks import check_count, check_seed
 from ..._data import attacker
 from ..._data.dataset import Dataset
-from ..._messages import InputError
+from ..._messages import Doubt, InputError
 from ..._precision import true_float32
 from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, write_arrays
@@ -39,11 +39,21 @@ _SWEEP = (0.0, 0.5, 1.0, 2.0)
 _OVERHEAD = 2.0  # Seconds that a part takes beside its gradients.
 
 
+def folder_for(
+    out: Path | None, subjects: list[Subject], data: str, quick: bool, thorough: bool
+) -> Path:
+    names = comparison.distinct([subject.name for subject in subjects])
+    return frame.folder_for(
+        out, "audit", *names, data, *["quick"] * quick, *["thorough"] * thorough
+    )
+
+
 def audit(
     subjects: list[Subject],
     data: Dataset,
+    folder: Path,
     *,
-    out: Path | None,
+    logits: str | None,
     validate: bool,
     seed: int,
     norm: str | None,
@@ -57,17 +67,20 @@ def audit(
         raise InputError("--quick and --thorough exclude each other. Give one.")
     given["effort"] = "quick" if quick else "thorough" if thorough else None
     names = comparison.distinct([subject.name for subject in subjects])
-    folder = frame.folder_for(out, "audit", *names, data.name, *filter(None, [given["effort"]]))
     flags, defaults = _resolved(folder, given)
     data = data.first_tests(flags["examples"])
-    subjects = [check(subject, data) for subject in subjects]
+    subjects = [check(subject, data, logits) for subject in subjects]
     recipe, radii = _recipe(subjects[0], data, norm, flags)
     effort = EFFORTS[flags["effort"]].suiting(any(subject.costly for subject in subjects))
 
     settings = {"command": "audit", "model": names, "radius": radii, "seed": seed}
     settings |= {"features": flags["features"], "examples": len(data.x_test), "validate": validate}
     settings |= {name: recipe.settings[name] for name in _RECORDED.split()}
-    settings |= {"main_radius": recipe.settings["radius"], "effort": flags["effort"]}
+    settings |= {
+        "main_radius": recipe.settings["radius"],
+        "effort": flags["effort"],
+        "logits": logits,
+    }
     several = len(subjects) > 1
     jobs = [
         _Job(
@@ -87,7 +100,9 @@ def audit(
     else:
         with frame.claimed(folder, settings, defaults=defaults) as run:
             each = [job.run() | {"folder": job.folder.name} for job in jobs]
-            results = frame.concluded(run, data.caveats, lambda: comparison.joined(each), "models")
+            results = frame.concluded(
+                run, recipe.data.caveats, lambda: comparison.joined(each), "models"
+            )
             comparison.write_report(folder, results)
         text = comparison.summary(results)
     print(f"\n{text}\n\nThe report is {folder / 'report.html'}")
@@ -138,7 +153,7 @@ class _Job:
     def run(self) -> dict[str, Any]:
         folder, data = self.folder, self.recipe.data
         # The tables mark masked gradients themselves.
-        quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+        quiet = warnings.catch_warnings(action="ignore", category=Doubt)
         with frame.claimed(folder, self.settings, defaults=self.defaults) as run, quiet:
             outputs = _check_same_weights(folder, self.subject, data)
             work = functools.cache(lambda: self._measures(run))
@@ -204,6 +219,8 @@ def _recipe(
             f"The ball of {subject.name} differs by feature, which an audit cannot follow. Give "
             "--radius and --bounds."
         )
+    if radii:
+        attacker.refuse_a_slip(norm, radii.values, data)
     main = radii and (flags.get("main_radius") or radii.values[len(radii.values) // 2])
     if main == 0:
         raise InputError("--radius needs a value above 0, or there is no attack to audit.")

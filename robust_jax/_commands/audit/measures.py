@@ -16,10 +16,11 @@ from ..._training.heads import Classifier
 from ...nets import MLPHead
 from ...recipes import Recipe
 from .. import attacked, proofs, stages
+from ..classes import in_its_classes
 from ..effort import Effort, share
 from ..gauge import Gauge
 from ..pace import Part, Schedule
-from ..subject import Subject, in_its_classes
+from ..subject import Subject
 
 _SALIENCY_EXAMPLES, _SALIENCY_TRAIN = 128, 2000
 _VALUES_AT_ONCE = 2**17  # Features times the values in an example. It bounds the critics' memory.

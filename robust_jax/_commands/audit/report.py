@@ -10,7 +10,16 @@ from matplotlib.figure import Figure
 from ..._data.dataset import Dataset, Label
 from ..._reports import wording
 from ..._reports.band import draw_band, draw_ceiling
-from ..._reports.figures import BLUE, GREEN, ORANGE, image_grid, saliency_image, shorten, viewable
+from ..._reports.figures import (
+    BLUE,
+    GREEN,
+    ORANGE,
+    drawable,
+    image_grid,
+    saliency_image,
+    shorten,
+    viewable,
+)
 from ..._reports.page import write_page
 from .. import attacked
 from . import tables
@@ -87,7 +96,7 @@ def _saliency(maps: dict[str, np.ndarray], clean: np.ndarray, data: Dataset) -> 
         shares[name] = 100 * sizes / (sizes.sum() or 1)
     order = np.argsort(-np.sum([*shares.values()], axis=0), kind="stable")[:_COLUMNS_DRAWN]
     figure = Figure(figsize=(8, 1.4 + 0.3 * len(order)), layout="constrained")
-    axes, places, names = figure.subplots(), np.arange(len(order)), data.column_names()
+    axes, places, names = figure.subplots(), np.arange(len(order)), drawable(data.column_names())
     for k, (name, colour) in enumerate(zip(shares, (BLUE, ORANGE), strict=False)):
         side = 0.4 * k - 0.2 * (len(shares) - 1)
         axes.barh(places + side, shares[name][order], 0.38, color=colour, label=_MAPS[name])

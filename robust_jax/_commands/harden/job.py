@@ -11,8 +11,9 @@ import numpy as np
 from ... import recipes
 from ..._callables import as_traced, in_batches
 from ..._checks import check_count, check_positive, check_seed
+from ..._data import seen
 from ..._data.dataset import Dataset
-from ..._messages import InputError, TrainingError, note
+from ..._messages import Doubt, InputError, TrainingError, note
 from ..._models import program
 from ..._models.description import describe_model, weights_path
 from ..._models.load import load
@@ -25,7 +26,7 @@ from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
 from ..._training.modules import Bound
 from ..._training.optimizers import relative_adam
-from ..._training.presets import HARDENING_RATE, get_preset
+from ..._training.presets import get_preset, hardening_rate
 from ...nets import LinearHead
 from ...recipes import Recipe
 from .. import attacked, frame, pace, stages
@@ -48,8 +49,8 @@ _GUESS = 100  # Gradients for an example's robust accuracy.
 def harden(
     subject: Subject,
     data: Dataset,
+    folder: Path,
     *,
-    out: Path | None,
     validate: bool,
     seed: int,
     recipe: str | None,
@@ -59,18 +60,18 @@ def harden(
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
     check_seed("--seed", seed)
-    folder = frame.folder_for(out, "hardened", subject.name, data.name)
-    usual = {"examples": _EFFORT.examples, "learning_rate": HARDENING_RATE}
+    steps = parts["steps"] or get_preset("cpu", 1, hardening=True).steps
+    usual = {"examples": _EFFORT.examples, "learning_rate": hardening_rate(steps)}
     given = {"examples": examples, "learning_rate": learning_rate}
     defaults = frame.with_stored(
         folder, "train", {n: v for n, v in usual.items() if given[n] is None}
     )
     settings: dict[str, Any] = given | defaults | {"validate": validate, "seed": seed}
     check_count("--examples", settings["examples"], least=8)
-    check_positive("--learning-rate", settings["learning_rate"])
     data = data.first_tests(settings["examples"])
     chosen = _recipe(recipe, data, parts)
-    checked = check(dataclasses.replace(subject, logits=None), data)
+    check_positive("--learning-rate", settings["learning_rate"])
+    checked = check(subject, data, "none")
     original = adopt(subject.encode, data.x_train[:8])
     settings |= {"from": subject.name, "weights_sha256": digest(original.variables["params"])}
     chosen, extra = frame.resumed(folder, chosen, settings)
@@ -82,7 +83,7 @@ def harden(
     # Now, so that a model that cannot be stored is refused before it is trained.
     programs = program.traced(original, data.shape) if model["network"] == "program" else None
     # The tables mark masked gradients themselves.
-    quiet = warnings.catch_warnings(action="ignore", category=RuntimeWarning)
+    quiet = warnings.catch_warnings(action="ignore", category=Doubt)
     claim = frame.claimed(
         folder, chosen.settings | settings, model=model, source=data.source, **extra
     )
@@ -98,14 +99,15 @@ def harden(
             and not (folder / PUBLISHED / "model.safetensors").is_file()
         ):
             variables = read_arrays(weights_path(folder, "robust"))["encoder"]
-            write_checkpoint(dataclasses.replace(original, variables=variables), folder / PUBLISHED)
+            hardened = dataclasses.replace(original.trained_on(data.shape), variables=variables)
+            write_checkpoint(hardened, folder / PUBLISHED)
         results = frame.concluded(
             run, chosen.data.caveats, job.measure, "accuracy", "information", "examples"
         )
-        hardened = load(folder, like=job.like)
-        logits, y = (hardened.logits, data.y_test) if data.labels else (None, None)
+        loaded = load(folder, like=job.like)
+        logits, y = (loaded.logits, data.y_test) if data.labels else (None, None)
         key = stages.key(run, "examples")
-        found = attacked.find(key, hardened.encode, logits, data.x_test, y, chosen.ball)
+        found = attacked.find(key, loaded.encode, logits, data.x_test, y, chosen.ball)
         history = read_arrays(weights_path(folder, "robust"))["history"]
         write_report(folder, results, history["loss"], attacked.view(found, data, data.labels))
     print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
@@ -169,7 +171,9 @@ class _Job:
 
     def _gauge(self, name: str, encode: Any) -> Gauge:
         if name == "robust":
-            encode = check(Subject(name, encode), self.recipe.data).encode
+            encode = check(
+                dataclasses.replace(self.subject, encode=encode), self.recipe.data, "none"
+            ).encode
         return Gauge(self.run, as_traced(encode), self.recipe, _EFFORT.suiting(self.subject.costly))
 
     def train(self, programs: dict[str, np.ndarray] | None) -> None:
@@ -188,9 +192,8 @@ class _Job:
                 checkpoint=checkpoint,
                 **{name: settings[name] for name in options},
             )
-        except TrainingError:
-            remove(run.folder, checkpoint.name)  # It would keep other settings out.
-            raise
+        except TrainingError as error:
+            raise stages.stopped(run, error, checkpoint.name) from None
         before = self._gauge("original", self.subject.encode)
         after = self._gauge("robust", with_weights(self.original, trained.variables))
         heads: dict[str, Any] = {name: {} for name in _NAMES}
@@ -205,6 +208,7 @@ class _Job:
             plain: dict[str, Any] = {"steps": 1, "clean_steps": 1000}
             probe = train_head(key, before.encode, *before.train, None, head=head, **plain).logits
             heads = {name: own | {"probe": probe} for name, own in heads.items()}
+        seen.write(run.folder, [seen.Seen.of_data(recipe.data), *self.subject.seen])
         if programs:
             write_arrays(run.folder / program.FILE, programs)
         both: Any = (self.original.variables, {}), (trained.variables, trained.history)

@@ -9,6 +9,7 @@ import numpy as np
 from ..._checks import check_count, check_number, check_seed
 from ..._data import attacker
 from ..._data.dataset import Dataset, Label, Sample
+from ..._data.labels import as_label
 from ..._hardness import ceiling, survey
 from ..._hardness.ceiling import AccuracyCeiling
 from ..._hardness.floors import loss_floor
@@ -34,17 +35,20 @@ _MONGE_KEYS = ("w1", "w2_squared", "tangent", "jensen", "floor")
 Settings = dict[str, Any]
 
 
-def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **given: Any) -> None:
+def folder_for(out: Path | None, data: str, classes: tuple[str, ...], norm: str) -> Path:
+    words = {word for each in classes for word in each.split(",") if word}
+    chosen = sorted(words, key=lambda word: (type(as_label(word)) is str, as_label(word)))
+    which = "all" if [word.lower() for word in chosen] == ["all"] else "-".join(chosen)
+    return frame.folder_for(out, "hardness", data, which, norm)
+
+
+def hardness(data: Dataset, folder: Path, *, classes: tuple[str, ...], **given: Any) -> None:
     """Does the radii that the folder still lacks. The arguments are the command's flags."""
     check_number("--lipschitz", given["lipschitz"])
     if given["seed"] is not None:
         check_seed("--seed", given["seed"])
     data.need_labels("hardness")
     chosen = data.find_labels(classes)
-    which = (
-        "-".join(map(str, sorted(chosen, key=lambda c: (type(c) is str, c)))) if chosen else "all"
-    )
-    folder = frame.folder_for(out, "hardness", data.name, which, given["norm"])
     defaults: Settings = {n: None for n in ("per_class", "split", "radius") if given[n] is None}
     sizes = data.class_sizes(given["split"] or "train", chosen)
     # Published figures take the first so many of each class of a named set, whose classes are even.
@@ -68,6 +72,7 @@ def hardness(data: Dataset, *, out: Path | None, classes: tuple[str, ...], **giv
     radii = attacker.Radii(tuple(flags["radius"] or ()), data.is_table and flags["norm"] == "linf")
     if given["radius"] is not None:
         radii = attacker.parse_radii(given["radius"])
+        attacker.refuse_a_slip(flags["norm"], radii.values, data)
     bounds = attacker.parse_bounds(flags["bounds"], data)
     if (scale := attacker.scale_of(radii, data, flags["norm"])) == "sd":
         units, bounds = np.array(data.deviations), None

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..._data.dataset import Sample
-from ..._reports.figures import BLUE, ORANGE, image_grid, shorten, viewable
+from ..._reports.figures import BLUE, ORANGE, drawable, image_grid, shorten, viewable
 from ..._reports.page import write_page
 from ..._reports.wording import NORM_LABELS
 from ..._threat import Ball
@@ -18,6 +18,12 @@ from .conclusion import conclusion, margin
 
 _COLLISIONS_DRAWN = 8
 _RADII_DRAWN = 8
+
+
+def _drawn(results: dict[str, Any], label: object) -> str:
+    """Its name, or its number among the classes of the settings."""
+    classes = results["settings"]["classes"]
+    return drawable(classes)[classes.index(label)]
 
 
 def _curves(results: dict[str, Any]) -> Figure:
@@ -37,7 +43,7 @@ def _curves(results: dict[str, Any]) -> Figure:
     loss.plot(radius, monge["floor"], "o-", color=BLUE, label="loss floor")
     loss.plot(radius, monge["tangent"], ".--", color=ORANGE, label="paper's floor")
     loss.axhline(monge["blunt"], color="grey", linestyle=":", label="answering 1/2")
-    pair = " and ".join(shorten(label, 7) for label in monge["classes"])
+    pair = " and ".join(shorten(_drawn(results, label), 7) for label in monge["classes"])
     loss.set_title(f"{settings['lipschitz']:g}-Lipschitz scores, classes {pair}", parse_math=False)
     loss.set(ylabel=f"{settings['loss']} loss", ylim=np.array([-0.03, 1.05]) * monge["blunt"])
     loss.legend(frameon=False)
@@ -75,7 +81,10 @@ def _collisions(
     figure = image_grid(
         list(_drawable([x[first], (x[first] + x[second]) / 2, x[second]], results, sample)),
         ["one image", "both, attacked", "the other"],
-        [f"{shorten(y[i])}\nand {shorten(y[j], 8)}" for i, j in zip(first, second, strict=True)],
+        [
+            f"{shorten(_drawn(results, y[i]))}\nand {shorten(_drawn(results, y[j]), 8)}"
+            for i, j in zip(first, second, strict=True)
+        ],
         f"{title}, by class",
     )
     return {"figure": figure}
@@ -98,7 +107,7 @@ def _moves(results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample)
                 moved = monge_adversary(sample.x[[i]], sample.x[[j]], ball)
                 row.append((moved.positives, moved.negatives)[side][0])
             images.append(_drawable(row, results, sample))
-            labels.append(f"class {shorten(label)}")
+            labels.append(f"class {shorten(_drawn(results, label))}")
     columns = ["0"] * clean_column + [f"{results['radius'][index]:.4g}" for index in shown]
     return image_grid(
         images, labels, columns, "Images as the Monge adversary moves them, by radius"

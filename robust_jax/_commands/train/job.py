@@ -1,6 +1,5 @@
 """The main job: a robust encoder beside plain InfoMax, from training to the report."""
 
-import dataclasses
 import functools
 import warnings
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 from ... import recipes
 from ..._callables import UNCHANGED
 from ..._checks import check_seed
+from ..._data import seen
 from ..._data.dataset import Dataset
-from ..._messages import InputError, TrainingError, note
+from ..._messages import Doubt, InputError, TrainingError, note
 from ..._models.description import (
     describe_model,
     encoder_module,
@@ -40,8 +40,8 @@ from .teacher import with_its_codes
 def train(
     data: Dataset,
     teacher: Subject | None,
+    folder: Path,
     *,
-    out: Path | None,
     validate: bool,
     seed: int,
     recipe: str | None,
@@ -49,14 +49,13 @@ def train(
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
     check_seed("--seed", seed)
-    folder = frame.folder_for(out, data.name)
     settings: dict[str, Any] = {"data": data.name, "validate": validate, "seed": seed}
     chosen = recipes.get(recipe, data, **parts)
     if takes(objective := chosen.settings["objective"], "original"):
         raise InputError(f"--objective {objective} hardens a trained model. Name it with --from.")
     if teacher and not takes(objective, "teacher"):
         raise InputError("--teacher belongs to another objective. Add --objective neighbour.")
-    teacher = teacher and check(dataclasses.replace(teacher, logits=None), data)
+    teacher = teacher and check(teacher, data, "none")
     settings["teacher"] = teacher and teacher.name
     chosen, extra = frame.resumed(folder, chosen, settings)
     settings |= chosen.settings
@@ -80,7 +79,7 @@ def train(
         measure = functools.partial(_measure, run, chosen)
         with warnings.catch_warnings():
             # Their advice is for the author of a model. Here the tables mark each such figure.
-            warnings.filterwarnings("ignore", "The (model|encoder)'s gradients", RuntimeWarning)
+            warnings.filterwarnings("ignore", "The (model|encoder)'s gradients", Doubt)
             results = frame.concluded(
                 run, chosen.data.caveats, measure, "accuracy", "information", "examples"
             )
@@ -117,12 +116,9 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
                 checkpoint=run.folder / f"{stem}-{kind}.npz",
             )
     except TrainingError as error:
-        if error.encode:
-            remove(run.folder, f"{stem}-*.npz")  # Of no use, and it would keep other settings out.
-            raise
-        kept = max(run.folder.glob(f"{stem}-*.npz"), key=lambda p: p.stat().st_mtime, default=None)
-        where = f" The last good checkpoint is {kept}." if kept else ""
-        raise TrainingError(f"{error}{where}") from None
+        raise stages.stopped(run, error, f"{stem}-*.npz") from None
+    if name == "robust":
+        seen.write(run.folder, [seen.Seen.of_data(recipe.data), *(teacher.seen if teacher else ())])
     write_arrays(weights_path(run.folder, name), weights(trained.variables, trained.history, heads))
 
 

@@ -1,0 +1,36 @@
+"""Excel workbooks, as the lines that saving a sheet as CSV would give."""
+
+import contextlib
+import csv
+import io
+import warnings
+from collections.abc import Generator
+from pathlib import Path
+
+from .._messages import InputError, flag
+
+SUFFIXES = ".xlsx", ".xlsm"
+
+
+def lines(path: Path, name: str | None) -> Generator[str, None, None]:
+    import openpyxl
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # They are about styles.
+            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        with contextlib.closing(book):
+            for each in book.worksheets:
+                each.reset_dimensions()  # Some programs store wrong ones.
+            filled = [each.title for each in book.worksheets if any(map(any, each.values))]
+            if name not in filled and (name or len(filled) > 1):
+                raise InputError(f"Give {flag('sheet')} one of {path}'s: {', '.join(filled)}.")
+            width = 0
+            for row in book[name or filled[0]].values if filled else ():
+                cells = [str(c).removesuffix(" 00:00:00") if c is not None else "" for c in row]
+                width = max([width, *(i + 1 for i, cell in enumerate(cells) if cell)])
+                csv.writer(line := io.StringIO()).writerow([*cells, *[""] * width][:width])
+                yield line.getvalue()
+    except InputError:
+        raise
+    except Exception as error:  # The library raises every kind.
+        raise InputError(f"{path} is damaged or cut short ({error}). Save it again.") from None
