@@ -35,6 +35,7 @@ _WIDENING = {"linf": 2.0, "l2": 8.0, "l1": 16.0}
 _WORTH_A_ROUND = 0.001
 # Signs of masking, as shares of the examples that gradients were tried on or left standing.
 _BLIND, _SEARCHED = 0.05, 0.05
+_LONG = 3e8  # Gradients times the values in an example.
 _REPAIRED = "miss attacks that repaired derivatives find"
 
 
@@ -130,6 +131,7 @@ def evaluate(
     step_size: Any,
     progress: Progress | None,
     earlier: np.ndarray | None = None,
+    repair: bool = True,
 ) -> tuple[RobustAccuracy, str | None]:
     """The result, and any sign of masking. `earlier` are points of the ball to try after PGD."""
     ball, report = campaign.ball, progress or (lambda done, total: None)
@@ -158,7 +160,8 @@ def evaluate(
         elif tried and are_probabilities(logits):
             sign = "come from probabilities, which saturate"
         ahead = _AHEAD
-        sign = _repair(campaign, sites, _pursue(campaign, sign))
+        sign = _pursue(campaign, sign)
+        sign = _repair(campaign, sites, sign) if repair else sign
     report(int(campaign.spent) + 1, int(campaign.spent) + 1)
     robust, interval = float(campaign.standing.mean()), clopper_pearson(campaign.standing)
     fields = campaign.x_adv, interval, after_pgd, bool(sign), campaign.standing
@@ -171,12 +174,12 @@ def _pursue(campaign: Campaign, sign: str | None) -> str | None:
     # Without a gradient, a wide margin says nothing about how close an example is.
     order = order[np.argsort(~campaign.blind[order], kind="stable")]
     classes = _wrong_classes(campaign)
-    rivals, searched, tried = classes[:_RIVALS].copy(), 0, 0
+    rivals, tried = classes[:_RIVALS].copy(), 0
     for group in _groups(campaign, order):
         rivals[:, group] = _ranked(campaign, classes, group, wide)[:_RIVALS]
         campaign.on_all(campaign.apgd(30, rivals[0], wide), group)
         tried += campaign.standing[group].sum()
-        searched += campaign.on_all(campaign.search(100), group)
+        campaign.by_search += campaign.on_all(campaign.search(100), group)
         if not sign and campaign.standing[group].all():
             break
 
@@ -184,8 +187,8 @@ def _pursue(campaign: Campaign, sign: str | None) -> str | None:
         before = campaign.standing.sum()
         for target, widening in ((None, 2 * wide), *((t, wide) for t in rivals), (rivals[0], 1.0)):
             campaign.on_closest(campaign.apgd(100, target, widening))
-        searched += campaign.on_closest(campaign.search(1000))
-        if searched > max(_SEARCHED * tried, 2):
+        campaign.by_search += campaign.on_closest(campaign.search(1000))
+        if campaign.by_search > max(_SEARCHED * tried, 2):
             sign = sign or "miss attacks that a random search finds"
         if sign:
             campaign.on_closest(campaign.apgd(5, None, 1.0, differences=True))
@@ -197,15 +200,20 @@ def _pursue(campaign: Campaign, sign: str | None) -> str | None:
 def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) -> str | None:
     """Attacks through stand-ins, if gradients may have misled. Returns any sign of masking."""
     standing, wide = campaign.standing.sum(), _WIDENING[campaign.ball.norm]
-    if not standing or not len(sites().sizes) or not (sign or sites().suspect.any()):
+    # Beside long work, compiling a stand-in for a trial costs nothing to speak of.
+    worth_a_trial = campaign.by_search or campaign.spent * campaign.x[0].size > _LONG
+    if (
+        not standing
+        or not len(sites().sizes)
+        or not (sign or worth_a_trial or sites().suspect.any())
+    ):
         return sign
     stand_ins = sites().stand_ins()
     if not sign:
         # A short trial, since many a model with honest gradients saturates somewhere.
         few = campaign.closest()[: campaign.size]
-        if not sum(
-            campaign.on_all(campaign.apgd(15, None, wide, each), few) for each in stand_ins[:2]
-        ):
+        trials = (campaign.apgd(15, None, wide, each) for each in stand_ins[:2])
+        if not any(campaign.on_all(trial, few) for trial in trials):
             return None
     classes = _wrong_classes(campaign)
     for _ in range(_ROUNDS):

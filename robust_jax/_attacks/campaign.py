@@ -100,6 +100,7 @@ class Campaign:
         self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
         self.size = min(len(x), batch_size or (64 if jax.default_backend() == "cpu" else 512))
+        self.by_search = 0  # How many fell to the random search, and not to gradients.
         self.surveyed = batch_size or BATCH  # As many as the model has been traced for.
         self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
         self.budget, self.spent, self.cut = math.inf, 0.0, False

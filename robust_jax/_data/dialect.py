@@ -13,7 +13,7 @@ from collections.abc import Generator, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
-from .._messages import InputError, flag
+from .._messages import InputError, flag, note
 from .limits import MOST_VALUES, check_size
 from .text import encoding_of, not_text
 
@@ -58,7 +58,8 @@ def lines(path: Path, encoding: str | None) -> Generator[str, None, None]:
     try:
         with opener(path, "rb") as raw:
             _check_length(raw, path)
-            encoding = encoding or encoding_of(raw.read())
+            if encoding is None and "utf" not in (encoding := encoding_of(raw.read())).lower():
+                note(f"{path} seems to be in {encoding}. {flag('encoding')} overrules that.")
             raw.seek(0)
             text = io.TextIOWrapper(raw, encoding)
             while line := text.readline(_LONGEST_LINE):

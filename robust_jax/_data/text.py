@@ -8,12 +8,14 @@ import chardet
 
 from .._messages import InputError, flag
 
-_TELLING_WORD = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][\0@-~\x80-\xff]*")
+_TELLING_WORD = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][@-~\x80-\xff]*")
 
 
 def encoding_of(data: bytes) -> str:
     # A table is mostly numbers, which say nothing of its language and would drown its words.
-    words = b" ".join(word[0] for word in itertools.islice(_TELLING_WORD.finditer(data), 10_000))
+    # In UTF-16 and UTF-32 the start tells.
+    found = (word[0] for word in itertools.islice(_TELLING_WORD.finditer(data), 10_000))
+    words = data[:1024] if b"\0" in data[:1024] else b" ".join(dict.fromkeys(found))
     return chardet.detect(words, encoding_era=chardet.EncodingEra.MODERN_WEB)["encoding"] or "utf-8"
 
 

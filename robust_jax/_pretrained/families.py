@@ -15,6 +15,9 @@ from .files import Tensors
 Config = dict[str, Any]
 
 OTHERWISE = "Load it in PyTorch, and wrap it with rj.from_torch(module)."
+# Of timm's arguments, those that the tensors show or that only training reads.
+_PLAIN = {"layers", "channels", "in_chans", "num_classes", "global_pool", "zero_init_last"}
+_PLAIN |= {"drop_rate", "drop_path_rate", "drop_block_rate"}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,13 +36,9 @@ def family(config: Config, name: str) -> Family:
     kind = config.get("model_type") or config.get("architecture")
     if kind in _FAMILIES:
         return _FAMILIES[kind]
-    plain = (config.get("model_args") or {}).keys() <= {
-        "layers",
-        "channels",
-        "in_chans",
-        "num_classes",
-    }
-    if plain and re.fullmatch(r"(wide_)?resnet\d+(_2)?", str(kind)):
+    if re.fullmatch(r"(wide_)?resnet\d+(_2)?", str(kind)):
+        if other := (config.get("model_args") or {}).keys() - _PLAIN:
+            raise InputError(f"{name} has {min(other)}, which is not built in. {OTHERWISE}")
         return _timm_resnet
     raise InputError(
         f"{name} has the architecture {kind!r}. Only ResNet, ViT, DINOv2 and CLIP from "
@@ -130,8 +129,9 @@ def _timm_resnet(config: Config, tensors: Tensors, pixels: Config) -> Layout:
     def stride(stage: int, convolutions: int) -> tuple[int, int]:
         return 2 if stage else 1, convolutions - 2
 
-    if config.get("global_pool", "avg") not in ("avg", "fast", "fastavg"):
-        raise InputError(f"The pooling {config['global_pool']!r} is not built in. {OTHERWISE}")
+    pooling = (config | (config.get("model_args") or {})).get("global_pool", "avg")
+    if pooling not in ("avg", "fast", "fastavg"):
+        raise InputError(f"The pooling {pooling!r} is not built in. {OTHERWISE}")
     return Layout(*_resnet(tensors, ("conv1", "bn1"), block, stride, **pixels), "fc")
 
 

@@ -110,3 +110,17 @@ def test_a_teacher_gives_its_codes_once(hub, tmp_path, monkeypatch):
     assert main(flags) == 130
     np.testing.assert_allclose(codes[1][:32], expected, atol=1e-5)
     assert Path(tmp_path, "checkpoint-robust-teacher.npz").is_file()
+
+
+def test_hardening_that_diverges_keeps_and_names_its_checkpoint(
+    tiny_resnet, tmp_path, monkeypatch, capsys
+):
+    def diverge(*arguments, checkpoint, **options):
+        checkpoint.write_bytes(b"good")
+        raise rj.TrainingError("Training diverged.")
+
+    monkeypatch.setattr(job, "train_encoder", diverge)
+    monkeypatch.setattr(job._Job, "announce", lambda self: None)
+    kept = tmp_path / "checkpoint-encoder.npz"
+    assert harden(tiny_resnet, tmp_path) == 1
+    assert f"last good checkpoint is {kept}" in capsys.readouterr().err and kept.is_file()

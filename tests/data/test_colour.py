@@ -41,13 +41,12 @@ def test_the_official_layout_and_the_papers_attack(name, train, attack, folder, 
     assert (paper.attack_steps, paper.overshoot, paper.mirror) == (attack[1], 1, name == "cifar10")
 
 
-@pytest.mark.parametrize(
-    ("norm", "radius", "warned"), [("linf", 8, True), ("linf", 8 / 255, False), ("l1", 8, False)]
-)
-def test_a_radius_meant_for_bytes_is_queried(norm, radius, warned, folder, capsys):
+def test_a_radius_meant_for_bytes_is_refused(folder):
     data = load_dataset("svhn", folder)
-    recipes.get(None, data, norm=norm, radius=radius)
-    assert ("--radius 8/255" in capsys.readouterr().err) == warned
+    assert recipes.get(None, data, norm="l1", radius=8).ball.radius == 8
+    for norm, radius in (("linf", 8), ("linf", 1), ("l2", 128)):
+        with pytest.raises(ValueError, match=f"--radius {radius}/255"):
+            recipes.get(None, data, norm=norm, radius=radius)
 
 
 @pytest.mark.parametrize(

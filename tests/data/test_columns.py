@@ -101,9 +101,7 @@ def test_a_column_that_names_the_rows_is_left_out_wherever_it_stands(name, value
 @pytest.mark.parametrize(
     ("values", "said"),
     [
-        (np.arange(N) ** 2, "only rises"),
         (np.r_[99999, NOISE[1, 1:]], "99999 at line 2 of column 'b'"),
-        ([0] * 30 + [7] * 30, "gives the label away"),
         (NOISE[1], None),
         (np.arange(N) % 7, None),
     ],
@@ -123,12 +121,12 @@ def test_copies_stay_on_one_side_of_every_split(columns, load):
     assert "are copies" in data.caveats[0]
 
 
-def test_rows_that_coincide_or_come_in_a_test_file_are_counted(load, tmp_path):
+def test_rows_that_coincide_are_counted_and_copies_in_a_test_file_are_left_out(load, tmp_path):
     data = load({"a": np.arange(600) % 10, "label": KINDS * 10})
     assert len({*data.x_test[:, 0]}) == 10 and "120 of the 120 test examples" in data.caveats[0]
     (tmp_path / "test.csv").write_text(text({"a": [*NOISE[0, :3], 9], "label": "xxxy"}))
     data = load({"a": NOISE[0], "label": KINDS}, test_data=tmp_path / "test.csv")
-    assert "3 of the 4 test examples" in data.caveats[0]
+    assert "3 test examples are copies" in data.caveats[0] and data.x_test.tolist() == [[9]]
 
 
 def test_every_class_has_a_training_example(load):
@@ -284,3 +282,86 @@ def test_any_table_under_any_titles_comes_back(seed, load):
     x, y = in_order(data)
     assert y == table["kind"] and {*data.columns} == expected.keys()
     np.testing.assert_array_equal(x.T, np.float32([expected[name] for name in data.columns]))
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "said"),
+    [
+        ("b", ["cat"] * 30 + ["dog"] * 30, "repeats the labels"),
+        ("b", ["pug"] * 15 + ["PUG"] * 5 + ["husky"] * 11 + ["tabby"] * 29, "repeats the labels"),
+        ("b", [0] * 30 + [7] * 30, "repeats the labels"),
+        ("b", np.arange(N) ** 2, "only rises"),
+        ("b", -(np.arange(N) // 3) / 7, "only falls"),
+        ("patient_id", np.arange(N) % 15 * 3, "identifier"),
+    ],
+)
+def test_a_column_that_may_give_the_label_away_needs_a_decision(name, values, said, load):
+    table = {"a": NOISE[0], name: values, "label": KINDS}
+    with pytest.raises(rj.InputError, match=f"'{name}' .*{said}.*--ignore.*--keep"):
+        load(table)
+    assert load(table, ignore=name).schema.features == ("a",)
+    assert load(table, keep=name).schema.features == ("a", name)
+
+
+def test_so_does_an_arrays_column(tmp_path):
+    np.savez(
+        tmp_path / "a.npz", x=np.column_stack([NOISE[0], np.arange(N) % 2]), y=np.arange(N) % 2
+    )
+    with pytest.raises(rj.InputError, match="'2' all but repeats the labels"):
+        rj.load_dataset(tmp_path / "a.npz")
+
+
+@pytest.mark.parametrize("name", ["y", "Y", "outcome", "true_label"])
+def test_labels_under_another_name_never_reach_the_encoder_unasked(name, load):
+    with pytest.raises(rj.InputError, match="named like labels .*--label"):
+        load({"a": NOISE[0], name: np.arange(N) % 2})
+    assert load({"x": NOISE[0], "y": NOISE[1]}).columns == ("x", "y")
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "index", "level_0", "__index_level_0__"])
+def test_a_saved_index_is_no_feature_although_it_repeats(name, load):
+    assert load({name: np.arange(N) % 6, "a": NOISE[0], "label": KINDS}).columns == ("a",)
+
+
+def test_spellings_of_one_category_are_one(load):
+    table = {"a": NOISE[0], "city": ["Paris", "PARIS", "Paris ", "Lyon"] * 15}
+    data = load(table | {"genes": ["AA", "Aa", "aa"] * 20})
+    assert data.schema.categories == {"city": ("Lyon", "Paris"), "genes": ("AA", "Aa", "aa")}
+    assert in_order(data)[0][:4, 2].tolist() == [1, 1, 1, 0]
+
+
+START = np.datetime64("2024-01-30T23:00")
+MINUTES = (START + np.arange(N) * np.timedelta64(47, "m")).tolist()
+
+
+@pytest.mark.parametrize(
+    ("times", "options"),
+    [
+        (MINUTES, {}),
+        ([f"{t:%d/%m/%Y %H:%M}" for t in MINUTES], {}),
+        ([str(START.astype("M8[D]") + i // 4) for i in range(N)], {}),
+        (1_700_000_000 + 60 * np.arange(N), {"ignore": "when"}),
+    ],
+)
+@pytest.mark.parametrize("step", [1, -1])
+def test_the_latest_rows_are_the_test_set(times, options, step, load):
+    table = {"when": times[::step], "a": NOISE[0][::step], "label": ["x", "y"] * 30}
+    data = load(table, **options)
+    assert data.columns == ("a",) and {*data.x_test[:, 0]} == {*np.float32(NOISE[0, 48:])}
+    assert {*data.for_validation().x_test[:, 0]} == {*np.float32(NOISE[0, 40:48])}
+    drawn = load(table, holdout="random", **options)
+    assert (drawn.rows[1] == load({"a": NOISE[0], "label": KINDS}).rows[1]).all()
+
+
+@pytest.mark.parametrize(("name", "options"), [("patient_id", {}), ("ward", {"holdout": "ward"})])
+def test_one_patients_rows_stay_on_one_side(name, options, load):
+    data = load({name: np.arange(N) % 15, "a": NOISE[0], "label": KINDS}, ignore=name, **options)
+    for split in (data, data.for_validation()):
+        assert len(split.x_test) and not {*split.rows[0] % 15} & {*split.rows[1] % 15}
+
+
+def test_the_report_says_when_an_attacker_can_make_a_length_negative(load):
+    data = load({"length": np.abs(NOISE[0]), "b": NOISE[1] + 9, "label": KINDS})
+    (said,) = rj.recipes.get(None, data).data.caveats
+    assert "'length' below 0" in said and "--bounds" in said
+    assert not rj.recipes.get(None, data, bounds=(0, 99)).data.caveats

@@ -1,6 +1,7 @@
 """NumPy files, folders of images and tensorflow-datasets."""
 
 import io
+import zipfile
 
 import numpy as np
 import pytest
@@ -160,9 +161,11 @@ def test_a_folder_may_be_split_unlabelled_or_of_mixed_sizes(tmp_path):
 
 def test_other_split_names_are_never_taken_for_classes(tmp_path):
     images = [Image.fromarray(x) for x in X]
-    for name in ("a/seg_train", "a/seg_test", "b/day1", "b/day2"):
-        save_images(tmp_path / name, images)
-    assert load_dataset(str(tmp_path / "a")).labels == ("a", "b b", "c")
+    for k, name in enumerate(("a/seg_train", "a/seg_test", "b/day1", "b/day2", "c/train", "c/dev")):
+        save_images(tmp_path / name, images[k % 2 :: 2])
+    for name in "ac":
+        data = load_dataset(str(tmp_path / name))
+        assert (data.labels, len(data.x_test)) == (("a", "b b", "c"), 15)
     with pytest.raises(ValueError, match="unclear which level"):
         load_dataset(str(tmp_path / "b"))
 
@@ -237,3 +240,38 @@ def test_a_missing_record_reader_is_named(tmp_path, monkeypatch):
     monkeypatch.setattr("importlib.util.find_spec", lambda name, *rest: None)
     with pytest.raises(ValueError, match="array-record package"):
         load_dataset("tfds:any", tmp_path)
+
+
+def test_a_tiff_in_which_0_is_white_is_the_same_at_either_depth(tmp_path):
+    grey = X[..., 0]
+    for name, stored in (("8", 255 - grey), ("16", 65535 - grey * np.uint16(257))):
+        save_images(tmp_path / name, [*map(Image.fromarray, stored)], "tif")
+        for path in (tmp_path / name).rglob("*.tif"):  # The entry of tag 262, from 1 to 0.
+            entry = b"\x06\x01\x03\x00\x01\x00\x00\x00"
+            path.write_bytes(path.read_bytes().replace(entry + b"\x01", entry + b"\x00"))
+        np.testing.assert_allclose(whole(tmp_path / name)[0][..., 0], grey / 255, atol=1e-6)
+
+
+def test_avif_is_read_and_images_that_cannot_be_are_not_passed_over(tmp_path):
+    flat = [Image.new("RGB", (8, 8), (8 * i, 100, 50)) for i in range(30)]
+    save_images(tmp_path, flat, "avif", quality=100)
+    np.testing.assert_allclose(whole(tmp_path)[0], np.array(flat) / 255, atol=0.02)
+    (tmp_path / "a/phone.heic").write_bytes(b"")
+    with pytest.raises(ValueError, match=r"not read, such as .*phone\.heic"):
+        load_dataset(tmp_path)
+
+
+def test_large_photographs_of_one_size_shrink_as_mixed_ones_do(tmp_path):
+    images = [Image.fromarray(x).resize((640, 480)) for x in X[:6]]
+    alike = whole(save_images(tmp_path / "alike", images, "bmp"))[0]
+    mixed = whole(save_images(tmp_path / "mixed", [*images[:5], images[5].reduce(2)], "bmp"))[0]
+    assert alike.shape == (6, 64, 64, 3) and (alike[:5] == mixed[:5]).all()
+
+
+def test_text_that_would_fill_the_memory_is_refused_from_its_header(tmp_path):
+    header = {"descr": "<U100000000", "fortran_order": False, "shape": (1000,)}
+    path = npz(tmp_path, x=X)
+    with zipfile.ZipFile(path, "a") as archive, archive.open("y.npy", "w") as file:
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(ValueError, match="values of 400,000,000 bytes"):
+        load_dataset(path)

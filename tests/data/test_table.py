@@ -93,7 +93,8 @@ def test_a_column_named_label_is_never_a_feature(tmp_path):
 
 
 def test_a_label_may_start_like_a_comment(tmp_path):
-    data = load(tmp_path, "label,a,b\n" + "# 3,1,2\nx,3,4\n" * 10 + "# The end\n")
+    rows = "label,a,b\n" + "# 3,1,2\nx,3,4\n" * 10 + "# The end\n"
+    data = load(tmp_path, rows, keep=("a", "b"))
     assert (data.labels, len(data.x_train)) == (("# 3", "x"), 16)
 
 
@@ -162,8 +163,8 @@ def test_a_huge_file_is_refused_from_its_first_lines(tmp_path):
 
 
 def test_reading_holds_little_more_than_the_numbers(tmp_path, rng, monkeypatch):
-    def decoded(data, path):
-        encoding = text.encoding_of(data, path)
+    def decoded(data):
+        encoding = text.encoding_of(data)
         assert tracemalloc.get_traced_memory()[1] < 2.5 * len(data)
         return encoding
 
@@ -186,6 +187,9 @@ def test_reading_holds_little_more_than_the_numbers(tmp_path, rng, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_short_files_and_late_accents_are_not_misjudged(encoding, tmp_path, rng):
     words = ["größe", "émeu", "µm", "°C", "Ñandú", "€", "Ø", "São Paulo", "½", "cat"]
+    if encoding == "cp1252":
+        # Alone, these bytes are as good in Polish or Arabic. The test below has more to go by.
+        words = [word for word in words if word not in ("Ø", "Ñandú", "½")]
     for plain_rows in (*[0] * 20, 3000):
         name, *labels = rng.choice(words, 3, replace=False).tolist()
         rows = "1.5,a\n" * plain_rows + "".join(f"{i}.5,{labels[i % 2]}\n" for i in range(4))
@@ -244,7 +248,30 @@ def test_a_bad_option_is_named(options, message, tmp_path):
 def test_columns_are_chosen_once_printed_and_matched_by_name(tmp_path, capsys):
     rows = "".join(f"{i + 1},{i / 4},{-i},{'xy'[i % 2]}\n" for i in range(30))
     (tmp_path / "test.csv").write_text("b,label,a,passenger\n-5,x,6,31\n-7,y,8,32\n")
-    data = load(tmp_path, "passenger,a,b,label\n" + rows, test_data=tmp_path / "test.csv")
+    data = load(
+        tmp_path, "passenger,a,b,label\n" + rows, test_data=tmp_path / "test.csv", keep=("a", "b")
+    )
     assert sorted(data.x_test.tolist()) == [[6, -5], [8, -7]]
     assert (data.schema.label, [*data.schema.left_out]) == ("label", ["passenger"])
     assert "leaving out 'passenger', which only counts the rows. --keep" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("encoding", "labels"),
+    [
+        ("cp1251", ("кошка", "собака")),
+        ("cp1250", ("Kraków", "Łódź")),
+        ("cp1252", ("Brasília", "São Paulo")),
+        ("gbk", ("上海", "北京")),
+        ("utf-8", ("犬", "猫")),
+    ],
+)
+def test_a_few_words_among_many_numbers_tell_the_encoding(encoding, labels, tmp_path, rng):
+    rows = (f"{','.join(map(str, rng.normal(size=30)))},{labels[i % 2]}\n" for i in range(60))
+    assert load(tmp_path, "".join(rows).encode(encoding), label="31").labels == labels
+
+
+def test_too_many_columns_are_refused_before_any_is_looked_at(tmp_path, monkeypatch):
+    monkeypatch.setattr(table, "find_layout", None)
+    with pytest.raises(ValueError, match="300,000 values, and the limit is 262,144"):
+        load(tmp_path, ("1," * 299_999 + "1\n") * 3)

@@ -26,6 +26,12 @@ MODELS = {
     "vit": ("ViTForImageClassification", SMALL, (16, 16), lambda m, x: m.vit(x)[0][:, 0]),
     "dinov2": ("Dinov2Model", SMALL | {"use_swiglu_ffn": True}, (14, 26), lambda m, x: m(x)[1]),
     "clip": ("CLIPModel", CLIP, (16, 16), lambda m, x: m.visual_projection(m.vision_model(x)[1])),
+    "clip classifier": (
+        "CLIPForImageClassification",
+        CLIP,
+        (16, 16),
+        lambda m, x: m.vision_model(x)[1],
+    ),
 }
 MEAN, DEVIATION = [0.5, 0.0, 0.3], [0.2, 1.0, 0.4]
 
@@ -127,3 +133,25 @@ def test_a_module_that_cannot_be_used_says_why(key):
     with pytest.raises(rj.InputError, match="no weights that JAX can see"):
         model, ball = rj.from_torch(torch.nn.Linear(2, 2)), rj.Ball("l2", 1, bounds=None)
         rj.train_encoder(key, np.eye(2), ball, encoder=model)
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit")
+@pytest.mark.parametrize("way", ["script", "trace"])
+def test_a_compiled_module_in_training_mode_is_refused_and_unchanged(way):
+    module = torch.nn.Sequential(torch.nn.BatchNorm1d(2))
+    module = (
+        torch.jit.script(module)
+        if way == "script"
+        else torch.jit.trace(module, torch.randn(4, 2), check_trace=False).eval()
+    )
+    before = {name: each.clone() for name, each in module.state_dict().items()}
+    with pytest.raises(rj.InputError, match="training mode"):
+        rj.from_torch(module)(jnp.ones((4, 2)))
+    assert all(torch.equal(each, before[name]) for name, each in module.state_dict().items())
+
+
+def test_a_wrapped_module_does_not_round_to_tf32():
+    module, seen = torch.nn.Linear(2, 2).eval(), []
+    module.register_forward_hook(lambda *_: seen.append(torch.backends.cudnn.allow_tf32))
+    rj.from_torch(module)(jnp.ones((4, 2))).block_until_ready()
+    assert seen and not any(seen) and torch.backends.cudnn.allow_tf32

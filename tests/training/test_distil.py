@@ -102,3 +102,15 @@ def test_the_code_keeps_what_the_teacher_looks_at(key, rng):
     encode = rj.train_encoder(key, x, ball, teacher=lambda x: x[:, 3:5], steps=200).encode
     used = np.abs(jax.jit(jax.jacobian(lambda x: encode(x).sum(0)))(x[:64])).mean((0, 1))
     assert used[3:5].min() > 3 * np.delete(used, [3, 4]).max()
+
+
+def test_a_rate_that_ruins_the_codes_does_not_reach_the_user(key, x, capsys):
+    model = function()
+    found = rj.train_encoder(key, x, BALL, encoder=model, steps=5, optimizer=optax.adam(3.0))
+    assert found.history["loss"][1] > 1 and "spoiled" in capsys.readouterr().err
+    assert np.mean((found.encode(x) - model(x)) ** 2) <= 0.25 * model(x).var()
+
+
+def test_a_short_hardening_moves_the_weights_little(key, x):
+    found = rj.train_encoder(key, x, BALL, encoder=function(), steps=8)
+    assert 0 < np.abs(found.encode(jnp.eye(2)) - W).max() < 0.002
