@@ -19,6 +19,7 @@ from .._demands import demand, demand_pixels
 from .._framing import Framing
 from .._messages import InputError
 from .._precision import true_float32
+from ..nets._conv import AS_PROVED
 
 
 @dataclasses.dataclass(frozen=True)
@@ -151,5 +152,5 @@ class Checked:
             one = jax.ShapeDtypeStruct((1, *x.shape[1:]), x.dtype)
             like = jax.eval_shape(lambda x: self.unchecked(x, **options), one)
             return jnp.zeros((0, *like.shape[1:]), like.dtype)
-        with jax.default_matmul_precision("highest") if self.exact else true_float32():
+        with jax.default_matmul_precision(AS_PROVED) if self.exact else true_float32():
             return self.unchecked(x, **options)

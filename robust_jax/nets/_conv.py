@@ -17,6 +17,8 @@ from . import _winograd
 _DEEP, _LARGE = 32, 50_000
 # Winograd's mixing pays from this many channels in and out, on enough images to mix the kernel for.
 _WIDE, _MANY = 64, 64
+# JAX's other name for "highest". Under it we also keep to the plain sums that a proof covers.
+AS_PROVED = "float32"
 
 
 def _precision() -> str | None:
@@ -42,7 +44,7 @@ def _matmul(x: Array, kernel: Array, exact: bool) -> Array:
     x = x.reshape(n, h + 1, 2, w + 1, 2, channels).swapaxes(2, 3).reshape(n, h + 1, w + 1, depth)
     kernel = kernel.reshape(2, 2, 2, 2, channels, -1).swapaxes(1, 2).reshape(4 * depth, -1)
     # It also magnifies rounding errors about tenfold, which neither bfloat16 nor a proof allows.
-    exact = exact or x.dtype.itemsize < 4 or _precision() in (ROUNDED.name, "highest")
+    exact = exact or x.dtype.itemsize < 4 or _precision() in (ROUNDED.name, AS_PROVED)
     if min(channels, kernel.shape[1]) >= _WIDE and n >= _MANY and not exact:
         return _winograd.convolve(x, kernel.reshape(2, 2, depth, -1))
     windows = [x[:, i : i + h, j : j + w] for i in (0, 1) for j in (0, 1)]

@@ -87,8 +87,11 @@ def _framed(x: Array, framing: Framing) -> Array:
     if x.shape[1:3] == framing.sides:
         return x
     down, across = framing.matrices(x.shape[1], x.shape[2])
-    # Pillow resizes the rows first, and cuts off what a filter overshoots after each pass.
+    # Pillow resizes the rows first, and makes bytes of each pass. With a sharp filter, which
+    # overshoots, that is enough to move a code.
     for matrix, axes in ((across, "bj,nijc->nibc"), (down, "ai,nijc->najc")):
         x = jnp.einsum(axes, matrix, x, precision="highest")
-        x = jnp.clip(x, 0, 1) if matrix.min() < 0 else x
+        if matrix.min() < 0:
+            x = jnp.clip(x, 0, 1)
+            x += jax.lax.stop_gradient(jnp.round(255 * x) / 255 - x)
     return x

@@ -119,7 +119,7 @@ def test_the_same_command_changes_nothing_and_another_is_refused(copy, capsys):
 
 
 def test_a_collapse_fails_and_frees_the_folder(tmp_path, capsys):
-    assert main([*SHORT, "--out", str(tmp_path), "--radius", "1"]) == 1
+    assert main([*SHORT, "--out", str(tmp_path), "--radius", "0.99"]) == 1
     assert "collapsed" in capsys.readouterr().err
     assert contents(tmp_path) == {}
 

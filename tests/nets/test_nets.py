@@ -50,6 +50,8 @@ def test_a_wide_layer_saves_products_and_keeps_its_precision(sides, rng):
         np.testing.assert_allclose(found, expected, atol=2e-4 * float(expected.std()))
     plain = 2 * kernel.size * len(x) * (sides[0] // 2) * (sides[1] // 2)
     assert jax.jit(ours.apply).lower(params, x).cost_analysis()["flops"] < 0.8 * plain
+    with jax.default_matmul_precision("float32"):  # As in a loaded model.
+        assert jax.jit(ours.apply).lower(params, x).cost_analysis()["flops"] >= plain
 
 
 @pytest.mark.parametrize(("platform", "native"), [("cpu", False), ("cuda", True), ("tpu", True)])

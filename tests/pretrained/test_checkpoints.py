@@ -111,7 +111,7 @@ def test_a_leftover_index_is_passed_over_and_a_normalisation_can_be_given(folder
 def test_a_procedure_refuses_any_other_range_through_any_wrapper(
     gain, shift, tiny_resnet, key, rng
 ):
-    model, ball = rj.pretrained(tiny_resnet), rj.Ball("linf", 1e-4, bounds=None)
+    model, ball = rj.pretrained(tiny_resnet), rj.Ball("linf", 0.01, bounds=None)
     x, y = gain * rng.random((8, 4, 4, 3), np.float32) + shift, np.arange(8)
     for call in (
         lambda: rj.robust_accuracy(key, model.logits, x, y, ball),

@@ -81,12 +81,9 @@ def theirs(name, folder, paths):
 
 
 def assert_alike(ours, reference):
-    """Random networks give all images much the same code, so the differences are compared.
-
-    Those feel even the rounding to bytes, which a model that enlarges images inside leaves out.
-    """
+    """Random networks give all images much the same code, so the differences are compared."""
     ours, reference = (np.diff(each, axis=0).ravel() for each in (ours, reference))
-    assert np.corrcoef(ours, reference)[0, 1] > 0.998
+    assert np.corrcoef(ours, reference)[0, 1] > 0.999
 
 
 @pytest.mark.parametrize("name", [*MODELS, "timm"])
