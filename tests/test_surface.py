@@ -22,8 +22,8 @@ ARGUMENTS = {
     "Mine": "nats log_average",
     "Model": "encode logits ball labels * _inputs",
     "MutualInformation": "nats stderr cap saturated",
-    "TrainedEncoder": "encode variables history module shape",
-    "TrainedHead": "logits variables history",
+    "TrainedEncoder": "encode variables history module shape _seen",
+    "TrainedHead": "logits variables history _seen",
     "Vulnerability": "clean attacked attacked_frozen drop retained masked",
     "FeatureVulnerability": "clean attacked_frozen drop cap",
     "feature_vulnerability": "key encode x ball * steps attack_steps batch_size progress "
@@ -75,16 +75,16 @@ ARGUMENTS = {
     "fano_limit": "nats * classes label_entropy sharp",
     "gaussian_vulnerability": "w mean covariance ball",
     "DataFlags": "data data_dir label ignore test_data size * keep separator decimal header "
-    "encoding immutable categorical missing na",
+    "encoding immutable categorical missing na sheet holdout",
     "Dataset": "x_train y_train x_test y_test name labels pixels columns rows joined deviations "
-    "schema source caveats white",
+    "schema source caveats white resized _copies _cut _all_tests",
     "SinkhornDivergence": "cost converged",
-    "TrainedClassifier": "encode logits variables history module shape",
+    "TrainedClassifier": "encode logits variables history module shape _seen",
     "load_dataset": "name data_dir * label ignore test_data size keep separator decimal header "
-    "encoding immutable categorical missing na",
+    "encoding immutable categorical missing na sheet holdout",
     "open_run": "folder settings * recipe",
-    "pretrained": "name * size",
-    "Pretrained": "module variables bfloat16 classifier labels source",
+    "pretrained": "name * size mean deviation",
+    "Pretrained": "module variables bfloat16 classifier labels source framing",
     "from_torch": "module * channels_first",
     "run_script": "flags",
     "saliency": "key model x y * train steps",

@@ -49,9 +49,10 @@ def load(
     if not trained or (folder and reading < claims.READING and (folder / claims.RESULTS).is_file()):
         return data.for_validation() if validate else data, known
     whose = " or ".join(subject.name for subject in trained)
-    return seen.unseen(
-        data, [r for subject in trained for r in subject.seen], whose, validate
-    ), known
+    records = tuple(record for subject in trained for record in subject.seen)
+    places = [(subject.run.get("source") or {}).get("data") for subject in trained if subject.run]
+    own_file = (data.source or {})["data"] in places
+    return seen.unseen(data, records, whose, validate, own_file), known
 
 
 def _loaded(flags: Flags, like: Schema | None, reading: int) -> Dataset:

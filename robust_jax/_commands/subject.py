@@ -21,8 +21,7 @@ from .._data.dataset import Dataset, Label
 from .._data.seen import Seen
 from .._framing import Framing
 from .._messages import InputError, note
-from .._models.inputs import Origin
-from .._models.load import Model, load, read_run
+from .._models.load import Model, load, noting_folders, read_run
 from .._pretrained.files import CONFIG
 from .._pretrained.model import Pretrained, pretrained
 from .._pretrained.pytorch import from_torch, is_torch
@@ -66,6 +65,13 @@ def is_published(model: str) -> bool:
 
 def find(model: str, encoder: str | None = None, size: int | None = None) -> Subject:
     """`size` is the side that a published model resizes images to."""
+    with noting_folders() as folders:
+        subject = _found(model, encoder, size)
+    records = tuple(record for folder in folders for record in seen.read(folder))
+    return dataclasses.replace(subject, folder=next(iter(folders), None), seen=records)
+
+
+def _found(model: str, encoder: str | None, size: int | None) -> Subject:
     folder = Path(model).expanduser()
     if encoder is not None and (is_published(model) or not folder.is_dir()):
         raise InputError("--encoder is for run folders. Leave it out.")
@@ -111,22 +117,12 @@ def find(model: str, encoder: str | None = None, size: int | None = None) -> Sub
     labels = tuple(np.asarray(() if get("labels") is None else get("labels")).tolist())
     if labels == () and get("labels") is not None:  # Parts of a run without labels.
         logits = None
-    subject = Subject(name, encode, logits, labels, either=encode is made)
-    return _with_its_run(
-        subject, getattr(encode, "origin", None) or getattr(logits, "origin", None)
-    )
+    return Subject(name, encode, logits, labels, either=encode is made)
 
 
 def _of_a_run(name: str, model: Model) -> Subject:
     logits = model.logits if model.labels else None
-    subject = Subject(name, model.encode, logits, model.labels, framing=model._inputs.framing)
-    return _with_its_run(subject, model._origin)
-
-
-def _with_its_run(subject: Subject, origin: Origin | None) -> Subject:
-    if origin is None:
-        return subject
-    return dataclasses.replace(subject, folder=origin.folder, seen=seen.read(origin.folder))
+    return Subject(name, model.encode, logits, model.labels, framing=model._inputs.framing)
 
 
 def _published(name: str, size: int | None) -> Subject:

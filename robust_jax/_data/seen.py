@@ -101,47 +101,55 @@ def read(folder: Path) -> tuple[Seen, ...]:
     return tuple(Seen(**{name: array.tobytes() for name, array in own.items()}) for own in stored)
 
 
-def unseen(data: Dataset, records: Sequence[Seen], whose: str, validate: bool) -> Dataset:
-    """The data to score on, with no example that any of the records was trained on."""
+def unseen(
+    data: Dataset, records: Sequence[Seen], whose: str, validate: bool, own_file: bool
+) -> Dataset:
+    """The data to score on, with no example that any of the records was trained on.
+
+    `own_file` says that it comes from where the training data did.
+    """
     tests = _marks(data.x_test)
+    # In a run's own test set, a row that equals a training row does so by chance or by protocol.
     changed = [r for r in records if data._copies or not np.array_equal(tests, _array(r.held))]
-    by_chance = [r for r in changed if _coincide(r) and data.is_table and not data._copies]
-    if by_chance and data.joined:
-        raise InputError(
-            f"{data.name} has changed since {whose} was trained, and so many of its rows are equal "
-            f"that the training rows cannot be told. Restore it, or give new rows as "
-            f"{flag('test_data')}."
-        )
-    trained = _joined(r.trained for r in changed if r not in by_chance)
-    if data.joined and np.isin(tests, trained).any():
-        data = _split_again(data, tests, trained, [_array(r.held) for r in changed], whose)
-    if validate:
-        data, trained = (
-            data.for_validation(),
-            _joined(r.trained for r in records if not _coincide(r) or data._copies),
-        )
-    tests = _marks(data.x_test)
-    if (known := np.isin(tests, trained)).any():
-        if (~known).sum() < _LEAST_TESTS:
-            fix = (
-                f"Leave {flag('validate')} out, or train with it too."
-                if validate
-                else f"Give new ones as {flag('test_data')}."
-            )
+    by_chance = [r for r in records if data.is_table and not data._copies and _coincide(r)]
+    telling = [r for r in (records if validate else changed) if r not in by_chance]
+    trained = _joined(r.trained for r in telling)
+    if data.joined and changed:
+        every = np.concatenate([_marks(data.x_train), tests])
+        known = np.isin(every, _joined(r.trained + r.held for r in changed)).any()
+        if {*changed} & {*by_chance} or (own_file and not known):
             raise InputError(
-                f"{whose} was trained on the examples that it would be scored on. {fix}"
+                f"{data.name} has changed so that the examples that {whose} was trained on cannot "
+                f"be told. Restore it, or give new examples as {flag('test_data')}."
             )
-        caveat = f"{known.sum():,} test examples were left out, since {whose} was trained on them."
-        rows = data.rows and (data.rows[0], data.rows[1][~known])
-        x, y, tests = (
-            _taken([data.x_test], np.flatnonzero(~known)),
-            data.y_test[~known],
-            tests[~known],
-        )
-        data = _told(dataclasses.replace(data, x_test=x, y_test=y, rows=rows), caveat)
+        if np.isin(tests, trained).any():
+            data = _split_again(data, every, trained, [_array(r.held) for r in changed], whose)
+    if validate:
+        data = data.for_validation()
+        if any(len(_array(record.trained)) > len(data.x_train) for record in by_chance):
+            raise _all_seen(whose, validate)
+    data = _without(data, trained, whose, validate)
     for record in records if validate else changed:
-        _refuse_near_copies(data, tests, record, whose)
+        _refuse_near_copies(data, record, whose)
     return data
+
+
+def _all_seen(whose: str, validate: bool) -> InputError:
+    fix = f"Give new ones as {flag('test_data')}."
+    if validate:
+        fix = f"Leave {flag('validate')} out, or train with it too."
+    return InputError(f"{whose} was trained on the examples that it would be scored on. {fix}")
+
+
+def _without(data: Dataset, trained: np.ndarray, whose: str, validate: bool) -> Dataset:
+    new = np.flatnonzero(~np.isin(_marks(data.x_test), trained))
+    if not (count := len(data.x_test) - len(new)):
+        return data
+    if len(new) < _LEAST_TESTS:
+        raise _all_seen(whose, validate)
+    x, rows = _taken([data.x_test], new), data.rows and (data.rows[0], data.rows[1][new])
+    data = dataclasses.replace(data, x_test=x, y_test=data.y_test[new], rows=rows)
+    return _told(data, f"{count:,} test examples were left out, since {whose} was trained on them.")
 
 
 def _joined(stored: Iterable[bytes]) -> np.ndarray:
@@ -166,13 +174,12 @@ def _taken(sets: list[Any], index: np.ndarray) -> Any:
 
 
 def _split_again(
-    data: Dataset, tests: np.ndarray, trained: np.ndarray, held: list[np.ndarray], whose: str
+    data: Dataset, every: np.ndarray, trained: np.ndarray, held: list[np.ndarray], whose: str
 ) -> Dataset:
     """Goes back to the run's own test set, if most of it is there.
 
     Any other example may be a training example that was edited, so none of those joins it.
     """
-    every = np.concatenate([_marks(data.x_train), tests])
     new, found = ~np.isin(every, trained), np.zeros(len(every), bool)
     for own in (own for own in held if 2 * np.isin(own, every).sum() > len(own)):
         found, order = np.isin(every, own) & (found if found.any() else new), own
@@ -201,8 +208,9 @@ def _split_again(
     )
 
 
-def _refuse_near_copies(data: Dataset, tests: np.ndarray, record: Seen, whose: str) -> None:
+def _refuse_near_copies(data: Dataset, record: Seen, whose: str) -> None:
     """Chance is how often a training example shares a rough mark with another."""
+    tests = _marks(data.x_test)
     units, unknown = np.frombuffer(record.units, "<f8"), ~np.isin(tests, _array(record.held))
     if not unknown.any() or len(units) != _features(data.x_test[:1]).size:
         return

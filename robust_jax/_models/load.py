@@ -1,8 +1,10 @@
 """Loading a trained encoder with one of its heads."""
 
+import contextlib
+import contextvars
 import dataclasses
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +31,7 @@ from .inputs import Checked, Inputs, Origin
 
 ENCODERS = ("robust", "infomax")
 _NEVER_PROVED = "published-resnet", "published-transformer"  # And slow without Winograd's form.
+_OPENED: contextvars.ContextVar[list[Path]] = contextvars.ContextVar("opened")
 
 
 @jax.tree_util.register_dataclass
@@ -51,7 +54,6 @@ class Model:
     ball: Ball
     labels: tuple[int | str, ...] = dataclasses.field(default=(), metadata=STATIC)
     _inputs: Any = dataclasses.field(default=None, repr=False, kw_only=True, metadata=STATIC)
-    _origin: Any = dataclasses.field(default=None, repr=False, kw_only=True, metadata=STATIC)
 
     def prepare(self, table: Any) -> np.ndarray:
         """The float32 inputs for a table's rows, by the run's decisions about each column.
@@ -67,6 +69,16 @@ def _no_logits(x: Array) -> Array:
     raise InputError(
         "This run had no labels, or was saved without heads. Use encode, or train_head."
     )
+
+
+@contextlib.contextmanager
+def noting_folders() -> Iterator[list[Path]]:
+    """Lists the runs that are loaded meanwhile, however their models are then wrapped."""
+    token = _OPENED.set([])
+    try:
+        yield _OPENED.get()
+    finally:
+        _OPENED.reset(token)
 
 
 def read_run(folder: Path) -> dict[str, Any]:
@@ -146,8 +158,9 @@ def load(
         raise InputError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
         ) from None
+    _OPENED.get([]).append(origin.folder)
     encode = Checked(encode, inputs, exact, origin) if like is None else encode
-    return Model(encode, logits, ball, labels, _inputs=inputs, _origin=origin)
+    return Model(encode, logits, ball, labels, _inputs=inputs)
 
 
 def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:

@@ -354,3 +354,26 @@ def test_gradients_match_finite_differences(rng, norm):
     slope = sum(map(np.vdot, jax.jit(jax.grad(top, (0, 1, 2)))(*point), way))
     ends = [top(*(p + h * w for p, w in zip(point, way, strict=True))) for h in (1e-3, -1e-3)]
     assert slope == pytest.approx(float(ends[0] - ends[1]) / 2e-3, rel=0.02)
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda x: jnp.pad(x, ((0, 0), (1, 2)), "edge"),
+        lambda x: jnp.roll(x, 0, axis=1),
+        lambda x: jax.lax.reduce_window(
+            x, -np.inf, jax.lax.max, (1, 2), (1, 1), "VALID", window_dilation=(1, 2)
+        ),
+    ],
+    ids=["edge padding", "an empty roll", "dilated pooling"],
+)
+def test_whatever_has_intervals_has_certificates(layer, rng):
+    def logits(x):
+        z = layer(x)
+        return jnp.stack([z.mean(axis=1), jnp.full(len(x), 0.5)], axis=1)
+
+    # The layers only rise with their input, so the ball's least corner is its worst.
+    x, ball = np.float32(rng.uniform(size=(64, 4))), rj.Ball("linf", 0.1, bounds=None)
+    found = rj.certified_accuracy(logits, x, np.zeros(64, int), ball)
+    np.testing.assert_array_equal(found.proved, logits(x - 0.1)[:, 0] > 0.5)
+    assert 0 < found.certified < found.clean

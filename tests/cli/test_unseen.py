@@ -77,7 +77,9 @@ def test_an_edited_file_gives_the_runs_own_test_set(edit, command, data, scored)
 def test_training_examples_are_left_out_of_another_file(data, scored):
     write("other.csv", NEW[50:])
     write("test.csv", np.concatenate([ROWS, NEW[:50]]))
-    Path("mine.py").write_text("import robust_jax as rj\ndef load(): return rj.load('run').encode")
+    Path("mine.py").write_text(
+        "import robust_jax as rj\nm = rj.load('run')\nload = lambda: lambda x: m.encode(x)"
+    )
     found = scored("audit", "run", "--data", "other.csv", "--test-data", "test.csv")
     assert {*found.x_test[:, 0]} == {*data.x_test[:, 0], *np.float32(NEW[:50, 0])}
     assert "240 test examples were left out" in found.caveats[-1]
@@ -94,6 +96,8 @@ def test_what_cannot_be_scored_fairly_is_refused(data, scored):
     assert "trained on the examples" in scored("audit", "run", "--validate")
     write("rounded.csv", ROWS[1:], "%.2f")
     assert "all but equal" in scored("audit", "run", "--data", "rounded.csv")
+    write("t.csv", ROWS[1:] * ([2] * 8 + [1]))
+    assert "cannot be told" in scored("audit", "run")
     write("rescaled.csv", ROWS[1:] * ([10] + [1] * 8))
     assert "all but equal" in scored("audit", "run", "--data", "rescaled.csv")
 
@@ -103,6 +107,7 @@ def test_rows_that_values_cannot_tell_apart_keep_their_split_or_are_refused(scor
     data = rj.load_dataset(write("t.csv", rows))
     rj.save("run", controls.pca(data.x_train), ball=BALL, data=data)
     assert scored("audit", "run").checksum() == data.checksum()
+    assert "trained on the examples" in scored("audit", "run", "--validate")
     write("t.csv", rows[1:])
     assert "--test-data" in scored("audit", "run")
 
