@@ -160,15 +160,14 @@ def evaluate(
         elif tried and are_probabilities(logits):
             sign = "come from probabilities, which saturate"
         ahead = _AHEAD
-        sign = _pursue(campaign, sign)
-        sign = _repair(campaign, sites, sign) if repair else sign
+        sign = _pursue(campaign, sign, sites if repair else None)
     report(int(campaign.spent) + 1, int(campaign.spent) + 1)
     robust, interval = float(campaign.standing.mean()), clopper_pearson(campaign.standing)
     fields = campaign.x_adv, interval, after_pgd, bool(sign), campaign.standing
     return RobustAccuracy(clean, robust, *fields), sign
 
 
-def _pursue(campaign: Campaign, sign: str | None) -> str | None:
+def _pursue(campaign: Campaign, sign: str | None, sites: Callable[[], Sites] | None) -> str | None:
     """The costly attacks, on the examples that are close. Returns any sign of masking."""
     wide, order = _WIDENING[campaign.ball.norm], campaign.closest()
     # Without a gradient, a wide margin says nothing about how close an example is.
@@ -190,11 +189,13 @@ def _pursue(campaign: Campaign, sign: str | None) -> str | None:
         campaign.by_search += campaign.on_closest(campaign.search(1000))
         if campaign.by_search > max(_SEARCHED * tried, 2):
             sign = sign or "miss attacks that a random search finds"
+        if sign and sites:  # First, since it costs far less than finite differences.
+            sign, sites = _repair(campaign, sites, sign), None
         if sign:
             campaign.on_closest(campaign.apgd(5, None, 1.0, differences=True))
         if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(campaign.y):
             break
-    return sign
+    return _repair(campaign, sites, sign) if sites else sign
 
 
 def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) -> str | None:

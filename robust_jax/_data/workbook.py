@@ -3,13 +3,21 @@
 import contextlib
 import csv
 import io
+import itertools
 import warnings
 from collections.abc import Generator
 from pathlib import Path
+from typing import Any
 
 from .._messages import InputError, flag
 
 SUFFIXES = ".xlsx", ".xlsm"
+
+
+def _is_a_table(sheet: Any) -> bool:
+    """Unlike a sheet of notes, it has ten or more rows of several cells."""
+    wide = (row for row in sheet.values if len(row) - row.count(None) > 1)
+    return len([*itertools.islice(wide, 10)]) == 10
 
 
 def lines(path: Path, name: str | None) -> Generator[str, None, None]:
@@ -22,6 +30,8 @@ def lines(path: Path, name: str | None) -> Generator[str, None, None]:
             for each in book.worksheets:
                 each.reset_dimensions()  # Some programs store wrong ones.
             filled = [each.title for each in book.worksheets if any(map(any, each.values))]
+            if name is None:
+                filled = [title for title in filled if _is_a_table(book[title])] or filled
             if name not in filled and (name or len(filled) > 1):
                 raise InputError(f"Give {flag('sheet')} one of {path}'s: {', '.join(filled)}.")
             width = 0

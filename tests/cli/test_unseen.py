@@ -123,7 +123,7 @@ def test_a_model_that_was_saved_without_its_data_knows_it_all_the_same(scored):
 
 
 def write_log(path, count=100):
-    """What dated_2 was trained on. Today it would be split by time, and its columns read otherwise."""
+    """What dated_2 was trained on. Today it would be read and split otherwise."""
     lines = ["time,load,a,city,label"]
     for i, (a, b) in enumerate(X[:count, :2].round(3)):
         city = ("Paris", "PARIS", "Lyon")[i % 3]

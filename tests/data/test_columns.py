@@ -313,7 +313,7 @@ def test_so_does_an_arrays_column(tmp_path):
 
 @pytest.mark.parametrize("name", ["y", "Y", "outcome", "true_label"])
 def test_labels_under_another_name_never_reach_the_encoder_unasked(name, load):
-    with pytest.raises(rj.InputError, match="named like labels .*--label"):
+    with pytest.raises(rj.InputError, match=r"named like labels .*--label"):
         load({"a": NOISE[0], name: np.arange(N) % 2})
     assert load({"x": NOISE[0], "y": NOISE[1]}).columns == ("x", "y")
 

@@ -24,7 +24,8 @@ def workbook(path, *more):
     for row in (["Survey"], [], TABLE.column_names, *ROWS):
         book.active.append(row)
     for name in more:
-        book.create_sheet(name).append(["A note"])
+        book.copy_worksheet(book.active).title = name
+    book.create_sheet("Read me", 0).append(["A note"])
     book.save(path)
 
 
@@ -87,8 +88,8 @@ def test_a_list_of_numbers_and_a_sparse_matrix_give_their_columns(tmp_path, rng)
 
 
 def test_what_is_ambiguous_names_its_flag(tmp_path):
-    workbook(tmp_path / "t.xlsx", "Notes")
-    with pytest.raises(rj.InputError, match=r"--sheet one of .*: Sheet, Notes"):
+    workbook(tmp_path / "t.xlsx", "Copy")
+    with pytest.raises(rj.InputError, match=r"--sheet one of .*: Sheet, Copy"):
         rj.load_dataset(tmp_path / "t.xlsx")
     assert rj.load_dataset(tmp_path / "t.xlsx", sheet="Sheet").columns == ("a", "b")
     with_columns(ragged=[[1.0], [1.0, 2.0]] * 30)(tmp_path / "t.parquet")
