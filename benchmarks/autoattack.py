@@ -18,7 +18,7 @@ from .cases import attack_judge, head_on_codes
 @dataclasses.dataclass(frozen=True)
 class Comparison:
     run_folder: tyro.conf.Positional[Path]
-    """The --out of robust-jax train, with the cpu preset."""
+    """The --out of robust-jax train, on a named data set. For AutoAttack, with the cpu preset."""
     data_dir: Path | None = None
     """As in that command."""
     images: int = 1000

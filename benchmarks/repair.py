@@ -3,9 +3,7 @@
 It attacks a run's model twice, without the repair and with it. Seconds include compiling.
 """
 
-import dataclasses
 import time
-from pathlib import Path
 
 import jax
 import tyro
@@ -16,18 +14,7 @@ from robust_jax._attacks.campaign import PGD_STEPS, Campaign
 from robust_jax._callables import check_model, in_batches
 from robust_jax._models.load import read_run
 
-
-@dataclasses.dataclass(frozen=True)
-class Comparison:
-    run_folder: tyro.conf.Positional[Path]
-    """A model that was trained on a named data set."""
-    data_dir: Path | None = None
-    """As in robust-jax train."""
-    images: int = 1000
-    """How many of the first test images to attack."""
-    ball: tuple[str, float] | None = None
-    """A norm and a radius, such as l2 1.5. By default the run's own."""
-    seed: int = 0
+from .autoattack import Comparison
 
 
 def main(options: Comparison) -> None:

@@ -42,8 +42,7 @@ def load(
             data = data or same
         known.append(dataclasses.replace(subject, seen=records, earlier=reading < claims.READING))
     data = data or _loaded(flags, like, reading)
-    if reading == claims.READING:
-        known = [framed(subject, data) for subject in known]
+    known = [framed(subject, data) for subject in known]
     trained = [subject for subject in known if subject.seen]
     # What an earlier release finished stays as it was.
     if not trained or (folder and reading < claims.READING and (folder / claims.RESULTS).is_file()):

@@ -151,6 +151,10 @@ def framed(subject: Subject, data: Dataset) -> Subject:
     model = subject.encode
     if not isinstance(model, Pretrained) or data.is_table:
         return subject
+    if subject.earlier:  # Those releases squeezed every image, bilinearly.
+        sides = (model.module.size,) * 2 if model.module.size else (data.shape[0], data.shape[1])
+        model = dataclasses.replace(model, framing=Framing(sides, sides))
+        return dataclasses.replace(subject, encode=model)
     if isinstance(data.resized, Framing):
         framing = data.resized
     elif subject.published and model.framing:
