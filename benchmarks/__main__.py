@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import tyro
 
 import robust_jax as rj
-from robust_jax._checks import check_count
+from robust_jax._core.checks import check_count
 
 from . import agreement, harness
 from .cases import Cases

@@ -37,7 +37,7 @@ def main(options: Comparison) -> None:
     head = stored["heads"]["mlp"]
     weights = {
         "encoder": stored["encoder"],
-        "centred": run["model"]["encoder"].get("centred", False),
+        "centred": run["model"]["sizes"].get("centred", False),
         "head": head_on_codes(head["variables"], **head["scaler"]),
     }
     rebuilt, loaded = (each(jnp.asarray(x)) for each in (ours.classifier(weights), model.logits))

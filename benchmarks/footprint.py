@@ -22,7 +22,7 @@ DATA = {"MNIST, Fashion-MNIST": ((28, 28, 1), 60_000, 10), "CIFAR-10": ((32, 32,
 def footprint(shape: tuple[int, ...], examples: int, attack_steps: int) -> str:
     preset = get_preset("paper", examples).overridden(attack_steps=attack_steps)
     encoder, critic = (
-        each.clone(lowering="conv") for each in (preset.encoder, preset.local_critic)
+        each.clone(lowering="conv") for each in (preset.encoder, rj.nets.LocalCritic())
     )
     key, x = jax.random.key(0), np.zeros((preset.batch_size, *shape), np.float32)
     params, state = task.start(key, Local(critic), encoder, x)

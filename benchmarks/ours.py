@@ -10,8 +10,8 @@ from jax import Array
 from jax.tree_util import Partial
 
 import robust_jax as rj
-from robust_jax._callables import Encode
-from robust_jax._devices import placed
+from robust_jax._backend.devices import placed
+from robust_jax._core.callables import Encode
 from robust_jax._training import loop
 from robust_jax._training.adversary import Adversary
 from robust_jax._training.modules import Bound

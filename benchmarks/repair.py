@@ -11,7 +11,7 @@ import tyro
 import robust_jax as rj
 from robust_jax._attacks.accuracy import evaluate, with_finite_logits
 from robust_jax._attacks.campaign import PGD_STEPS, Campaign
-from robust_jax._callables import check_model, in_batches
+from robust_jax._backend.batches import check_model, in_batches
 from robust_jax._models.load import read_run
 
 from .autoattack import Comparison

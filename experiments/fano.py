@@ -50,14 +50,16 @@ def measure(lab: Lab, name: str, strength: float) -> dict[str, Any]:
     encoder = functools.partial(
         lab.encoder, name, "supervised", recipe.replace(radius=MODELS[name] * radius)
     )
-    logits = lab.probe(name, encoder, "mlp" if MODELS[name] else "mlp_standard").logits
-    ball = recipe.replace(radius=strength * radius).ball
+    model = lab.probe(name, encoder, "mlp" if MODELS[name] else "mlp_standard")
+    logits, recipe = model.logits, recipe.replace(radius=strength * radius)
+    ball = recipe.ball
     accuracy = rj.robust_accuracy(key, logits, data.x_test, data.y_test, ball)
     row = {"radius": strength * radius, "robust": accuracy.robust}
-    found = lab.information(f"{name} at {strength:g}", logits, ball)
-    for critic, estimate in (("frozen", found.attacked_frozen), ("refitted", found.attacked)):
-        row[f"{critic} nats"] = estimate.nats
-        row[f"{critic} limit"] = rj.fano_limit(estimate.nats, classes=data.classes, sharp=False)
+    of_logits = dataclasses.replace(model, encode=logits)
+    found = lab.measure(f"{name} at {strength:g}", of_logits, "critics", recipe=recipe)
+    for critic, estimate in (("frozen", "attacked_frozen"), ("refitted", "attacked")):
+        nats = row[f"{critic} nats"] = found["information"][estimate]["nats"]
+        row[f"{critic} limit"] = rj.fano_limit(nats, classes=data.classes, sharp=False)
     # Any attack gives sound limits. One that merges codes gives the lowest entropy.
     parts = -(-len(data.x_test) // 1000)
     attacks: list[list[Any]] = [np.array_split(accuracy.x_adv, parts)]

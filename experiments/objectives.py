@@ -25,7 +25,7 @@ def measure(lab: Lab, label: str) -> dict[str, Any]:
         label, lambda: lab.encoder(label, objective, recipe) if objective else controls.raw()
     )
     seconds = lab.seconds.get(label) if objective else 0
-    return {**lab.accuracy(label, model.logits), "seconds": seconds}
+    return {**lab.accuracy(label, model), "seconds": seconds}
 
 
 @dataclasses.dataclass(frozen=True)

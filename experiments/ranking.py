@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from typing import Any, ClassVar
 
 import jax
@@ -75,14 +74,16 @@ def measure(lab: Lab, label: str, teacher: Any) -> dict[str, Any]:
         return lab.encoder(label, kind, recipe.replace(radius=radius, overshoot=1.0))
 
     model = lab.probe(label, encoder)
-    with warnings.catch_warnings():
-        if kind == "collapsed":  # Its gradients are truly zero, not masked.
-            warnings.simplefilter("ignore", RuntimeWarning)
-        accuracy = lab.accuracy(label, model.logits)
-    found = lab.information(label, model.encode, train=_EXAMPLES, teacher=teacher)
-    nats = {name: getattr(found, name).nats for name in [*FIGURES][:4]}
+    data = recipe.data
+    few = dataclasses.replace(
+        data, x_train=data.x_train[:_EXAMPLES], y_train=data.y_train[:_EXAMPLES]
+    )
+    options = {"recipe": dataclasses.replace(recipe, data=few), "teacher": teacher}
+    measured = lab.measure(label, model, "accuracy", "retained", "critics", **options)
+    accuracy, found = measured["model"], measured["information"]
+    nats = {name: found[name]["nats"] for name in [*FIGURES][:4]}
     risk = float(breakaway(lab.key(4), model.encode, recipe.data.x_test[:1000], recipe.ball))
-    drops = {"drop": found.drop, "paper_drop": nats["clean"] - nats["attacked_frozen"]}
+    drops = {"drop": found["drop"], "paper_drop": nats["clean"] - nats["attacked_frozen"]}
     return {"encoder": label, "accuracy": accuracy["robust"], **nats, **drops, "breakaway": risk}
 
 

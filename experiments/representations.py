@@ -65,7 +65,7 @@ def measure(run: rj.Run, row: dict[str, Any], encoder: Callable[..., Any]) -> di
         of_head = lab.seconds.get(f"{label}, head")
         times = [of_head, of_head and encoder(name, seed)[1]]
     seconds = None if None in times else round(sum(filter(None, times)), 1)
-    return {**row, **lab.accuracy(label, model.logits), "seconds": seconds}
+    return {**row, **lab.accuracy(label, model), "seconds": seconds}
 
 
 def summarise(trials: list[dict[str, Any]], data: str) -> list[dict[str, Any]]:

@@ -30,7 +30,7 @@ class Teacher(TrainingOptions):
             )
 
             def measure(head: str) -> dict[str, Any]:
-                found = lab.accuracy(head, lab.probe(head, student, head).logits)
+                found = lab.accuracy(head, lab.probe(head, student, head))
                 return {**found, "seconds": lab.seconds.get("student")}
 
             table = [["head", "clean", "PGD", "robust", "encoder's seconds"]]

@@ -3,9 +3,9 @@
 import pytest
 
 import robust_jax as rj
-from robust_jax._commands.hardness.conclusion import conclusion as of_hardness
-from robust_jax._commands.train.conclusion import conclusion
-from robust_jax._commands.train.tables import headline
+from robust_jax._commands.hardness.report import conclusion as of_hardness
+from robust_jax._commands.train.report import advice, findings, headline
+from robust_jax._measures.summary import conclusion
 
 
 def accuracy(robust, masked=False):
@@ -26,9 +26,10 @@ def said(ours, papers=4.0, objective="neighbour", **settings):
     both = {"robust": information(1.5, papers), "infomax": information(0.5, 3.0)}
     heads = {"robust": {"mlp": ours}, "infomax": {"mlp": accuracy(0.3)}}
     results = {"accuracy": heads, "information": both, "baseline": accuracy(0.6)}
-    results["settings"] = {"objective": objective, **settings}
-    sentences = conclusion(results | {"examples": {"test": 1000}})
-    assert len(sentences) == 4
+    results["settings"] = {"objective": objective, "clean_critic": False, **settings}
+    found = findings(results | {"examples": {"test": 1000}})
+    sentences = conclusion(found, advice(found))
+    assert len(sentences) <= 4 and all(sentence.endswith(".") for sentence in sentences)
     return " ".join(sentences)
 
 

@@ -15,7 +15,7 @@ from jax.tree_util import Partial
 
 import robust_jax as rj
 from robust_jax._attacks import campaign
-from robust_jax._cpu import fast_on_a_cpu
+from robust_jax._backend.cpu import fast_on_a_cpu
 from robust_jax._training import loop
 
 pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="Only a CPU rewrites")

@@ -13,7 +13,7 @@ import optax
 import pytest
 
 import robust_jax as rj
-from robust_jax._devices import across_devices
+from robust_jax._backend.devices import across_devices
 
 
 class Normalised(nn.Module):

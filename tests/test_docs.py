@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from robust_jax._cli import main
-from robust_jax._commands.frame import claimed
-from robust_jax._data.sources import SOURCES
+from robust_jax._commands.common.frame import claimed
+from robust_jax._data.named.sources import SOURCES
 from robust_jax._store.claims import command
 
 ROOT = Path(__file__).parents[1]
@@ -44,7 +44,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys, hub):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setattr("robust_jax._commands.frame.claimed", stop_a_command)
+    monkeypatch.setattr("robust_jax._commands.common.frame.claimed", stop_a_command)
     names = {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.DOTALL):
         if file := re.match(r"# (\w+\.py)\n", block):

@@ -1,6 +1,8 @@
 """What accelerators and shared file systems do differently, imitated on a CPU."""
 
 import os
+import subprocess
+import sys
 import warnings
 
 import jax
@@ -78,12 +80,15 @@ def test_a_host_waits_for_a_file_that_it_does_not_see_yet(monkeypatch):
         hosts.on_first(pytest.fail, lambda: False)
 
 
-def test_the_cache_drops_its_oldest_programs_and_damaged_ones(tmp_path, monkeypatch):
-    for age, name in enumerate(("jit_a-1-cache", "jit_b-1-cache", "jit_c-1-cache")):
-        (tmp_path / name).write_bytes(bytes(10))
-        os.utime(tmp_path / name, (100 - age, 100 - age))
-    monkeypatch.setattr(cache, "_MOST_BYTES", 25)
-    cache.prune(tmp_path)
+def test_the_cache_drops_damaged_programs_and_those_that_have_no_time(tmp_path):
+    for name in (
+        "jit_a-1-cache",
+        "jit_a-1-atime",
+        "jit_b-1-cache",
+        "jit_b-1-atime",
+        "jit_c-1-cache",
+    ):
+        (tmp_path / name).write_bytes(bytes(8))
     shown = []
     with warnings.catch_warnings(action="always"):
         warnings.showwarning = cache._dropping_damaged(
@@ -91,4 +96,22 @@ def test_the_cache_drops_its_oldest_programs_and_damaged_ones(tmp_path, monkeypa
         )
         for text in ("Error reading persistent compilation cache entry for 'jit_b': cut", "other"):
             warnings.warn(text, stacklevel=1)
-    assert [path.name for path in tmp_path.iterdir()] == ["jit_a-1-cache"] and shown == ["other"]
+    assert [path.name for path in tmp_path.glob("*-cache")] == ["jit_a-1-cache"]
+    assert shown == ["other"]
+
+
+def test_the_cache_drops_its_oldest_programs(tmp_path):
+    script = """
+import jax
+from robust_jax._store import cache
+cache._MOST_BYTES = 20_000
+cache.keep_compiled_programs()
+for power in range(2, 14):
+    jax.jit(lambda x: x**power)(1.5)
+"""
+    env = {**os.environ, "XDG_CACHE_HOME": str(tmp_path)}
+    env["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    del env["JAX_COMPILATION_CACHE_DIR"]
+    subprocess.run([sys.executable, "-c", script], env=env, check=True)
+    sizes = [path.stat().st_size for path in tmp_path.glob("robust-jax/compiled/*-cache")]
+    assert 0 < len(sizes) < 12 and sum(sizes) <= 20_000

@@ -8,7 +8,7 @@ import pytest
 import robust_jax as rj
 from robust_jax._cli import main
 from robust_jax._cli.train import Train
-from robust_jax._commands import frame
+from robust_jax._commands.common import frame
 from robust_jax.nets._standardised import Standardised
 
 

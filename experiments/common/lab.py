@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable
 from typing import Any
 
-import flax.linen as nn
 import jax
 import numpy as np
 from matplotlib.figure import Figure
@@ -72,7 +71,7 @@ class Lab:
                 recipe.data.x_train,
                 recipe.data.y_train,
                 None if training else recipe.ball,
-                head=self.head(shape, recipe.settings["objective"] == "local"),
+                head=rj.nets.LinearHead(recipe.data.classes) if shape == "linear" else recipe.mlp,
                 stop_early=recipe.ball if training == "stopped" else None,
                 **recipe.head,
             )
@@ -83,39 +82,17 @@ class Lab:
     def classifier(self, name: str, recipe: Recipe, head: str = "mlp") -> rj.Model:
         """Trains the whole network with labels. At radius 0 that is standard training."""
         examples = self.key(0), recipe.data.x_train, recipe.data.y_train, recipe.training_ball
-        options = {"head": self.head(head), **recipe.classifier}
+        top = (rj.nets.LinearHead if head == "linear" else rj.nets.MLPHead)(recipe.data.classes)
+        options = {"head": top, **recipe.classifier}
         return self._kept(
             name, lambda: (self._trained(name, rj.train_classifier, *examples, **options), None)
         )
 
-    def head(self, shape: str, theirs: bool = False) -> nn.Module:
-        """`theirs` gives the MLP of the authors' code."""
-        classes = self.run.recipe.data.classes
-        if shape == "linear":
-            return rj.nets.LinearHead(classes)
-        return rj.nets.MLPHead(classes, dropout=0.1 * theirs, batch_norm=theirs)
+    def measure(self, name: str, model: rj.Model, *measures: str, **more: Any) -> dict[str, Any]:
+        return self.run.measure(model, *measures, seed=self.seed, label=name, **more)
 
-    def accuracy(self, name: str, logits: Any) -> dict[str, Any]:
-        recipe, bar = self.run.recipe, self.run.progress(f"{name} under attack")
-        x, y, ball = recipe.data.x_test, recipe.data.y_test, recipe.ball
-        found = rj.robust_accuracy(self.key(2), logits, x, y, ball, progress=bar, **recipe.accuracy)
-        return {
-            key: getattr(found, key) for key in ("clean", "pgd", "robust", "interval", "masked")
-        }
-
-    def information(
-        self, name: str, encode: Any, ball: rj.Ball | None = None, train: int = 10_000, **more: Any
-    ) -> rj.Vulnerability:
-        recipe = self.run.recipe
-        return rj.vulnerability(
-            self.key(3),
-            encode,
-            recipe.data.x_train[:train],
-            ball or recipe.ball,
-            held_out=recipe.data.x_test,
-            progress=self.run.progress(f"{name}: information"),
-            **recipe.information | more,
-        )
+    def accuracy(self, name: str, model: rj.Model) -> dict[str, Any]:
+        return self.measure(name, model, "accuracy")["model"]
 
     def _trained(
         self, name: str, train: Callable[..., Any], *arguments: Any, **options: Any

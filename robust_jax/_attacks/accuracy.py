@@ -15,11 +15,13 @@ from jax.tree_util import Partial
 from jax.typing import ArrayLike
 from scipy.special import betaincinv
 
-from .. import _procedures
-from .._callables import Encode, Traced, as_traced, check_model, in_batches
-from .._checks import are_probabilities, check_count, check_data, check_labels, check_logits
-from .._messages import Doubt, Progress
-from .._threat import Ball, check_dataset
+from .._backend import procedures
+from .._backend.batches import check_model, in_batches
+from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
+from .._core.callables import Encode, Traced, as_traced
+from .._core.checks import check_count
+from .._core.messages import Doubt, Progress
+from .._core.threat import Ball, check_dataset
 from .campaign import PGD_STEPS, Campaign
 from .pgd import check_steps
 from .repair import Sites, StandIn
@@ -64,7 +66,7 @@ class RobustAccuracy:
     survived: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool), repr=False)
 
 
-@_procedures.scores
+@procedures.scores
 def robust_accuracy(
     key: Array,
     logits_fn: Encode,
@@ -120,7 +122,7 @@ def robust_accuracy(
             "derivatives and without any too, but its robust accuracy may still be lower than "
             "reported. If it returns probabilities, return logits.",
             Doubt,
-            stacklevel=_procedures.CALLER,
+            stacklevel=procedures.CALLER,
         )
     return found
 

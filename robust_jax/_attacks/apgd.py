@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._callables import Traced
-from .._devices import across_devices
-from .._threat import Ball, box, move, per_example, project_offset, rows, scaled, spread
+from .._backend.devices import across_devices
+from .._core.callables import Traced
+from .._core.threat import Ball, box, move, per_example, project_offset, rows, scaled, spread
 from .margins import Best, log_odds, where
 from .repair import StandIn
 from .steps import ascend, random_offset

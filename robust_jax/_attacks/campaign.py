@@ -12,11 +12,12 @@ import numpy as np
 import optax
 from jax import Array
 
-from .._callables import BATCH, Traced
-from .._devices import across_devices, placed
-from .._memory import fitting
-from .._messages import InputError
-from .._threat import Ball, move
+from .._backend.batches import BATCH
+from .._backend.devices import across_devices, placed
+from .._backend.memory import fitting
+from .._core.callables import Traced
+from .._core.messages import InputError
+from .._core.threat import Ball, move
 from .apgd import apgd, probes
 from .margins import Best, margins
 from .pgd import pgd

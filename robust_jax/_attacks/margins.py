@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._threat import per_example
+from .._core.threat import per_example
 
 
 def margins(logits: Array, y: Array) -> Array:

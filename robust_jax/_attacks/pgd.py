@@ -9,12 +9,12 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._callables import as_traced, jit_with_models
-from .._checks import check_choice, check_count
-from .._cpu import fast_on_a_cpu
-from .._meshes import on_any_mesh
-from .._messages import InputError
-from .._threat import (
+from .._backend.cpu import fast_on_a_cpu
+from .._core.callables import as_traced, jit_with_models
+from .._core.checks import check_choice, check_count
+from .._core.meshes import on_any_mesh
+from .._core.messages import InputError
+from .._core.threat import (
     Ball,
     as_lengths,
     check_broadcasts,

@@ -13,9 +13,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from .._callables import Traced
-from .._devices import across_devices
-from .._replay import CALLS, Operation, Replay, Varying
+from .._backend.devices import across_devices
+from .._core.callables import Traced
+from .._core.replay import CALLS, Operation, Replay, Varying
 
 LEFT_ALONE = "robust_jax_finite"  # A jitted function of ours around the model.
 

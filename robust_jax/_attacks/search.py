@@ -4,9 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._callables import Traced
-from .._devices import across_devices
-from .._threat import Ball, box, movable, move, per_example, rows, spread
+from .._backend.devices import across_devices
+from .._core.callables import Traced
+from .._core.threat import Ball, box, movable, move, per_example, rows, spread
 from .margins import Best
 
 _MAX_CHANNELS = 4

@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._projections import row_sum
-from .._threat import Ball, box, movable, per_example, project_offset, rows, spread
+from .._core.projections import row_sum
+from .._core.threat import Ball, box, movable, per_example, project_offset, rows, spread
 
 
 def random_offset(key: Array, ball: Ball, x: Array) -> Array:

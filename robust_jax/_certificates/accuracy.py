@@ -10,13 +10,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _procedures
-from .._callables import Encode, Traced, check_model, in_batches
-from .._checks import are_probabilities, check_data, check_labels, check_logits
-from .._devices import across_devices, placed
-from .._memory import fitting
-from .._messages import Doubt, Progress, Stages
-from .._threat import Ball, check_dataset
+from .._backend import procedures
+from .._backend.batches import check_model, in_batches
+from .._backend.devices import across_devices, placed
+from .._backend.memory import fitting
+from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
+from .._core.callables import Encode, Traced
+from .._core.checks import check_switch
+from .._core.messages import Doubt, Progress, Stages
+from .._core.threat import Ball, check_dataset
 from .bounds import margin_bounds, over
 from .region import Region
 
@@ -41,7 +43,7 @@ class CertifiedAccuracy:
     proved: np.ndarray = dataclasses.field(repr=False)
 
 
-@_procedures.scores
+@procedures.scores
 def certified_accuracy(
     logits_fn: Encode,
     x: ArrayLike,
@@ -83,9 +85,9 @@ def certified_accuracy(
             "logits_fn seems to return probabilities, whose bounds prove far less. Leave out the "
             "last softmax.",
             Doubt,
-            stacklevel=_procedures.CALLER,
+            stacklevel=procedures.CALLER,
         )
-    budgets = None, math.inf if thorough else BUDGET
+    budgets = None, math.inf if check_switch("thorough", thorough) else BUDGET
     proved = proofs(model, inputs, labels, ball, budgets, progress, logits)
     right = logits.argmax(axis=1) == labels
     return CertifiedAccuracy(float(right.mean()), float(proved.mean()), proved)

@@ -7,10 +7,10 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._callables import Encode, as_traced, jit_with_models
-from .._cpu import fast_on_a_cpu
-from .._meshes import on_any_mesh
-from .._threat import Ball, check_inputs, mark_invalid, per_example, rows
+from .._backend.cpu import fast_on_a_cpu
+from .._core.callables import Encode, as_traced, jit_with_models
+from .._core.meshes import on_any_mesh
+from .._core.threat import Ball, check_inputs, mark_invalid, per_example, rows
 from . import backward, intervals
 from .program import Node, program_of
 from .region import Interval, Region

@@ -11,9 +11,9 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
-from .._meshes import undivided
-from .._messages import InputError
-from .._replay import CALLS
+from .._core.meshes import undivided
+from .._core.messages import InputError
+from .._core.replay import CALLS
 from ..nets._conv import HALVING, robust_jax_halving
 
 _UNCHANGING = {

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from .._callables import STATIC
-from .._threat import Ball, box, spread
+from .._core.callables import STATIC
+from .._core.threat import Ball, box, spread
 from .operations import gamma
 
 _HALVINGS = 30

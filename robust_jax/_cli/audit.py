@@ -6,7 +6,8 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from .._messages import InputError
+from .._core.checks import check_seed
+from .._core.messages import InputError
 from .flags import DataFlags, data_flags, named, own_flags
 
 
@@ -54,11 +55,12 @@ class Audit(DataFlags):
     information that can be reported is its logarithm."""
 
     def run(self) -> None:
-        from .._commands import examples
-        from .._commands.audit.job import audit, folder_for
-        from .._commands.subject import find
+        from .._commands.audit.job import audit, distinct
+        from .._commands.common import examples, frame
+        from .._commands.common.finding import find
         from .._data.datasets import name_of
 
+        check_seed("--seed", self.seed)
         flags = own_flags(self)
         names, encoder = flags.pop("model"), flags.pop("encoder")
         if not names:
@@ -66,18 +68,16 @@ class Audit(DataFlags):
         subjects = [find(name, encoder, self.size) for name in names]
         run = next((subject.run for subject in subjects if subject.run), None)
         given = data_flags(self._with_data(run))
-        folder = folder_for(
-            flags.pop("out"), subjects, name_of(given["data"]), self.quick, self.thorough
-        )
+        efforts = [name for name in ("quick", "thorough") if flags[name]]
+        words = "audit", *distinct(subjects), name_of(given["data"]), *efforts
+        folder = frame.folder_for(flags.pop("out"), *words)
         data, subjects = examples.load(given, self.validate, folder, subjects)
         audit(subjects, data, folder, **flags)
 
     def _with_data(self, run: dict[str, Any] | None) -> "Audit":
         if self.data is not None:
             return self
-        stored: dict[str, Any] = (
-            (run.get("source") or {"data": run["settings"]["data"]}) if run else {"data": "digits"}
-        )
+        stored: dict[str, Any] = run["source"] if run else {"data": "digits"}
         if stored["data"] is None:
             raise InputError(f"{self.model[0]} was saved without its data. Name that with --data.")
         unset = (f.name for f in dataclasses.fields(DataFlags) if not getattr(self, f.name))

@@ -35,7 +35,7 @@ class Hardness(DataFlags):
     """The loss of those floors."""
 
     def run(self) -> None:
-        from .._commands import examples
+        from .._commands.common import examples
         from .._commands.hardness.job import folder_for, hardness
         from .._data.datasets import name_of
 

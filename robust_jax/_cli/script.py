@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 import tyro
 
-from .._messages import InputError, TrainingError, naming_flags, printable
+from .._core.messages import InputError, TrainingError, naming_flags, printable
 from .._store import UNFINISHED
 
 CONFIG = (tyro.conf.FlagCreatePairsOff,)

@@ -1,12 +1,16 @@
-"""robust-jax encode and robust-jax export."""
+"""robust-jax encode, export and refresh."""
 
 import dataclasses
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
-from .flags import named
+from .._core.settings import declared
+from .._data.options import FileOptions
+from .flags import as_flags, named
+
+_File: Any = as_flags(FileOptions)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -20,7 +24,7 @@ class _Model:
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Encode(_Model):
+class Encode(_File, _Model):
     """Write a trained model's codes and predicted labels for new data, in the data's order."""
 
     data: Annotated[str, named("NAME|PATH")]
@@ -29,23 +33,14 @@ class Encode(_Model):
     """A new .csv or .npz file, or .npy for the codes alone. By default DATA-codes.csv."""
     data_dir: Path | None = None
     """The folder of a named data set's files."""
-    separator: Annotated[str | None, named("CHAR")] = None
-    """As for train, like the next four."""
-    decimal: Annotated[str | None, named(".|,")] = None
-    header: Annotated[str | None, named("yes|no|LINE")] = None
-    encoding: Annotated[str | None, named("NAME")] = None
-    sheet: Annotated[str | None, named("NAME")] = None
 
     def run(self) -> None:
         from .._commands.use import encode
         from .._data.schema import TableOptions
 
         flags = vars(self).copy()
-        of_text = {
-            name: flags.pop(name)
-            for name in ("separator", "decimal", "header", "encoding", "sheet")
-        }
-        encode(options=TableOptions(**of_text, empty_rows=True), **flags)
+        of_file = {name: flags.pop(name) for name in declared(FileOptions)}
+        encode(options=TableOptions.of(**of_file, empty_rows=True), **flags)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

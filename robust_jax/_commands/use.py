@@ -11,21 +11,22 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, export
 
-from .._callables import as_traced, in_batches
-from .._checks import check_data
+from .._backend.batches import in_batches
+from .._backend.precision import true_float32
+from .._core.arrays import check_data
+from .._core.callables import as_traced
+from .._core.messages import InputError
 from .._data import new
 from .._data.schema import Schema, TableOptions
-from .._messages import InputError
 from .._models import program
-from .._models.description import weights_path
+from .._models.description import PROGRAM, weights_path
 from .._models.load import load, read_run
 from .._models.save import digest
-from .._precision import true_float32
 from .._reports.tables import as_csv
 from .._store.files import as_json, read_arrays, write_arrays, write_bytes, write_with
 from .._training.adopted import adopt
-from .frame import slug
-from .subject import find
+from .common.finding import find
+from .common.frame import slug
 
 _FORMATS = ".csv", ".npz", ".npy"
 _BLOCK = 2**18  # Cells that are turned into text at a time.
@@ -53,9 +54,9 @@ def encode(
     model, run = load(run_folder, **which), read_run(run_folder.expanduser())
     stored, resized = (
         run["model"],
-        bool((run.get("source") or {}).get("size") or run["model"].get("resized")),
+        bool(run["source"].get("size") or run["model"].get("resized")),
     )
-    shape, pixels = tuple(stored["input_shape"]), stored.get("pixels", True)
+    shape, pixels = tuple(stored["input_shape"]), stored["pixels"]
     wanted = new.Wanted(
         shape,
         bool(pixels),
@@ -122,7 +123,7 @@ def refresh(run_folder: Path, model: str) -> None:
     """Traces the stored program again. The weights stay, and the old program is kept."""
     folder = run_folder.expanduser()
     run = read_run(folder)
-    if run["model"].get("network") != "program":
+    if run["model"]["network"] != PROGRAM:
         raise InputError(f"{folder} has no stored program, so there is nothing to refresh.")
     source, hardened = find(model).encode, "from" in run["settings"]
     load(folder, like=source)  # It refuses weights of other shapes.

@@ -12,14 +12,13 @@ from typing import IO
 import numpy as np
 import scipy.sparse
 
-from .._messages import InputError, flag, note
+from .._core.messages import InputError, flag, note
 from .examples import Examples
-from .grid import Grid
 from .labels import check_present
 from .limits import MOST_VALUES, check_size
+from .tables.grid import Grid
 
-MAGIC = b"\x93NUMPY"
-
+_MAGIC = b"\x93NUMPY"
 _INPUTS = ("x", "images", "image", "imgs", "inputs", "features", "data", "arr_0")
 _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
 _TESTS = ("test", "val", "valid", "validation", "dev")
@@ -85,10 +84,18 @@ def _read_npy(path: Path) -> np.ndarray:
         return np.load(path, mmap_mode="r", allow_pickle=False)
 
 
+def _is_single(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(_MAGIC)) == _MAGIC
+
+
+def is_one(path: Path) -> bool:
+    return path.suffix.lower() in (".npy", ".npz") or _is_single(path)
+
+
 def has_fields(path: Path) -> bool:
     """Whether it is a structured .npy file, which is a table with named columns."""
-    with path.open("rb") as file:
-        return file.read(len(MAGIC)) == MAGIC and bool(_read_npy(path).dtype.names)
+    return _is_single(path) and bool(_read_npy(path).dtype.names)
 
 
 def read_fields(path: Path, *_: object) -> Grid:
@@ -117,9 +124,7 @@ def read(path: Path, label: str | None, labelled: bool = True) -> list[Examples]
 
 
 def _read(path: Path, label: str | None) -> list[Examples]:
-    with path.open("rb") as file:
-        single = file.read(len(MAGIC)) == MAGIC
-    apart = None
+    single, apart = _is_single(path), None
     if label is not None and (single or label.endswith(".npy")):
         if not Path(label).expanduser().is_file():
             raise InputError(

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_number
-from .._messages import InputError, flag
-from .._threat import Ball, rounding_fault
+from .._core.checks import check_number
+from .._core.messages import InputError, flag
+from .._core.threat import Ball, rounding_fault
 from .dataset import Dataset
 
 Bounds = tuple[float, float] | None
@@ -98,6 +98,27 @@ def make_ball(norm: str, radius: Any, bounds: Any, units: Any = None, fixed: Any
     if fixed is not None and norm == "linf":
         radius, fixed = radius * ~np.asarray(fixed, bool), None
     return Ball(norm, radius, bounds=bounds, fixed=fixed)
+
+
+def units(settings: dict[str, Any], data: Dataset) -> tuple[float, ...] | None:
+    """What the radius counts in each column, unless that is 1."""
+    return data.deviations if settings["scale"] == "sd" else None
+
+
+def ball_of(settings: dict[str, Any], data: Dataset, factor: float = 1.0) -> Ball:
+    radius, bounds = settings["radius"] * factor, settings["bounds"]
+    return make_ball(settings["norm"], radius, bounds, units(settings, data), data.fixed)
+
+
+def pgd_step(settings: dict[str, Any], data: Dataset) -> np.ndarray:
+    return settings["pgd_step_size"] * np.asarray(units(settings, data) or 1.0)
+
+
+def at_radius(settings: dict[str, Any], radius: float) -> dict[str, Any]:
+    """The same settings at another radius, with PGD's step in proportion."""
+    before = settings["radius"]
+    step = settings["pgd_step_size"] * radius / before if before else radius / 4
+    return settings | {"radius": radius, "pgd_step_size": step}
 
 
 def refuse_a_slip(norm: str, radii: tuple[float, ...], data: Dataset) -> None:

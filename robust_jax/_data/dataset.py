@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from .._checks import check_choice, check_count
-from .._messages import InputError, flag
-from .._pixels import Pixels
+from .._core.checks import check_choice, check_count, check_switch
+from .._core.messages import InputError, flag
+from .._core.pixels import Pixels
 from .labels import Label, place_of
 from .schema import Schema
 
@@ -184,7 +184,7 @@ class Dataset:
                 f"{flag('classes')} needs two or more of them."
             )
         order = np.argsort(rows)
-        if seed is not None or (shares and self.rows is not None):
+        if seed is not None or (check_switch("shares", shares) and self.rows is not None):
             order = order[np.random.default_rng(seed or 0).permutation(len(y))]
         members = [order[y[order] == self.labels.index(label)] for label in classes or present]
         largest = max(map(len, members))

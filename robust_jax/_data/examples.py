@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageOps
 
-from .. import _pixels
-from .._framing import Framing
-from .._messages import InputError, flag, note
+from .._core import pixels
+from .._core.framing import Framing
+from .._core.messages import InputError, flag, note
 from . import holdout, labels
 from .dataset import Dataset
 from .limits import MOST_PER_EXAMPLE, check_size
@@ -79,7 +79,7 @@ def assemble(name: str, parts: list[Examples], size: Size, options: TableOptions
         caveats.append(
             "The label -1 counts as a class. If it marks unlabelled examples, drop them."
         )
-    lazily = math.prod(shape) > _pixels.MOST_AS_FLOATS
+    lazily = math.prod(shape) > pixels.MOST_AS_FLOATS
     train, test = (
         (gather(x, order, shapes[0], white, lazily, framing), y[order])
         for x, y, order in zip(xs, ys, rows, strict=True)
@@ -224,7 +224,7 @@ def gather(
     framing: Framing | None = None,
 ) -> Any:
     if lazily and white and x.dtype == np.uint8 and x.shape[1:] == shape:
-        return _pixels.Pixels(x, rows, white)
+        return pixels.Pixels(x, rows, white)
     out = np.empty((len(rows), *shape), np.float32)
     for block in _blocks(x, len(rows)):
         values = x[rows[block]].astype(np.float32)

@@ -5,7 +5,7 @@ import hashlib
 
 import numpy as np
 
-from .._messages import InputError, flag
+from .._core.messages import InputError, flag
 
 _LEAST_DIFFERENT = 10
 _CHANCE = 5  # Equal rows that are this many times likelier than chance makes them are copies.

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._messages import InputError, flag
+from .._core.messages import InputError, flag
 from .limits import MOST_CLASSES
 
 Label = int | str

@@ -2,7 +2,7 @@
 
 import math
 
-from .._messages import InputError, flag
+from .._core.messages import InputError, flag
 
 MOST_VALUES = 2**30
 MOST_PER_EXAMPLE = 2**18

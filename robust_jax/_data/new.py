@@ -6,12 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from .._framing import Framing
-from .._messages import InputError, note
-from . import arrays, examples, features, folders, official, pictures
-from .datasets import READERS, as_grid, kind_of
+from .._core.framing import Framing
+from .._core.messages import InputError, note
+from . import arrays, examples
+from .formats import TABLES, as_grid, kind_of
+from .images import folders, pictures
+from .named import official
+from .named.sources import SOURCES
 from .schema import Schema, TableOptions
-from .sources import SOURCES
+from .tables import features
 
 
 @dataclasses.dataclass(frozen=True)
@@ -52,7 +55,7 @@ def read(
     if kind == "arrays":
         grids = [as_grid(part) for part in arrays.read(path, None, labelled=False)]
     else:
-        grids = [READERS[kind](path, options, schema)]
+        grids = [TABLES[kind](path, options, schema)]
     told: list[str] = []
     parts = [features.inputs(grid, schema, told) for grid in grids]
     for text in told:

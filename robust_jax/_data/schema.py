@@ -4,57 +4,29 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from .._messages import InputError, flag
+from .._core.messages import flag
+from .._core.settings import checked, declared
 from .._store.claims import READING
-
-_SEPARATORS = {"tab": "\t", "\\t": "\t", "space": " "}
+from .options import DataOptions
 
 
 @dataclasses.dataclass(frozen=True)
-class TableOptions:
-    """As the arguments of `load_dataset`. None is guessed from the file.
+class TableOptions(DataOptions):
+    """The user's options once they are checked, and what a command adds to them.
 
     `shift` is off for a user's own model, which knows of no shift. `empty_rows` keeps rows of empty
     cells, so that outputs stay in line with their inputs. An earlier `reading` gives the data
     that an earlier release made of the file, for the folders that it began.
     """
 
-    label: str | None = None
-    ignore: tuple[str, ...] = ()
-    keep: tuple[str, ...] = ()
-    separator: str | None = None
-    decimal: str | None = None
-    header: bool | int | None = None
-    encoding: str | None = None
-    immutable: tuple[str, ...] = ()
-    categorical: tuple[str, ...] = ()
-    missing: str | None = None
-    na: tuple[str, ...] | None = None
-    sheet: str | None = None
-    holdout: str | None = None
     shift: bool = True
     empty_rows: bool = False
     reading: int = READING
 
-    def __post_init__(self) -> None:
-        if self.missing not in (None, "fill", "drop", "refuse"):
-            raise InputError(f"{flag('missing')} takes fill, drop or refuse, not {self.missing!r}.")
-        separator = _SEPARATORS.get(self.separator or "", self.separator)
-        if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-            raise InputError(
-                f"{flag('separator')} takes one character, tab or space, not {separator!r}."
-            )
-        if self.decimal not in (None, ".", ","):
-            raise InputError(f"{flag('decimal')} takes '.' or ',', not {self.decimal!r}.")
-        text = str(self.header).lower()
-        words = {"none": None, "yes": True, "true": True, "no": False, "false": False}
-        if text not in words and not (text.isdecimal() and int(text)):
-            raise InputError(
-                f"{flag('header')} takes yes, no or the header's line, counted from 1, "
-                f"not {self.header!r}."
-            )
-        object.__setattr__(self, "separator", separator)
-        object.__setattr__(self, "header", words[text] if text in words else int(text))
+    @classmethod
+    def of(cls, **given: Any) -> "TableOptions":
+        given = {name: value for name, value in given.items() if value is not None}
+        return cls(**given | checked(declared(cls), given))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from .._messages import InputError, flag, note
-from .._pixels import Pixels
+from .._core.messages import InputError, flag, note
+from .._core.pixels import Pixels
 from .._store.files import read_arrays, write_arrays
 from .dataset import Dataset
 from .holdout import marks

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import chardet
 
-from .._messages import InputError, flag
+from .._core.messages import InputError, flag
 
 _TELLING_WORD = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][@-~\x80-\xff]*")
 

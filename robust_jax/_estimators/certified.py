@@ -10,13 +10,14 @@ from jax.typing import ArrayLike
 from scipy.special import entr, logsumexp
 from scipy.stats import beta
 
-from .. import _procedures
-from .._callables import Encode, as_traced, check_model
+from .._backend import procedures
+from .._backend.batches import check_model
 from .._certificates.accuracy import BUDGET, all_margins, check_rules
-from .._checks import check_count, check_number
+from .._core.callables import Encode, as_traced
+from .._core.checks import check_count, check_number
+from .._core.messages import InputError, Progress, Stages
+from .._core.threat import Ball, check_dataset
 from .._information.entropy import entropy
-from .._messages import InputError, Progress, Stages
-from .._threat import Ball, check_dataset
 from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
 from .._training.optimizers import cosine_adamw
@@ -45,7 +46,7 @@ class CertifiedInformation(MutualInformation):
     on_sample: float
 
 
-@_procedures.scores
+@procedures.scores
 def certified_information(
     key: Array,
     encode: Encode,

@@ -12,13 +12,13 @@ from jax import Array, lax
 from jax.tree_util import DictKey
 
 from .._attacks.pgd import pgd
-from .._callables import STATIC, Traced
-from .._devices import across_devices
+from .._backend.devices import across_devices
+from .._core.callables import STATIC, Traced
+from .._core.messages import Progress
+from .._core.scaling import Scaler
+from .._core.threat import Ball, rows
 from .._information.attacked import attacked_mi
 from .._information.bounds import donsker_varadhan
-from .._messages import Progress
-from .._scaling import Scaler
-from .._threat import Ball, rows
 from .._training.adversary import Adversary
 from .._training.loop import Batch, Data, Outcome, Snapshot, Task, fit, take
 from .._training.modules import Variables, bind, initialise

@@ -10,10 +10,11 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _procedures
-from .._checks import check_count, check_data
-from .._messages import InputError, Progress, Stages
-from .._scaling import fit_scaler
+from .._backend import procedures
+from .._core.arrays import check_data
+from .._core.checks import check_count
+from .._core.messages import InputError, Progress, Stages
+from .._core.scaling import fit_scaler
 from .._training.loop import Data, take
 from .._training.modules import Variables
 from .critic import Clean, columns, first_critic, fit_critic, score_batch
@@ -83,7 +84,7 @@ def held_out_estimate(
     return _summarise(values, variances, split.test.shape[1])
 
 
-@_procedures.scores
+@procedures.scores
 def estimate_mi(
     key: Array,
     x: ArrayLike,

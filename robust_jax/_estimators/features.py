@@ -12,14 +12,16 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from .. import _procedures
-from .._callables import STATIC, Encode, Traced, as_traced, check_model, in_batches
-from .._checks import check_count, check_data
-from .._devices import across_devices
+from .._backend import procedures
+from .._backend.batches import check_model, in_batches
+from .._backend.devices import across_devices
+from .._core.arrays import check_data
+from .._core.callables import STATIC, Encode, Traced, as_traced
+from .._core.checks import check_count
+from .._core.messages import Progress
+from .._core.scaling import Scaler
+from .._core.threat import Ball, check_dataset, rows
 from .._information.bounds import donsker_varadhan
-from .._messages import Progress
-from .._scaling import Scaler
-from .._threat import Ball, check_dataset, rows
 from .._training.loop import Batch, Outcome, take
 from .._training.modules import Variables
 from .critic import Clean, Contested, ScaledCritic, first_critic, fit_critic, score_pairs
@@ -111,7 +113,7 @@ def _score_merged(
     return features.each(one, batch, params, centres)
 
 
-@_procedures.scores
+@procedures.scores
 def feature_vulnerability(
     key: Array,
     encode: Encode,

@@ -7,9 +7,10 @@ from jax import Array
 
 from .._attacks.pgd import last_iterate
 from .._attacks.repair import Sites
-from .._callables import FEW, Traced, as_traced
-from .._devices import across_devices
-from .._threat import Ball, move, project_offset, rows, spread
+from .._backend.batches import FEW
+from .._backend.devices import across_devices
+from .._core.callables import Traced, as_traced
+from .._core.threat import Ball, move, project_offset, rows, spread
 
 # As shares of the examples: those with no gradient, and those where it does worse than guessing.
 _BLIND, _MISLED = 0.05, 0.25

@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from .._attacks.campaign import logits_under_pgd
-from .._callables import Encode, Traced, as_traced
+from .._core.callables import Encode, Traced, as_traced
+from .._core.messages import Progress, Stages
+from .._core.scaling import comparable
+from .._core.threat import Ball
 from .._information.entropy import entropy
-from .._messages import Progress, Stages
-from .._scaling import comparable
-from .._threat import Ball
 from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
 from ..nets import MLPHead

@@ -6,13 +6,15 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _procedures
 from .._attacks.margins import log_odds
-from .._callables import Encode, Traced, check_model, in_batches
-from .._checks import check_count, check_data, check_labels, check_logits
+from .._backend import procedures
+from .._backend.batches import check_model, in_batches
+from .._core.arrays import check_data, check_labels, check_logits
+from .._core.callables import Encode, Traced
+from .._core.checks import check_count
+from .._core.messages import InputError
+from .._core.threat import Ball, check_dataset
 from .._information.bounds import donsker_varadhan
-from .._messages import InputError
-from .._threat import Ball, check_dataset
 from .critic import ScaledCritic, fit_critic
 from .estimate import LEAST_EXAMPLES, clean_task
 from .split import split_examples
@@ -21,7 +23,7 @@ _BATCH = 256
 _ANYWHERE = Ball("linf", 0, bounds=None)
 
 
-@_procedures.scores
+@procedures.scores
 def saliency(
     key: Array,
     model: Encode,

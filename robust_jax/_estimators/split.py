@@ -7,9 +7,10 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._checks import check_count, check_data
-from .._messages import InputError
-from .._threat import Ball, check_dataset
+from .._core.arrays import check_data
+from .._core.checks import check_count
+from .._core.messages import InputError
+from .._core.threat import Ball, check_dataset
 
 _VALIDATION_BATCHES = 4
 

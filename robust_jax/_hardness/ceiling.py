@@ -8,10 +8,10 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._checks import check_data, class_indices
-from .._meshes import off_the_mesh
-from .._messages import InputError
-from .._threat import Ball, check_points
+from .._core.arrays import check_data, class_indices
+from .._core.meshes import off_the_mesh
+from .._core.messages import InputError
+from .._core.threat import Ball, check_points
 from . import flows, groups
 from .collisions import NEVER, first_collisions
 from .losses import ProperLoss

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from .._threat import Ball, flat_fixed, flat_radius
+from .._core.threat import Ball, flat_fixed, flat_radius
 from .._transport import pairwise
 
 NEVER = 255

@@ -3,8 +3,8 @@
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._checks import check_number
-from .._messages import InputError
+from .._core.checks import check_number
+from .._core.messages import InputError
 from .._transport import kernels, pairwise
 from .._transport.classes import check_classes
 from .._transport.kernels import Kernel

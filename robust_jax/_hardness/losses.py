@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._checks import check_choice, is_concrete
-from .._messages import InputError
+from .._core.arrays import is_concrete
+from .._core.checks import check_choice
+from .._core.messages import InputError
 
 # Takes NumPy or jax.numpy, and an array of that library.
 _Formula = Callable[[Any, Any], Any]

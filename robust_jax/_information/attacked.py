@@ -8,10 +8,10 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._attacks.pgd import check_steps, pgd
-from .._callables import Encode, Traced, as_traced, jit_with_models
-from .._meshes import on_any_mesh
-from .._messages import InputError
-from .._threat import Ball, check_inputs
+from .._core.callables import Encode, Traced, as_traced, jit_with_models
+from .._core.meshes import on_any_mesh
+from .._core.messages import InputError
+from .._core.threat import Ball, check_inputs
 from .bounds import check_negatives, donsker_varadhan
 
 Critic = Callable[[Array, Array], Array]

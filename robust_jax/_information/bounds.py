@@ -8,9 +8,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._checks import check_count, is_concrete
-from .._meshes import whole
-from .._messages import InputError
+from .._core.arrays import is_concrete
+from .._core.checks import check_count
+from .._core.meshes import whole
+from .._core.messages import InputError
 
 
 def _as_scores(scores: ArrayLike) -> Array:

@@ -4,7 +4,7 @@ import math
 
 from scipy.optimize import brentq
 
-from .._checks import check_count, check_number
+from .._core.checks import check_count, check_number, check_switch
 from .entropy import binary_entropy
 
 
@@ -34,7 +34,7 @@ def fano_limit(
     if label_entropy is not None:
         label_entropy = min(check_number("label_entropy", label_entropy, 0, most + 1e-6), most)
     unknown = (most if label_entropy is None else label_entropy) - nats
-    if not sharp:
+    if not check_switch("sharp", sharp):
         return min(1.0, 1 - (unknown - math.log(2)) / most)
 
     def slack(error: float) -> float:

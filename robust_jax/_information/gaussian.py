@@ -8,9 +8,9 @@ import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import ndtr
 
-from .._checks import check_data
-from .._messages import InputError
-from .._threat import Ball, check_points, flat_fixed, flat_radius
+from .._core.arrays import check_data
+from .._core.messages import InputError
+from .._core.threat import Ball, check_points, flat_fixed, flat_radius
 from .entropy import binary_entropy
 
 _DUALS = {"linf": 1, "l2": 2, "l1": np.inf}

@@ -10,15 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._callables import STATIC
-from .._checks import is_concrete
-from .._data import features
-from .._data.grid import Grid
+from .._backend.precision import true_float32
+from .._core.arrays import is_concrete
+from .._core.callables import STATIC
+from .._core.demands import demand, demand_pixels
+from .._core.framing import Framing
+from .._core.messages import InputError
 from .._data.schema import Schema
-from .._demands import demand, demand_pixels
-from .._framing import Framing
-from .._messages import InputError
-from .._precision import true_float32
+from .._data.tables import features
+from .._data.tables.grid import Grid
 from ..nets._conv import AS_PROVED
 
 
@@ -44,7 +44,7 @@ class Inputs:
     @classmethod
     def of(cls, model: dict[str, Any], slack: float | None) -> "Inputs":
         table = {name: model.get(name) for name in ("schema", "columns")}
-        stored = model.get("sizes", {}).get("framing") or model.get("resized")
+        stored = model["sizes"].get("framing") or model.get("resized")
         framing = Framing.of(stored) if isinstance(stored, list) else None
         return cls(tuple(model["input_shape"]), slack, json.dumps(table), framing)
 

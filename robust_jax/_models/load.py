@@ -13,20 +13,21 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._callables import STATIC, Encode
-from .._checks import check_choice
+from .._core.callables import STATIC, Encode
+from .._core.checks import check_choice
+from .._core.meshes import off_the_mesh
+from .._core.messages import InputError
+from .._core.scaling import Scaler
+from .._core.threat import Ball
 from .._data.attacker import make_ball
-from .._meshes import off_the_mesh
-from .._messages import InputError
-from .._scaling import Scaler
-from .._store.claims import RUN, command
-from .._store.files import read_arrays, read_json
-from .._threat import Ball
+from .._store import claims
+from .._store.claims import RUN
+from .._store.files import read_arrays
 from .._training.adopted import adopt, with_weights
 from .._training.heads import Classifier
 from .._training.modules import Bound
 from . import program
-from .description import encoder_module, head_modules, weights_path
+from .description import PROGRAM, build, weights_path
 from .inputs import Checked, Inputs, Origin
 
 ENCODERS = ("robust", "infomax")
@@ -86,13 +87,13 @@ def read_run(folder: Path) -> dict[str, Any]:
     if not (folder / RUN).is_file():
         lacks = f"has no {RUN}" if folder.exists() else "does not exist"
         raise InputError(f"{folder} {lacks}. Give a folder that robust-jax train or save wrote.")
-    writer = command(read_json(folder / RUN, "settings")["settings"])
+    writer = claims.command(claims.read(folder / RUN)["settings"])
     if writer not in ("train", "save"):
         raise InputError(
             f"{folder} holds the results of {writer}, and no model. Give the --out folder of "
             "robust-jax train, or one of an experiment's models."
         )
-    return read_json(folder / RUN, "settings", "model")
+    return claims.read(folder / RUN, "model")
 
 
 @off_the_mesh
@@ -138,22 +139,22 @@ def load(
             model.get("fixed"),
         )
         slack = None
-        if model.get("pixels", True):
+        if model["pixels"]:
             slack = 0.9 + (0 if settings["bounds"] == [0, 1] else float(np.max(ball.radius)))
         inputs, origin = Inputs.of(model, slack), Origin(folder.absolute())
-        exact = model.get("network") not in _NEVER_PROVED
+        exact = model["network"] not in _NEVER_PROVED
         encode = _encoder(folder, model, arrays.get("encoder", {}), like)
         logits: Encode = jax.tree_util.Partial(_no_logits)
-        classes, heads = model["classes"], head_modules(model)
+        heads = model["heads"]
         if heads:
             head = ("mlp" if "mlp" in heads else next(iter(heads))) if head is None else head
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
-            top = Bound(heads[head], stored["variables"])
+            top = Bound(build(heads[head]), stored["variables"])
             logits = Checked(
                 Classifier(encode, Scaler(**stored["scaler"]), top), inputs, exact, origin
             )
-        labels = tuple(model.get("labels", range(classes))) if heads else ()
+        labels = tuple(model["labels"]) if heads else ()
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
             f"{path} and {RUN} do not describe a model ({error!r}). Restore both from a copy."
@@ -165,9 +166,9 @@ def load(
 
 def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:
     if like is None:
-        if model.get("network") == "program":
+        if model["network"] == PROGRAM:
             return program.read(folder, variables["params"])
-        return Bound(encoder_module(model), variables).folded()
+        return Bound(build(model), variables).folded()
     own = adopt(like, None)
     if jax.tree.map(jnp.shape, own.variables["params"]) != jax.tree.map(
         jnp.shape, variables["params"]

@@ -13,10 +13,10 @@ from jax import Array, export
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
-from .._callables import STATIC, in_chunks
-from .._cpu import fast_on_a_cpu
-from .._foreign import differentiable
-from .._messages import InputError
+from .._backend.cpu import fast_on_a_cpu
+from .._backend.foreign import differentiable
+from .._core.callables import STATIC, in_chunks
+from .._core.messages import InputError
 from .._store.files import read_arrays
 from .._training.modules import Bound
 

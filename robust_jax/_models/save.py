@@ -10,15 +10,16 @@ from typing import Any
 import jax
 import numpy as np
 
-from .._callables import as_traced, in_batches
+from .._backend.batches import in_batches
+from .._core.callables import as_traced
+from .._core.meshes import off_the_mesh
+from .._core.messages import InputError
+from .._core.threat import Ball, check_points
 from .._data import seen
 from .._data.dataset import Dataset
-from .._meshes import off_the_mesh
-from .._messages import InputError
 from .._store.claims import occupy
 from .._store.environment import environment
 from .._store.files import write_arrays
-from .._threat import Ball, check_points
 from .._training.adopted import Adopted
 from .._training.classifier import TrainedClassifier
 from .._training.encoder import TrainedEncoder
@@ -26,7 +27,7 @@ from .._training.heads import Classifier, TrainedHead
 from .._training.modules import Bound
 from ..nets import LinearHead
 from . import program
-from .description import describe_model, weights_path
+from .description import PROGRAM, describe_model, weights_path
 
 
 @off_the_mesh
@@ -93,7 +94,7 @@ def save(
     settings = {"command": "save", "data": data and data.name, **threat}
     model["units"] = data.deviations if data and settings["scale"] == "sd" else None
     programs = None
-    if model["network"] == "program":
+    if model["network"] == PROGRAM:
         programs = program.traced(Bound(trained.module, variables), shape)
         variables = {"params": variables["params"]}
     arrays = weights(variables, trained.history, tops)

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-from .._messages import InputError
+from .._core.messages import InputError
 from ..nets._published import ACTIVATIONS, Published
 from ..nets._published_resnet import PublishedResNet
 from ..nets._published_transformer import PublishedTransformer

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .._messages import InputError, needs
+from .._core.messages import InputError, needs
 from .._store.files import write_bytes
 
 CONFIG, WEIGHTS = "config.json", "model.safetensors"

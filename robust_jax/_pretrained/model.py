@@ -14,12 +14,12 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.tree_util import Partial
 
-from .._callables import STATIC, Encode
-from .._checks import check_count
-from .._data import pictures
-from .._framing import Framing
-from .._meshes import off_the_mesh
-from .._messages import InputError, flag
+from .._core.callables import STATIC, Encode
+from .._core.checks import check_count
+from .._core.framing import Framing
+from .._core.meshes import off_the_mesh
+from .._core.messages import InputError, flag
+from .._data.images import pictures
 from .._training.modules import Bound, Variables
 from ..nets._published_transformer import resized_positions
 from . import files, processor, understood
@@ -33,7 +33,7 @@ class _Source:
     """`own` is the checkpoint's processor, unless the user `normalised` it otherwise."""
 
     name: str
-    folder: Path
+    folder: Path = dataclasses.field(metadata={"recorded": False})  # A training may move.
     names: tuple[tuple[str, str], ...] = dataclasses.field(repr=False)
     own: processor.Processor = dataclasses.field(repr=False)
     normalised: bool = dataclasses.field(repr=False)

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from .._framing import Framing, Sides
-from .._messages import InputError
+from .._core.framing import Framing, Sides
+from .._core.messages import InputError
 from . import files
 from .families import OTHERWISE, Config
 

@@ -10,9 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._callables import Encode
-from .._foreign import differentiable, on_the_host
-from .._messages import InputError, needs
+from .._backend.foreign import differentiable, on_the_host
+from .._core.callables import Encode
+from .._core.checks import check_switch
+from .._core.messages import InputError, needs
 
 
 def is_torch(model: Any) -> bool:
@@ -39,7 +40,7 @@ def from_torch(module: Any, *, channels_first: bool = False) -> Encode:
     """
     if not is_torch(module):
         raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
-    host = _Host(module, channels_first)
+    host = _Host(module, check_switch("channels_first", channels_first))
 
     def forward(x: Array, keep: bool = False) -> Array:
         like = jax.ShapeDtypeStruct((x.shape[0], *host.shape(x.shape[1:])), x.dtype)

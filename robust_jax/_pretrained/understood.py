@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection
 from pathlib import Path
 
-from .._messages import InputError
+from .._core.messages import InputError
 from . import files
 from .families import OTHERWISE, Config
 

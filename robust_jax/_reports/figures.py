@@ -28,15 +28,10 @@ def save_figure(figure: Figure, path: Path) -> bytes:
     return buffer.getvalue()
 
 
-def accuracy_bars(axes: Any, found: dict[str, Any], side: float, colour: str) -> None:
-    """Clean and robust accuracy, the second with its interval."""
-    clean, robust = 100 * found["clean"], 100 * found["robust"]
-    errors = [[abs(100 * end - robust)] for end in found.get("interval", [])] or None
-    for place, height, error in ((0, clean, None), (1, robust, errors)):
-        bars = axes.bar(place + side, height, 0.38, color=colour, yerr=error)
-        axes.bar_label(bars, fmt="%.1f", padding=1, bbox={"color": "white", "pad": 0})
-    axes.set(ylabel="accuracy, per cent", ylim=(0, 108))
-    axes.set_xticks(range(2), ["clean", "under attack"])
+def tidy(axes: Any, **properties: Any) -> None:
+    axes.set(**properties)
+    axes.title.set_fontsize(11)
+    axes.spines[["top", "right"]].set_visible(False)
 
 
 def drawable(names: Sequence[object]) -> list[str]:

@@ -4,39 +4,30 @@ import csv
 import io
 import re
 import textwrap
+from typing import Any
 
-from .._messages import printable
+from tabulate import tabulate
+
+from .._core.messages import printable
 
 Table = list[list[str]]
 
 _FIGURE = re.compile(r"[+-]?\d[\d.,]*(e[+-]?\d+)?( ± [\d.]+)?[*%]?")
+# What tabulate leaves as it is. After a row's end, [ and * would be taken for options.
 _LATEX = str.maketrans(
-    {
-        **{mark: rf"\{mark}" for mark in "#$%&_{}"},
-        **{mark: f"${mark}$" for mark in "<>|"},
-        **{mark: f"{{{mark}}}" for mark in "[*"},  # After the last row's \\ they would be options.
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "±": r"$\pm$",
-        "×": r"$\times$",
-        "²": "$^2$",
-        "\n": " ",
-    }
+    {"±": r"$\pm$", "×": r"$\times$", "²": "$^2$", "|": "$|$", "[": "{[}", "*": "{*}"}
 )
 
 
+def _tabulated(table: Table, text_columns: int, style: str) -> str:
+    header, *body = ([printable(cell).replace("\n", " ") for cell in row] for row in table)
+    aligns = ["left" if i < text_columns else "right" for i in range(len(header))]
+    options: Any = {"disable_numparse": True, "preserve_whitespace": True}
+    return tabulate(body, header, style, colalign=aligns if body else None, **options)
+
+
 def as_text(table: Table, text_columns: int = 0) -> str:
-    table = [[*map(printable, row)] for row in table]
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    aligns = ["<" if i < text_columns else ">" for i in range(len(widths))]
-    layout = "   ".join(f"{{:{a}{w}}}" for a, w in zip(aligns, widths, strict=True))
-    return "\n".join(f"  {layout.format(*row)}".rstrip() for row in table)
-
-
-def as_note(text: str) -> str:
-    """To go under a table in a terminal."""
-    return textwrap.indent(textwrap.fill(text, 86), "  ")
+    return textwrap.indent(_tabulated(table, text_columns, "plain"), "  ")
 
 
 def as_csv(table: Table) -> str:
@@ -53,11 +44,5 @@ def as_csv(table: Table) -> str:
 
 def as_latex(table: Table, text_columns: int) -> str:
     """A tabular that needs the booktabs package."""
-
-    def cell(text: str) -> str:
-        return re.sub(r"^-(?=\d)", "$-$", text.strip().translate(_LATEX))
-
-    header, *body = (" & ".join(map(cell, row)) + r" \\" for row in table)
-    aligns = "".join("l" if i < text_columns else "r" for i in range(len(table[0])))
-    lines = rf"\begin{{tabular}}{{{aligns}}}", r"\toprule", header, r"\midrule", *body
-    return "\n".join([*lines, r"\bottomrule", r"\end{tabular}", ""])
+    text = _tabulated(table, text_columns, "latex_booktabs").translate(_LATEX)
+    return re.sub(r"(?<= )-(?=\d)", "$-$", re.sub(" +", " ", text)) + "\n"

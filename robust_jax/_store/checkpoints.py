@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from .._messages import InputError
+from .._core.messages import InputError
 from . import hosts
 from .files import read_arrays, write_arrays
 
@@ -120,7 +120,7 @@ def _described(name: str, value: Any) -> Iterator[tuple[str, str]]:
             yield from _described(f"{name}.{part}".lstrip("."), each)
     elif dataclasses.is_dataclass(value) and not isinstance(value, type):
         yield name, type(value).__name__
-        fields = dataclasses.fields(value)
+        fields = [f for f in dataclasses.fields(value) if f.metadata.get("recorded", True)]
         yield from _described(name, {field.name: getattr(value, field.name) for field in fields})
     elif jax.tree_util.all_leaves([value]) or not jax.tree.leaves(value):
         yield name, re.sub(r" at 0x\w+", "", str(value))

@@ -1,34 +1,23 @@
 """Giving a folder to one run, so that the same command resumes it and others are refused."""
 
 import contextlib
-import os
-import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from .._messages import InputError, flag, note
+import filelock
+
+from .._core.messages import InputError, flag, note
 from . import hosts
 from .files import PARTIAL, as_json, plain, read_json, remove_here, write_here
+from .upgrade import upgraded
 
 RUN = "run.json"
 RESULTS = "results.json"
 # Counts the releases that read or split a file differently. A folder keeps the one it began with.
 READING = 3
 
-# What a run did before these settings existed. Any other that is absent counts as None.
-_IMPLIED = {
-    "overshoot": 1.0,
-    "mirror": False,
-    "augment": False,
-    "steady": False,
-    "clean_critic": False,
-    "neighbours": 10,
-    "temperature": 0.2,
-    "bfloat16": False,
-    "effort": "thorough",
-    "sampling": "first",
-}
+_LOCK = ".robust-jax.lock"
 _CHECKSUMS = {"data_sha256": "the data differ", "weights_sha256": "the weights differ"}
 
 
@@ -38,33 +27,31 @@ def another() -> str:
 
 def begun(folder: Path) -> dict[str, Any] | None:
     """The run.json of a run that has saved something here. Any other leaves the folder free."""
-    if (folder / RUN).is_file() and any(_others(folder)):
-        return read_json(folder / RUN, "settings")
-    return None
+    return read(folder / RUN) if (folder / RUN).is_file() and any(_others(folder)) else None
+
+
+def read(path: Path, *required: str) -> dict[str, Any]:
+    """A run.json or a results.json of any release."""
+    return upgraded(read_json(path, "settings", *required))
 
 
 def _others(folder: Path) -> Iterator[Path]:
-    return (p for p in folder.iterdir() if p.name != RUN and not p.match(f".*{PARTIAL}"))
+    return (
+        p for p in folder.iterdir() if p.name not in (RUN, _LOCK) and not p.match(f".*{PARTIAL}")
+    )
 
 
 def stored_defaults(folder: Path, writer: str, names: Iterable[str]) -> dict[str, Any]:
     """A run's values for those of these settings that it, too, left to their defaults."""
     if (before := begun(folder)) is None or command(before["settings"]) != writer:
         return {}
-    stored = {**_IMPLIED, **before["settings"]}
-    defaults = before.get("defaults", stored)  # The earliest folders do not say.
-    defaults = {*defaults, *(_IMPLIED.keys() - before["settings"].keys())}
-    return {name: stored[name] for name in names if name in defaults and name in stored}
+    stored = before["settings"]
+    return {name: stored[name] for name in names if name in before["defaults"] and name in stored}
 
 
-def reading(run: dict[str, Any] | None) -> int:
-    """The `READING` of a run.json, or the present one if there is none."""
-    return run.get("reading", 2 if "precision" in run else 1) if run else READING
-
-
-def command(settings: Any) -> str:
+def command(settings: dict[str, Any]) -> str:
     """What wrote a run folder. Training runs do not say."""
-    return settings.get("command", "train") if isinstance(settings, dict) else "train"
+    return settings.get("command", "train")
 
 
 @contextlib.contextmanager
@@ -85,7 +72,7 @@ def occupy(folder: Path, run: dict[str, Any]) -> Iterator[None]:
 
 def _holds(folder: Path, run: dict[str, Any]) -> bool:
     try:
-        return not changes(read_json(folder / RUN, "settings"), run)
+        return not changes(read(folder / RUN), run)
     except (OSError, ValueError):
         return False
 
@@ -104,39 +91,37 @@ def _occupied(folder: Path, run: dict[str, Any]) -> Iterator[None]:
         try:
             yield
         finally:
-            if [path.name for path in folder.iterdir()] == [RUN]:
-                (folder / RUN).unlink()
+            if not any(_others(folder)):
+                (folder / RUN).unlink(missing_ok=True)
 
 
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     """The system drops the lock when the process ends, so a killed run leaves none behind."""
-    if sys.platform == "win32":
-        yield
-        return
-    import fcntl
-
-    descriptor = os.open(folder, os.O_RDONLY)
     try:
+        held = filelock.FileLock(folder / _LOCK, blocking=False).acquire()
+    except filelock.Timeout:
+        raise InputError(
+            f"Another command is working in {folder}. Wait for it, or choose {another()}."
+        ) from None
+    except OSError:  # Some network file systems have no locks.
+        held = contextlib.nullcontext()  # type: ignore[assignment]
+    with held:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            raise InputError(
-                f"Another command is working in {folder}. Wait for it, or choose {another()}."
-            ) from None
-        except OSError:
-            pass  # Some network file systems have no locks.
-        yield
-    finally:
-        os.close(descriptor)
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                (folder / _LOCK).unlink()
 
 
 def changes(before: dict[str, Any], run: dict[str, Any]) -> list[str]:
-    stored = {**_IMPLIED, **before["settings"]}
+    """A setting that is newer than the folder is no change, while it is left to its default."""
+    stored = before["settings"]
     return [
         _CHECKSUMS.get(name) or f"{name} is {there} there and {here} here"
         for name, here in plain(run["settings"]).items()
         if (there := stored.get(name)) != here
+        and (name in stored or name not in run.get("defaults", ()))
     ]
 
 

@@ -14,7 +14,7 @@ from typing import IO, Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from .._messages import InputError
+from .._core.messages import InputError
 from . import UNFINISHED, hosts
 
 FORMAT_VERSION = 1

@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.experimental import multihost_utils
 
-from .._messages import Bar, InputError, note
+from .._core.messages import Bar, InputError, note
 
 _ADDRESS, _COUNT, _INDEX = "JAX_COORDINATOR_ADDRESS", "JAX_NUM_PROCESSES", "JAX_PROCESS_ID"
 _PATIENCE = 70.0  # NFS keeps a folder's attributes for up to a minute.

@@ -10,8 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._callables import FEW, Encode, as_traced, check_model
-from .._messages import InputError
+from .._backend.batches import FEW, check_model
+from .._core.callables import Encode, as_traced
+from .._core.messages import InputError
 from .modules import Bound, Variables
 
 

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from .._attacks.pgd import last_iterate
-from .._callables import STATIC
-from .._threat import Ball, scaled
+from .._core.callables import STATIC
+from .._core.threat import Ball, scaled
 
 
 @jax.tree_util.register_dataclass

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -11,13 +12,14 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _procedures
-from .._callables import STATIC, Encode
-from .._checks import check_labels
+from .._backend import procedures
+from .._core.arrays import check_labels
+from .._core.callables import STATIC, Encode
+from .._core.messages import Progress
+from .._core.scaling import Scaler
+from .._core.settings import declared, refuse_unknown, taking
+from .._core.threat import Ball, check_dataset
 from .._data.seen import Seen
-from .._messages import Progress
-from .._scaling import Scaler
-from .._threat import Ball, check_dataset
 from ..nets import MLPHead
 from ..nets._catalog import entry
 from . import task
@@ -26,7 +28,7 @@ from .modules import Variables, bind, check_module, mode
 from .objectives.supervised import Supervised
 from .optimizers import stepped_sgd
 from .presets import get_preset
-from .views import Views
+from .settings import Training
 
 
 @jax.tree_util.register_dataclass
@@ -52,7 +54,8 @@ class TrainedClassifier:
     _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
 
 
-@_procedures.trains
+@procedures.trains
+@taking(declared(Training))
 def train_classifier(
     key: Array,
     x: ArrayLike,
@@ -62,16 +65,10 @@ def train_classifier(
     encoder: nn.Module | None = None,
     head: nn.Module | None = None,
     optimizer: optax.GradientTransformation | None = None,
-    steps: int | None = None,
     preset: str = "cpu",
-    batch_size: int | None = None,
-    attack_steps: int | None = None,
-    step_fraction: float | None = None,
-    mirror: bool = False,
-    augment: bool = False,
-    bfloat16: bool = False,
     progress: Progress | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> TrainedClassifier:
     """Trains an encoder and a head together, with labels and under attack (Madry et al. 2018).
 
@@ -93,12 +90,11 @@ def train_classifier(
         >>> print((trained.logits(x).argmax(axis=1) == y).all())
         True
     """
+    refuse_unknown("train_classifier", options, declared(Training))
     ball = Ball("linf", 0, bounds=None) if ball is None else ball
     x = check_dataset(x, ball, least=2, lazily=True)
     labels = check_labels(y, len(x))
-    settings = get_preset(preset, len(x)).overridden(
-        steps=steps, batch_size=batch_size, attack_steps=attack_steps, step_fraction=step_fraction
-    )
+    settings = get_preset(preset, len(x)).overridden(**options)
     body = settings.encoder_for(x.shape[1:]) if encoder is None else encoder
     head = MLPHead(int(labels.max()) + 1) if head is None else head
     check_module("encoder", body)
@@ -122,8 +118,6 @@ def train_classifier(
         ball,
         settings,
         optimizer=optimizer,
-        views=Views(bool(mirror), bool(augment)),
-        bfloat16=bfloat16,
         progress=progress,
         checkpoint=checkpoint,
     )

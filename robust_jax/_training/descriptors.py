@@ -12,11 +12,12 @@ from sklearn.cluster import KMeans
 from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 
-from .._callables import Encode, Traced, as_traced, check_model, in_batches
-from .._checks import check_data
-from .._messages import InputError
-from .._scaling import comparable
-from .._threat import Ball
+from .._backend.batches import check_model, in_batches
+from .._core.arrays import check_data
+from .._core.callables import Encode, Traced, as_traced
+from .._core.messages import InputError
+from .._core.scaling import comparable
+from .._core.threat import Ball
 from .views import distorted
 
 _COMPONENTS, _WIDE = 128, 1024

@@ -11,24 +11,23 @@ import optax
 from jax import Array
 from jax.typing import ArrayLike
 
-from .. import _procedures
-from .._callables import STATIC, Encode, as_traced, in_batches
-from .._checks import check_labels
+from .._backend import procedures
+from .._backend.batches import in_batches
+from .._core.arrays import check_labels
+from .._core.callables import STATIC, Encode, as_traced
+from .._core.messages import InputError, Progress, TrainingError
+from .._core.settings import checked, declared, refuse_unknown, taking
+from .._core.threat import Ball, check_dataset
 from .._data import seen
 from .._data.seen import Seen
-from .._messages import InputError, Progress, TrainingError
-from .._threat import Ball, check_dataset
-from ..nets import IntervalEncoder, LocalCritic
-from ..nets._interval import tolerance_for
 from . import objectives, task
 from .adopted import adopt, has_weights, with_weights
 from .modules import Bound, Variables, bind
-from .objectives import Objective
-from .objectives.certified import Certified
-from .objectives.distil import Distil, restrained
-from .presets import Preset, get_preset
-from .views import Views
+from .objectives.base import BuiltIn, Objective
+from .presets import get_preset
+from .settings import Training
 
+_OPTIONS = declared(Training) | objectives.options()
 _LEAST_NATS = 0.05
 _STEPS_TO_JUDGE = 100
 
@@ -56,7 +55,8 @@ class TrainedEncoder:
     _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
 
 
-@_procedures.trains
+@procedures.trains
+@taking(_OPTIONS)
 def train_encoder(
     key: Array,
     x: ArrayLike,
@@ -64,26 +64,12 @@ def train_encoder(
     *,
     encoder: nn.Module | Encode | None = None,
     optimizer: optax.GradientTransformation | None = None,
-    steps: int | None = None,
     objective: str | Objective | None = None,
     preset: str = "cpu",
-    beta: float | None = None,
-    critic: nn.Module | None = None,
-    clean_critic: bool | None = None,
-    negatives: int | None = None,
-    neighbours: int | None = None,
-    temperature: float | None = None,
-    teacher: Encode | None = None,
-    steady: bool | None = None,
     labels: ArrayLike | None = None,
-    batch_size: int | None = None,
-    attack_steps: int | None = None,
-    step_fraction: float | None = None,
-    mirror: bool = False,
-    augment: bool = False,
-    bfloat16: bool = False,
     progress: Progress | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> TrainedEncoder:
     """Trains an encoder whose information survives attacks inside `ball`.
 
@@ -100,38 +86,18 @@ def train_encoder(
             Linen module, or `Partial(apply, weights)`. It is left unchanged, and the result's
             `encode` is a model of the same kind.
         optimizer: Any Optax optimiser.
-        steps: Optimiser steps.
         objective: "neighbour", "local" (the code of Zhu et al. 2020), "worst_case" (their
             text), "infomax", "certified", "supervised", "distil" (the default for a model with
             weights), or an `Objective` of your own.
         preset: "cpu", whose objective is "neighbour", or "paper", whose is "local" for images
             and otherwise "worst_case".
-        beta: For "local" and "worst_case", the weight of vulnerability in I - beta RV. The default
-            is 1, and "local" at 0 is Deep InfoMax.
-        critic: For those and "infomax", a Linen module from (x, z) to the scores of all pairs.
-            For "local" it gives them at each location, as `nets.LocalCritic` does.
-        clean_critic: For "local", whether the critic reads the clean image. In the authors' code
-            it reads the attacked one, which gives a less robust encoder.
-        negatives: For "worst_case" and "infomax", how many each example gets. By default all.
-        neighbours: For "neighbour" and "certified", how many of an input's nearest it may be
-            paired with.
-        temperature: For "neighbour", what divides the cosines in its loss.
-        teacher: For "neighbour" and "certified", an encoder whose codes say which inputs are alike.
-        steady: For the same two, whether colour photographs count as alike when they differ by a
-            crop, a mirror or their colours. It is ignored for other data, and with a teacher.
         labels: For "supervised" or your own objective, class indices of shape (n,). Given to
             "certified" they replace its clusters, which makes it supervised.
-        batch_size: Examples in a step.
-        attack_steps: Steps of the training attack.
-        step_fraction: Its step size, as a fraction of the radius.
-        mirror: Whether to flip half the images left to right, which suits photographs.
-        augment: Whether to shift images by up to an eighth, turn them by up to 2°, and change
-            their brightness, contrast and saturation by up to a quarter.
-        bfloat16: Whether dense and convolutional layers compute in it, for speed on an
-            accelerator. Weights, bounds, attack steps and the returned encoder stay in float32.
         progress: Called now and then with the steps done and the total.
         checkpoint: A file that keeps the training, written every 15 seconds, on Ctrl-C and at the
             end. The same call resumes from it, and another key, data or options are refused.
+        **options: The training settings, such as `steps`, `batch_size` and `mirror`, and the
+            objective's own, such as `beta`, `critic` and `teacher`. `help` lists them all.
 
     Raises:
         TrainingError: The loss diverged or the encoder collapsed.
@@ -144,28 +110,18 @@ def train_encoder(
         >>> print(trained.encode(x).shape, trained.history["nats"].shape)
         (100, 64) (50,)
     """
+    refuse_unknown("train_encoder", options, _OPTIONS)
     x = check_dataset(x, ball, least=2, lazily=True)
     if (x.min(axis=0) == x.max(axis=0)).all():
         raise InputError("All examples in x are equal, so there is nothing to encode.")
     model = adopt(encoder, x) if has_weights(encoder) else None
-    settings = get_preset(preset, len(x), hardening=model is not None).overridden(
-        steps=steps, batch_size=batch_size, attack_steps=attack_steps, step_fraction=step_fraction
-    )
-    options: dict[str, Any] = {
-        "beta": beta,
-        "critic": critic,
-        "clean_critic": clean_critic,
-        "negatives": negatives,
-        "neighbours": neighbours,
-    }
-    options |= {"temperature": temperature, "labels": labels, "teacher": teacher, "steady": steady}
-    chosen = _objective(objective, settings, x.shape[1:], options, model)
+    settings = get_preset(preset, len(x), hardening=model is not None).overridden(**options)
+    chosen = _objective(objective, preset, x.shape[1:], options, labels is not None, model)
     if chosen.needs_labels and labels is None:
         raise InputError(f"The {type(chosen).__name__} objective needs labels.")
     module: Any = model.module if model else encoder
-    if module is None and isinstance(chosen, Certified):
-        pixels = bool(x.ndim == 4 and 0 <= x.min() <= x.max() <= 1)
-        module = IntervalEncoder(tolerance=tolerance_for(ball, pixels))
+    if module is None and isinstance(chosen, BuiltIn):
+        module = chosen.network(ball, pixels=bool(x.ndim == 4 and 0 <= x.min() <= x.max() <= 1))
     module = settings.encoder_for(x.shape[1:]) if module is None else module
     params, state, history = task.train(
         key,
@@ -176,20 +132,18 @@ def train_encoder(
         ball,
         settings,
         optimizer=optimizer,
-        views=Views(bool(mirror), bool(augment)),
-        bfloat16=bfloat16,
         progress=progress,
         checkpoint=checkpoint,
         weights=model and model.variables,  # type: ignore[arg-type]
     )
     bound = bind(module, params["encoder"], state["encoder"])
-    if model and isinstance(chosen, Distil):
-        bound = restrained(model, bound, x, history["loss"])
+    if model and isinstance(chosen, BuiltIn):
+        bound = chosen.finish(bound, model, x, history["loss"])
     encode = (
         with_weights(model.trained_on(x.shape[1:]), bound.variables) if model else bound.folded()
     )
     # A model from a run folder brings what that was trained on.
-    origins = (getattr(each, "origin", None) for each in (encoder, teacher))
+    origins = (getattr(each, "origin", None) for each in (encoder, options.get("teacher")))
     records = Seen.of(x), *(r for origin in origins if origin for r in seen.read(origin.folder))
     trained = TrainedEncoder(encode, bound.variables, history, module, x.shape[1:], records)
     _check_not_collapsed(trained, x)
@@ -198,42 +152,40 @@ def train_encoder(
 
 def _objective(
     objective: Any,
-    preset: Preset,
+    preset: str,
     shape: tuple[int, ...],
     options: dict[str, Any],
+    labelled: bool,
     model: Bound | None,
 ) -> Objective:
-    given = {name: value for name, value in options.items() if value is not None}
+    given = checked(objectives.options(), options)
     if isinstance(objective, Objective):
-        if unused := given.keys() - {"labels"}:
-            raise InputError(f"{min(unused)} is for a built-in objective. Leave it out.")
+        if given:
+            raise InputError(f"{min(given)} is for a built-in objective. Leave it out.")
         return objective
     if not isinstance(objective, str | None):
         raise InputError(
             f"objective must be a name or an instance of an Objective, not {objective!r}."
         )
-    name = preset.objective_for(shape) if objective is None else objective
-    by_place = isinstance(given.get("critic", preset.local_critic), LocalCritic)
-    if objective is None and name == "local" and ("negatives" in given or not by_place):
-        name = "worst_case"  # These options are its own.
-    for option in given:
-        if not objectives.takes(name, option) and (name, option) != ("certified", "labels"):
-            user = next(other for other in objectives.OBJECTIVES if objectives.takes(other, option))
+    if objective is None:
+        objective = objectives.default("hardening" if model else preset, shape)
+    kind = objectives.named(objective)
+    for option in [*given, "labels"] if labelled else given:
+        if not kind.takes(option):
+            users = " or ".join(map(repr, objectives.users(option)))
             raise InputError(
-                f"The {name!r} objective does not use {option}. "
-                f"Leave it out, or choose the {user!r} objective."
+                f"The {objective!r} objective does not use {option}. "
+                f"Leave it out, or choose the {users} objective."
             )
-    given.pop("labels", None)
-    if objectives.takes(name, "critic") and "critic" not in given:
-        given["critic"] = preset.critic_for(shape, name)
-    if objectives.takes(name, "original"):
+    kind.check(shape, given)
+    if kind.hardens:
         if model is None:
             raise InputError(
-                f"The {name!r} objective hardens a trained model. Pass one with its weights as "
-                "encoder, such as jax.tree_util.Partial(module.apply, variables)."
+                f"The {objective!r} objective hardens a trained model. Pass one with its weights "
+                "as encoder, such as jax.tree_util.Partial(module.apply, variables)."
             )
         given["original"] = model.folded()
-    return objectives.named(name)(**given)
+    return kind(**kind.fitted(preset, shape, None) | given)
 
 
 def _check_not_collapsed(trained: TrainedEncoder, x: np.ndarray) -> None:

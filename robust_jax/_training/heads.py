@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from typing import Any
 
 import flax.linen as nn
 import jax
@@ -12,26 +13,31 @@ from jax import Array
 from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
-from .. import _procedures
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
-from .._callables import STATIC, UNCHANGED, Encode, Traced, as_traced, check_model, in_batches
+from .._backend import procedures
+from .._backend.batches import check_model, in_batches
 from .._certificates.bounds import margin_bounds, over
 from .._certificates.region import Interval, Region
-from .._checks import check_choice, check_count, check_data, check_labels
+from .._core.arrays import check_data, check_labels
+from .._core.callables import STATIC, UNCHANGED, Encode, Traced, as_traced
+from .._core.checks import check_choice, check_count, check_switch
+from .._core.messages import InputError, Progress
+from .._core.pixels import Pixels
+from .._core.scaling import Scaler, fit_scaler
+from .._core.settings import declared, refuse_unknown, taking
+from .._core.threat import Ball, check_dataset, rows
 from .._data.seen import Seen
-from .._messages import InputError, Progress
-from .._pixels import Pixels
-from .._scaling import Scaler, fit_scaler
-from .._threat import Ball, check_dataset, rows
 from ..nets import MLPHead
 from .adversary import Adversary
 from .loop import STEPS_PER_ROUND, Batch, Outcome, Snapshot, Task, fit
 from .modules import Bound, Variables, bind, check_module, initialise
-from .optimizers import cosine_adamw
+from .optimizers import constant_adam, cosine_adamw
 from .presets import get_preset, open_checkpoint
+from .settings import HeadTraining
 from .views import Views
 
 _MOST_VALIDATION = 1024
+_RATE = 1e-2
 # Few, small batches under attack would undo a warm start at the usual rate.
 _WARM_RATE, _WARM_DECAY = 2e-3, 1.0
 _WIDEST = 1e9
@@ -128,7 +134,8 @@ def _code_intervals(encode: Traced, ball: Ball, x: Array) -> Array:
     )
 
 
-@_procedures.trains
+@procedures.trains
+@taking(declared(HeadTraining))
 def train_head(
     key: Array,
     encode: Encode,
@@ -138,19 +145,14 @@ def train_head(
     *,
     head: nn.Module | None = None,
     optimizer: optax.GradientTransformation | None = None,
-    steps: int | None = None,
     preset: str = "cpu",
-    batch_size: int | None = None,
-    attack_steps: int | None = None,
-    step_fraction: float | None = None,
     certified: bool = False,
     start: str = "random",
-    mirror: bool = False,
-    augment: bool = False,
     stop_early: Ball | None = None,
     clean_steps: int = 0,
     progress: Progress | None = None,
     checkpoint: str | os.PathLike[str] | None = None,
+    **options: Any,
 ) -> TrainedHead:
     """Trains a classifier on the standardised codes of a frozen encoder.
 
@@ -181,12 +183,15 @@ def train_head(
         >>> print((head.logits(x).argmax(axis=1) == y).all())
         True
     """
+    refuse_unknown("train_head", options, declared(HeadTraining))
     if ball is not None or isinstance(x, Pixels):
         x = check_dataset(x, ball or Ball("linf", 0, bounds=None), 2, lazily=True)
     else:
         x = check_data("x", x, least=2)
     labels = check_labels(y, len(x))
-    settings, views = get_preset(preset, len(x)), Views(bool(mirror), bool(augment))
+    usual = get_preset(preset, len(x))
+    settings = usual.overridden(steps=usual.head_steps).overridden(**options)
+    views, certified = settings.views, check_switch("certified", certified)
     check_choice("start", start, ("random", "clean"))
     views.check(x, ball)
     if certified and views != Views():
@@ -201,12 +206,6 @@ def train_head(
         validation = x[held], labels[held], stop_early
     else:
         kept = slice(None)
-    settings = settings.overridden(
-        steps=settings.head_steps if steps is None else steps,
-        batch_size=batch_size,
-        attack_steps=attack_steps,
-        step_fraction=step_fraction,
-    )
     head = MLPHead(int(labels.max()) + 1) if head is None else head
     check_module("head", head)
     model = check_model("encode", encode, x)
@@ -236,13 +235,14 @@ def train_head(
         adversary = settings.adversary(ball or Ball("linf", 0, bounds=None))
         adversary = dataclasses.replace(adversary, warm_up=0.0, start=start)
         inputs, task = x, _Probe(scaler, model, adversary, head, views)
-    options = {"head": head, "x": x, "y": labels, "ball": given, "stop_early": stop_early}
-    options |= {
-        "clean_steps": clean_steps,
-        "start": start,
-        "certified": bool(certified),
-        **vars(views),
-    }
+    record = {"head": head, "x": x, "y": labels, "ball": given, "stop_early": stop_early}
+    record |= {"clean_steps": clean_steps, "start": start, "certified": certified}
+    if clean_steps:
+        rates = cosine_adamw(_WARM_RATE, settings.steps, _WARM_DECAY)
+    elif settings.constant_rate:
+        rates = constant_adam(settings.constant_rate)
+    else:
+        rates = cosine_adamw(_RATE, settings.steps)
     probe = {"encode": codes[:16] - codes[:16].mean(axis=0, keepdims=True)}
     # Robustness peaks early, so the candidates thin out as training goes on.
     doubling = [STEPS_PER_ROUND << i for i in range(32)]
@@ -252,16 +252,11 @@ def train_head(
         (inputs[kept], labels[kept]),
         params,
         state,
-        optimizer
-        or (
-            cosine_adamw(_WARM_RATE, settings.steps, _WARM_DECAY)
-            if clean_steps
-            else settings.head_optimizer()
-        ),
+        optimizer or rates,
         batch_size=settings.batch_size,
         steps=settings.steps,
         progress=progress,
-        checkpoint=open_checkpoint(checkpoint, key, settings, optimizer, params, options, **probe),
+        checkpoint=open_checkpoint(checkpoint, key, settings, optimizer, params, record, **probe),
         keep=() if stop_early is None else doubling,
     )
 

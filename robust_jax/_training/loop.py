@@ -13,8 +13,8 @@ import numpy as np
 import optax
 from jax import Array, lax
 
-from .._devices import across_devices, detached, placed
-from .._messages import Progress, TrainingError
+from .._backend.devices import across_devices, detached, placed
+from .._core.messages import Progress, TrainingError
 from .._store.checkpoints import Checkpoint, Trail
 
 Data = tuple[np.ndarray, ...]  # Each has a row for each example.

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from .._callables import STATIC
-from .._cpu import ROUNDED, on_a_cpu
-from .._messages import InputError
+from .._backend.cpu import ROUNDED, on_a_cpu
+from .._core.callables import STATIC
+from .._core.messages import InputError
 from ..nets._catalog import entry
 from ..nets._conv import HalvingConv
 from ..nets._standardised import mode
@@ -21,7 +21,7 @@ Variables = dict[str, Any]
 _LAYERS = nn.Dense, nn.DenseGeneral, nn.Conv, HalvingConv, nn.BatchNorm
 
 
-def check_module(name: str, module: Any) -> None:
+def check_module(name: str, module: Any) -> nn.Module:
     if not isinstance(module, nn.Module):
         raise InputError(f"{name} must be an instance of a Flax Linen module, not {module!r}.")
     try:
@@ -30,6 +30,7 @@ def check_module(name: str, module: Any) -> None:
         raise InputError(
             f"{name} has an attribute that cannot be hashed. Use tuples in place of lists."
         ) from None
+    return module
 
 
 @jax.tree_util.register_dataclass

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import Array, lax
 
-from .._cpu import ROUNDED
+from .._backend.cpu import ROUNDED
 
 
 @functools.lru_cache(maxsize=32)  # Equal settings give the same object, and so compile once.

@@ -13,16 +13,18 @@ import optax
 from jax import Array
 from jax.tree_util import Partial
 
-from .._callables import STATIC, Traced, as_traced
-from .._messages import InputError, Progress
-from .._pixels import on_host
-from .._threat import Ball
+from .._core.callables import STATIC, Traced, as_traced
+from .._core.messages import InputError, Progress
+from .._core.pixels import on_host
+from .._core.threat import Ball
 from .adversary import Adversary
 from .loop import Batch, Data, History, Outcome, fit
 from .modules import Bound, Variables, bind, check_module, initialise
-from .objectives import Objective
+from .objectives.base import BuiltIn, Objective
 from .presets import Preset, open_checkpoint
 from .views import Views
+
+_VIEWS_STREAM = 2**16  # Folded into a step's key. No loss splits that into so many.
 
 
 class Learner:
@@ -59,7 +61,6 @@ class EncoderTask:
     adversary: Adversary
     encoder: nn.Module = dataclasses.field(metadata=STATIC)
     views: Views = dataclasses.field(metadata=STATIC)
-    stream: int = dataclasses.field(metadata=STATIC)
     bfloat16: bool = dataclasses.field(metadata=STATIC)
 
     @classmethod
@@ -71,16 +72,15 @@ class EncoderTask:
         views: Views | None = None,
         bfloat16: bool = False,
     ) -> "EncoderTask":
-        ours = type(objective).__module__.startswith(f"{__package__}.")
-        loss = as_traced(Partial(type(objective).loss, objective), pure=ours)
-        stream = objective._mirror_stream
-        return cls(loss, adversary, encoder, views or Views(), stream, bool(bfloat16))
+        pure = isinstance(objective, BuiltIn)
+        loss = as_traced(Partial(type(objective).loss, objective), pure)
+        return cls(loss, adversary, encoder, views or Views(), bfloat16)
 
     def loss(
         self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
     ) -> Outcome:
         encoder = Learner(bind(self.encoder, params["encoder"], state["encoder"], self.bfloat16))
-        batch = self.views(jax.random.fold_in(key, self.stream), batch[0]), *batch[1:]
+        batch = self.views(jax.random.fold_in(key, _VIEWS_STREAM), batch[0]), *batch[1:]
         models = {"encoder": encoder, "adversary": self.adversary.at(elapsed)}
         match self.objective_loss(_own(params), _own(state), key, batch, **models):
             case (loss, (after, dict(metrics))) if not any(
@@ -138,31 +138,28 @@ def train(
     preset: Preset,
     *,
     optimizer: optax.GradientTransformation | None,
-    views: Views,
-    bfloat16: bool,
     progress: Progress | None,
     checkpoint: str | os.PathLike[str] | None,
     weights: Variables | None = None,
 ) -> tuple[Variables, Variables, History]:
     """The last parameters and state, of the encoder and the objective, and the history."""
     check_module("encoder", encoder)
-    views.check(x, ball)
+    preset.views.check(x, ball)
     options = {"encoder": encoder, "objective": objective, "x": x, "labels": labels, "ball": ball}
-    options |= {**vars(views), "bfloat16": bool(bfloat16)}
     if weights is not None:
         options["weights"] = weights
-    preset = preset.overridden(warm_up=objective._warm_up)
+    kind = type(objective) if isinstance(objective, BuiltIn) else BuiltIn
+    preset = dataclasses.replace(preset, warm_up=kind.warm_up or preset.warm_up)
     objective, data = _prepared(objective, x, labels, ball)
     init_key, fit_key = jax.random.split(key)
     params, state = start(init_key, objective, encoder, data[0], weights)
     trail = fit(
         fit_key,
-        EncoderTask.of(objective, preset.adversary(ball), encoder, views, bfloat16),
+        EncoderTask.of(objective, preset.adversary(ball), encoder, preset.views, preset.bfloat16),
         data,
         params,
         state,
-        optimizer
-        or preset.encoder_optimizer(objective.learning_rate, bool(bfloat16), objective._muon),
+        optimizer or preset.encoder_optimizer(objective.learning_rate, kind.muon),
         batch_size=preset.batch_size,
         steps=preset.steps,
         progress=progress,

@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._messages import InputError
-from .._threat import Ball
+from .._core.messages import InputError
+from .._core.threat import Ball
 
 # The CIFAR-10 augmentation in the code of Zhu et al. (2020). Their 4 pixels are an eighth of 32.
 _SHIFT, _DEGREES, _JITTER = 1 / 8, 2.0, 0.25

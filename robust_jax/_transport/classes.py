@@ -3,8 +3,8 @@
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._checks import check_data, is_concrete
-from .._messages import InputError
+from .._core.arrays import check_data, is_concrete
+from .._core.messages import InputError
 from .problem import check_weights
 
 

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._checks import check_data, is_concrete
-from .._meshes import on_any_mesh
-from .._messages import InputError
-from .._threat import rows
+from .._core.arrays import check_data, is_concrete
+from .._core.meshes import on_any_mesh
+from .._core.messages import InputError
+from .._core.threat import rows
 from .problem import check_weights, float_type, or_trivial
 from .sinkhorn import check_options, potentials, warn_unless
 

@@ -10,9 +10,10 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._checks import check_count, check_data, check_number, is_concrete
-from .._messages import InputError
-from .._precision import true_float64
+from .._backend.precision import true_float64
+from .._core.arrays import check_data, is_concrete
+from .._core.checks import check_count, check_number
+from .._core.messages import InputError
 from . import kernels, simplex
 from .classes import check_classes, check_power
 from .kernels import Kernel

@@ -6,9 +6,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._checks import is_concrete
-from .._foreign import on_the_host
-from .._meshes import on_any_mesh, whole
+from .._backend.foreign import on_the_host
+from .._core.arrays import is_concrete
+from .._core.meshes import on_any_mesh, whole
 from . import simplex
 from .problem import Transport, check_problem, float_type, or_trivial, result, within_range
 

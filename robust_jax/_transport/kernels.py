@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._messages import InputError
-from .._precision import true_float64
+from .._backend.precision import true_float64
+from .._core.messages import InputError
 from . import pairwise
 
 # Takes flattened points of shapes (n, d) and (m, d), and gives their n × m Gram matrix.

@@ -7,10 +7,10 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._meshes import off_the_mesh
-from .._messages import InputError
-from .._precision import true_float64
-from .._threat import Ball, check_points, flat_fixed, flat_radius, project_offset
+from .._backend.precision import true_float64
+from .._core.meshes import off_the_mesh
+from .._core.messages import InputError
+from .._core.threat import Ball, check_points, flat_fixed, flat_radius, project_offset
 from . import pairwise, simplex
 from .classes import check_classes, check_power
 

@@ -9,8 +9,8 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from .._checks import is_concrete
-from .._messages import InputError
+from .._core.arrays import is_concrete
+from .._core.messages import InputError
 
 # Masses normalised in float32 differ by about this much.
 MASS_TOLERANCE = 1e-5

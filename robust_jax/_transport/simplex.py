@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from .._messages import InputError
+from .._core.messages import InputError
 from . import shortlist
 
 # The solver needs about 50 bytes for each entry of the cost matrix.

@@ -1,9 +1,10 @@
-"""Entropic optimal transport: Sinkhorn's iterations, with an implicit derivative."""
+"""Entropic optimal transport: OTT-JAX's Sinkhorn updates, with an implicit derivative."""
 
+import copy
 import dataclasses
 import functools
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
@@ -11,10 +12,14 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._checks import check_count, check_number, is_concrete
-from .._meshes import on_any_mesh
-from .._messages import InputError
+from .._core.arrays import is_concrete
+from .._core.checks import check_count, check_number
+from .._core.meshes import on_any_mesh
+from .._core.messages import InputError
 from .problem import Transport, check_problem, float_type, or_trivial, result, within_range
+
+if TYPE_CHECKING:
+    from ott.geometry.geometry import Geometry
 
 _TOLERANCE = 1e-4
 _MAX_STEPS = 10_000
@@ -26,11 +31,11 @@ _dot = functools.partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 def sinkhorn(
-    cost_matrix: ArrayLike,
+    cost_matrix: "ArrayLike | Geometry",
     a: ArrayLike | None = None,
     b: ArrayLike | None = None,
     *,
-    epsilon: ArrayLike,
+    epsilon: ArrayLike | None = None,
     tolerance: float | None = None,
     max_steps: int | None = None,
 ) -> Transport:
@@ -40,10 +45,12 @@ def sinkhorn(
     out the entropy term, so once converged it is at least the exact cost, up to the tolerance.
 
     Args:
-        cost_matrix: Finite, of shape (n, m).
+        cost_matrix: Finite, of shape (n, m). Or a geometry of OTT-JAX, such as a `PointCloud`. Its
+            whole matrix is then computed, and gradients reach its points.
         a: The rows' masses, of shape (n,). By default 1 / n each.
         b: The columns' masses, of shape (m,) and of the same sum. By default 1 / m each.
-        epsilon: Above 0, in the units of the costs. Smaller is closer to exact, and slower.
+        epsilon: Above 0, in the units of the costs. Smaller is closer to exact, and slower. Only
+            a geometry has a default, which is its own.
         tolerance: The share of the mass that may end in the wrong column. By default 1e-4.
         max_steps: The most iterations. By default 10,000.
 
@@ -56,7 +63,12 @@ def sinkhorn(
         >>> print(f"{found.cost:.3f}", found.converged)
         0.269 True
     """
-    costs, supply, demand = check_problem(cost_matrix, a, b)
+    matrix: Any = cost_matrix
+    if hasattr(matrix, "epsilon_scheduler"):
+        matrix, epsilon = _of_geometry(matrix, epsilon)
+    if epsilon is None:
+        raise InputError("sinkhorn needs epsilon=, in the units of the costs.")
+    costs, supply, demand = check_problem(matrix, a, b)
     tolerance, max_steps = check_options(epsilon, tolerance, max_steps)
     dtype, least = float_type(costs), None
     if is_concrete(costs) and costs.dtype.itemsize > dtype.itemsize:
@@ -71,6 +83,25 @@ def sinkhorn(
         found = dataclasses.replace(found, cost=found.cost + sum(each.sum() for each in shifts))
     warn_unless(found.converged, "sinkhorn", max_steps)
     return found
+
+
+@jax.default_matmul_precision("highest")
+def _of_geometry(geometry: Any, epsilon: ArrayLike | None) -> tuple[Array, ArrayLike]:
+    from ott.geometry import costs, pointcloud
+
+    # Far from the origin, OTT-JAX's squared distances lose their digits. Two scales depend on it.
+    if (
+        isinstance(geometry, pointcloud.PointCloud)
+        and isinstance(geometry.cost_fn, costs.TICost | costs.Euclidean)
+        and str(geometry.tree_flatten()[1]["scale_cost"]) not in ("max_norm", "max_bound")
+    ):
+        origin, geometry = geometry.x.mean(axis=0, keepdims=True), copy.copy(geometry)
+        geometry.x, geometry.y = geometry.x - origin, geometry.y - origin
+    try:
+        return geometry.cost_matrix, geometry.epsilon if epsilon is None else epsilon
+    except NotImplementedError:
+        name = type(geometry).__name__
+        raise InputError(f"A {name} has no cost matrix. Pass a PointCloud of its points.") from None
 
 
 def _reduced(costs: np.ndarray) -> tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]:
@@ -127,13 +158,15 @@ def potentials(
     tolerance: float, max_steps: int, scores: Array, a: Array, b: Array
 ) -> tuple[Array, ...]:
     """f and g such that exp(scores + f + g) has the row sums `a` and the column sums `b`."""
-    log_a, log_b = jnp.log(a), jnp.log(b)
+    from ott.geometry.geometry import Geometry  # It takes a second to import.
+
+    geometry, log_a, log_b = Geometry(-scores, epsilon=1.0), jnp.log(a), jnp.log(b)
 
     def balanced(g: Array) -> tuple[Array, Array, Array]:
         """The f that makes the rows right, the next g, and the columns' error."""
-        f = log_a - jax.nn.logsumexp(scores + g[None], axis=1)
-        log_sums = jax.nn.logsumexp(scores + f[:, None], axis=0)
-        return f, log_b - log_sums, jnp.abs(jnp.exp(g + log_sums) - b).sum()
+        f = geometry.update_potential(jnp.zeros_like(a), g, log_a, axis=1)
+        error = jnp.abs(geometry.marginal_from_potentials(f, g, axis=0) - b).sum()
+        return f, geometry.update_potential(f, g, log_b, axis=0), error
 
     def unfinished(state: tuple[Any, ...]) -> Array:
         # The margin leaves room for rounding when the caller checks the plan.
@@ -142,8 +175,8 @@ def potentials(
     def step(state: tuple[Any, ...]) -> tuple[Any, ...]:
         return state[0] + 1, *balanced(state[2])
 
-    # Unlike OTT-JAX's loop, this starts from the data, and so also runs under shard_map.
-    first = balanced(log_b - jax.nn.logsumexp(scores + log_a[:, None], axis=0))
+    # Unlike the loop of OTT-JAX's Sinkhorn, this starts from the data, and so runs under shard_map.
+    first = balanced(geometry.update_potential(log_a, jnp.zeros_like(b), log_b, axis=0))
     return lax.while_loop(unfinished, step, (1, *first))[1:3]
 
 

@@ -6,9 +6,6 @@ from typing import Any
 
 import flax.linen as nn
 
-from .._messages import InputError
-from ._standardised import Standardised, standardised
-
 
 @dataclasses.dataclass(frozen=True)
 class Entry:
@@ -33,6 +30,10 @@ class Entry:
     def kind(self) -> type[nn.Module]:
         return pkgutil.resolve_name(f"{__package__}.{self.place}")
 
+    def sized(self, width: int) -> nn.Module:
+        sizes = {self.width: max(width // self.narrow, 1)} if self.width else {}
+        return self.kind(**self.fixed, **sizes)
+
 
 ENCODERS = {
     "baseline-h": Entry("_encoders:Encoder", width="width", folds=True),
@@ -55,7 +56,7 @@ CATALOG = {
 }
 
 
-def _name(module: nn.Module) -> str | None:
+def name_of(module: nn.Module) -> str | None:
     for name, found in CATALOG.items():
         if type(module) is found.kind and found.fixed.items() <= vars(module).items():
             return name
@@ -64,31 +65,4 @@ def _name(module: nn.Module) -> str | None:
 
 def entry(module: nn.Module) -> Entry:
     """A network of the user's own gets one that claims nothing."""
-    return CATALOG.get(_name(module) or "", Entry(""))
-
-
-def describe(module: nn.Module) -> dict[str, Any]:
-    """What `build` needs. Every size is spelled out, so that it outlives the defaults."""
-    if isinstance(module, Standardised):
-        scaling = {"mean": module.mean, "gain": module.gain}
-        return {**describe(module.network), "scaling": scaling}
-    if (name := _name(module)) is None:
-        raise InputError(
-            f"A run folder holds no code, so it can store only the networks of rj.nets, and not "
-            f"{type(module).__name__}. Save the result's .variables yourself, with Orbax or "
-            "flax.serialization."
-        )
-    fields = (field.name for field in dataclasses.fields(module))
-    sizes = {n: getattr(module, n) for n in fields if n not in ("parent", "name", "lowering")}
-    return {"network": name, "sizes": sizes}
-
-
-def build(description: dict[str, Any]) -> nn.Module:
-    if (name := description["network"]) not in CATALOG:
-        raise InputError(f"There is no network {name!r} in this version. Upgrade robust-jax.")
-    sizes = {field: _hashable(value) for field, value in description["sizes"].items()}
-    return standardised(CATALOG[name].kind(**sizes), description.get("scaling"))
-
-
-def _hashable(value: Any) -> Any:
-    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+    return CATALOG.get(name_of(module) or "", Entry(""))

@@ -8,9 +8,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from .._checks import check_choice
-from .._cpu import ROUNDED
-from .._messages import InputError
+from .._backend.cpu import ROUNDED
+from .._core.checks import check_choice
+from .._core.messages import InputError
 from . import _winograd
 
 # Copying windows side by side costs more than four products, unless they are thin or small.

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from .._checks import check_choice
+from .._core.checks import check_choice
 from ._conv import activate, check_images
 
 

@@ -3,7 +3,7 @@
 import flax.linen as nn
 from jax import Array
 
-from .._messages import InputError
+from .._core.messages import InputError
 from ._conv import activate, conv_stack
 
 

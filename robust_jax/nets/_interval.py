@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._threat import Ball
+from .._core.threat import Ball
 from ._conv import HalvingConv, is_image
 
 _RAMP, _PERIOD = 0.9, 2.2  # In tolerances.
@@ -18,10 +18,6 @@ def _stepped(x: Array, tolerance: float) -> Array:
     starts = np.arange(tolerance, 1 - tolerance - width, _PERIOD * tolerance)
     starts = starts if len(starts) else np.array([(1 - width) / 2])
     return jnp.concatenate([jnp.clip((x - float(at)) / width, 0, 1) for at in starts], axis=-1)
-
-
-def tolerance_for(ball: Ball, pixels: bool) -> float:
-    return float(np.max(ball.radius)) if pixels and ball.norm == "linf" else 0.0
 
 
 class IntervalEncoder(nn.Module):
@@ -61,3 +57,8 @@ class IntervalEncoder(nn.Module):
         else:
             x = layer(nn.Dense(self.features, name="hidden"), x.reshape(x.shape[0], -1))
         return layer(nn.Dense(self.features, name="code"), x.reshape(x.shape[0], -1))
+
+
+def suited(ball: Ball, pixels: bool) -> IntervalEncoder:
+    tolerance = float(np.max(ball.radius)) if pixels and ball.norm == "linf" else 0.0
+    return IntervalEncoder(tolerance=tolerance)

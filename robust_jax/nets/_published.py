@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._checks import is_concrete
-from .._demands import demand_pixels
-from .._framing import Framing
-from .._messages import InputError, flag
+from .._core.arrays import is_concrete
+from .._core.demands import demand_pixels
+from .._core.framing import Framing
+from .._core.messages import InputError, flag
 
 _EXACT_GELU = functools.partial(nn.gelu, approximate=False)
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._messages import InputError, flag
+from .._core.messages import InputError, flag
 from ._published import ACTIVATIONS, Published
 
 

@@ -7,7 +7,7 @@ import flax.linen as nn
 import jax.numpy as jnp
 from jax import Array
 
-from .._scaling import Scaler
+from .._core.scaling import Scaler
 
 Scaling = dict[str, list[float]]  # A "mean" and a "gain" for each column or channel.
 

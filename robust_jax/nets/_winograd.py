@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 from scipy.linalg import block_diag
 
-from .._cpu.winograd import evaluations
+from .._backend.cpu.winograd import evaluations
 
 # Where the polynomials are evaluated. More would cost precision, so longer sides are cut up.
 _POINTS = np.array([0, 1, -1, 2, -2, 0.5, -0.5])

@@ -9,7 +9,7 @@ from jax.tree_util import Partial
 import robust_jax as rj
 from robust_jax._attacks import campaign
 from robust_jax._attacks.repair import Sites
-from robust_jax._callables import as_traced
+from robust_jax._core.callables import as_traced
 
 W, V = np.float32(np.random.default_rng(0).normal(size=(2, 784)))
 Y = np.arange(16) % 2

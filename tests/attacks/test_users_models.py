@@ -8,7 +8,7 @@ from flax import nnx
 
 import robust_jax as rj
 from robust_jax._attacks.search import random_search
-from robust_jax._callables import as_traced
+from robust_jax._core.callables import as_traced
 from robust_jax._estimators.masking import looks_masked
 
 

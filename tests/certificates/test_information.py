@@ -1,4 +1,5 @@
 import json
+import types
 from pathlib import Path
 
 import jax
@@ -8,9 +9,9 @@ from scipy.stats import entropy
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._commands import proofs, stages
+from robust_jax._commands.train.report import findings
 from robust_jax._estimators.certified import floor, least_entropy
-from robust_jax._reports.band import band_notes
+from robust_jax._measures.certificates import Certificates
 from robust_jax._training.descriptors import describe
 
 
@@ -51,20 +52,31 @@ def test_what_is_scored_does_not_shape_the_descriptors(rng, shape):
     np.testing.assert_allclose(first, second, atol=1e-3)
 
 
-def test_a_report_says_why_nothing_is_certified(rng):
-    x, y, ball = rng.random((8, 2), np.float32), np.zeros(8, int), rj.Ball("l2", 9, bounds=None)
-    (note,) = band_notes(proofs.certified(jax.numpy.sin, x, y, ball, 0.5), "the model")
+def test_a_report_says_why_nothing_is_certified(rng, tmp_path):
+    def proved(logits):
+        model = types.SimpleNamespace(encode=logits, logits=logits)
+        with rj.open_run(tmp_path / "run", {}, recipe=recipe) as run:
+            return run.measure(model, "certificates")["model"]
+
+    def notes(found):
+        results = {"accuracy": {"robust": {"mlp": found | {"robust": 0.4}}}}
+        return Certificates().section(findings(results)).notes
+
+    np.savez(tmp_path / "a.npz", x=rng.random((50, 2)), y=np.arange(50) % 2)
+    recipe = rj.recipes.get(None, rj.load_dataset(tmp_path / "a.npz"), norm="l2", radius=9)
+    (note,) = notes(proved(jax.numpy.sin))
     assert "operation sin" in note
-    empty = proofs.certified(jax.numpy.tanh, x, y, ball, 0.5)
-    (note,) = band_notes(empty | {"robust": 0.4}, "the model")
+    (note,) = notes(proved(jax.numpy.tanh))
     assert "empty" in note and "--objective certified" in note
-    assert not band_notes({"certified": 0.3, "robust": 0.4}, "the model")
+    assert not notes({"certified": 0.3, "unbounded": None})
 
 
 def test_the_command_trains_proves_and_draws_the_band(tmp_path, rng, capsys, monkeypatch):
     # The critics take longest to compile, and have tests of their own.
     stored = json.loads((Path(__file__).parents[1] / "runs/finished_1/results.json").read_text())
-    monkeypatch.setattr(stages, "measure_information", lambda *_: stored["information"]["robust"])
+    for measure in ("critics.Critics", "retained.Retained"):
+        place = f"robust_jax._measures.{measure}.run"
+        monkeypatch.setattr(place, lambda *_: stored["information"]["robust"])
     y = np.arange(600) % 3
     np.savez(tmp_path / "a.npz", x=np.eye(3)[y] + rng.normal(0, 0.1, (600, 3)), y=y)
     flags = "--objective certified --radius 0.2 --steps 200 --head-steps 100 --critic-steps 2"

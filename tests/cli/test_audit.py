@@ -2,15 +2,18 @@
 
 import json
 import sys
+import types
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from robust_jax import Ball, load_dataset
+import robust_jax as rj
+from robust_jax import load_dataset
 from robust_jax._cli import main
-from robust_jax._commands import pace, proofs
-from robust_jax._commands.subject import Subject, check
+from robust_jax._commands.common.fitting import check
+from robust_jax._commands.common.subject import Subject
+from robust_jax._measures import pace
 
 SHORT = "--label kind --radius 0 0.5 --critic-steps 100 --head-steps 50 --features 2"
 SOURCE = '''
@@ -81,8 +84,11 @@ def test_a_model_that_runs_in_chunks_can_still_be_bounded(monkeypatch):
     monkeypatch.setattr(pace, "_MOST_BYTES", 1)
     data, model = load_dataset("rows.csv", label="kind"), lambda x: x[:, :1] * np.float32([[-1, 1]])
     for bare in check(Subject("mine", model, model), data).bare:
-        found = proofs.certified(bare, data.x_test, data.y_test, Ball("l2", 0.1, bounds=None), 1)
-        assert found == {"certified": 1.0, "unbounded": None}
+        with rj.open_run(
+            "run", {}, recipe=rj.recipes.get(None, data, norm="l2", radius=0.1)
+        ) as run:
+            found = run.measure(types.SimpleNamespace(encode=bare, logits=bare), "certificates")
+        assert found == {"model": {"certified": 1.0, "unbounded": None}}
 
 
 @pytest.mark.parametrize(

@@ -64,7 +64,7 @@ def on_two_hosts(*commands):
     second = "from robust_jax._store import files as f, claims as c; "
     second += "f.write_here = f.remove_here = c.write_here = c.remove_here = None; "
     # Every exchange between processes is slow, and the other heads would show nothing new.
-    start = "from robust_jax._models import description; description.HEADS = ['mlp']; "
+    start = "from robust_jax._commands.train import job; job._HEADS = ['mlp']; "
     start += "from robust_jax._store import hosts; hosts._PATIENCE = 1; "
     start += "from robust_jax._cli import main; raise SystemExit(main())"
     hosts = [

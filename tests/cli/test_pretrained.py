@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import robust_jax as rj
-from robust_jax._callables import in_batches
+from robust_jax._backend.batches import in_batches
 from robust_jax._cli import main
 from robust_jax._commands.harden import job
 from robust_jax._training.loop import dispatch
@@ -32,7 +32,7 @@ def run(tiny_resnet, tmp_path_factory):
 
     folder, printed = tmp_path_factory.mktemp("hardened"), io.StringIO()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(job.Gauge, "probe", stop)
+        patch.setattr(job.Case, "probe", stop)
         assert harden(tiny_resnet, folder) == 130
     with contextlib.redirect_stdout(printed), pytest.MonkeyPatch.context() as patch:
         patch.setattr("robust_jax._training.loop.dispatch", only_heads)
@@ -106,7 +106,7 @@ def test_a_teacher_gives_its_codes_once(hub, tmp_path, monkeypatch):
     monkeypatch.setattr("robust_jax._commands.train.job.train_encoder", stop)
     assert main(flags) == 130
     expected = jax.jit(rj.pretrained("any", size=12))(rj.load_dataset("digits").x_train[:32])
-    monkeypatch.setattr("robust_jax._callables._computed", None)
+    monkeypatch.setattr("robust_jax._backend.batches._computed", None)
     assert main(flags) == 130
     np.testing.assert_allclose(codes[1][:32], expected, atol=1e-5)
     assert Path(tmp_path, "checkpoint-robust-teacher.npz").is_file()

@@ -14,9 +14,12 @@ from PIL import Image
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._commands import attacked, use
+from robust_jax._commands import use
 from robust_jax._commands.audit import job
-from robust_jax._commands.subject import Subject, check
+from robust_jax._commands.common import attacked
+from robust_jax._commands.common.fitting import check
+from robust_jax._commands.common.subject import Subject
+from robust_jax._core.messages import Doubt
 from robust_jax._store import hosts
 from robust_jax.experiments.common import controls
 
@@ -89,13 +92,13 @@ def test_a_radius_meant_for_bytes_is_refused(command, tmp_path, capsys):
 
 def test_a_warning_of_the_users_own_model_is_shown(tmp_path, monkeypatch):
     def measured(*_):
-        warnings.warn("ours", rj._messages.Doubt, stacklevel=1)
+        warnings.warn("ours", Doubt, stacklevel=1)
         warnings.warn("theirs", RuntimeWarning, stacklevel=1)
         raise KeyboardInterrupt
 
     run = os.path.join(os.path.dirname(__file__), "../runs/format_1")
     monkeypatch.setattr(job._Job, "announce", lambda self: None)
-    monkeypatch.setattr(job._Job, "_measured", measured)
+    monkeypatch.setattr("robust_jax._measures.accuracy.Accuracy.run", measured)
     with pytest.warns(RuntimeWarning) as shown:
         main(["audit", run, "--out", str(tmp_path)])
     assert [str(each.message) for each in shown] == ["theirs"]
@@ -108,9 +111,11 @@ def test_a_class_name_reaches_the_terminal_as_text_and_a_figure_as_its_number(tm
     printed = "".join(capsys.readouterr())
     assert "\x1b[2J" not in printed and r"\x1b[2J" in printed
     x, data = np.zeros((2, 8, 8, 1)), rj.load_dataset("digits")
-    shown = attacked.view(attacked.Attacked(x, x, np.array([[0, 1]] * 3)), data, ["cat", "猫"])
-    assert [axes.get_title() for axes in shown["figure"].axes[:2]] == ["cat", "no. 2"]
-    assert shown["key"] == "no. 2 is 猫"
+    shown = attacked.section(
+        attacked.Attacked(x, x, np.array([[0, 1]] * 3)), data, ["cat", "猫"], 0.1
+    )
+    assert [axes.get_title() for axes in shown.picture.figure.axes[:2]] == ["cat", "no. 2"]
+    assert shown.notes == ["Class no. 2 is 猫."]
 
 
 def test_the_first_host_listens_only_where_it_was_told(monkeypatch):

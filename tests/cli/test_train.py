@@ -14,7 +14,6 @@ import pytest
 import robust_jax as rj
 from robust_jax import load_dataset
 from robust_jax._cli import main
-from robust_jax._commands import proofs
 from robust_jax._commands.train import job
 from robust_jax.experiments.representations import Representations
 
@@ -74,11 +73,11 @@ def test_results_keep_their_keys_and_appear_in_both_reports(run):
         assert set(found["clean"]) == {"nats", "stderr", "cap", "saturated"}
 
 
-def test_no_certificate_passes_the_attacks(run):
+def test_no_certificate_passes_the_attacks(run, tmp_path):
     proved = run[1]["certified"]
-    data, small = load_dataset("digits").first_tests(64), rj.Ball("linf", 1e-4, bounds=(0, 1))
-    found = proofs.certified(rj.load(run[0]).logits, data.x_test, data.y_test, small, clean=0)
-    assert found["certified"] > 0.8
+    small = rj.recipes.get(None, load_dataset("digits").first_tests(64), radius=1e-4)
+    with rj.open_run(tmp_path, {}, recipe=small) as own:
+        assert own.measure(rj.load(run[0]), "certificates")["model"]["certified"] > 0.8
     assert "--objective certified" in " ".join(run[2].split())  # Its bounds are empty.
     assert all(each["certified"] <= each["robust"] for each in proved["band"]["accuracy"])
     assert proved["accuracy"]["mlp"]["certified"] <= run[1]["accuracy"]["robust"]["mlp"]["robust"]

@@ -1,6 +1,6 @@
 import pytest
 
-from robust_jax._messages import naming_flags
+from robust_jax._core.messages import naming_flags
 
 
 @pytest.fixture(autouse=True)

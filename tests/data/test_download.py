@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 from robust_jax import load_dataset
-from robust_jax._data import cifar
-from robust_jax._data.sources import SOURCES
+from robust_jax._data.named import cifar
+from robust_jax._data.named.sources import SOURCES
 
 
 @pytest.fixture
@@ -25,6 +25,7 @@ def serve(tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     monkeypatch.setenv("ROBUST_JAX_MIRROR", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setattr("pooch.core.time.sleep", lambda seconds: None)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
     def publish(name, folder):
@@ -55,7 +56,8 @@ def test_files_are_fetched_once_and_then_come_from_the_cache(serve, idx_folder, 
 
 
 @pytest.mark.parametrize(
-    ("damage", "message"), [(b"<html>", "has the SHA-256"), (None, "Not Found|not found")]
+    ("damage", "message"),
+    [(b"<html>", "SHA256 hash .* does not match"), (None, "Not Found|not found")],
 )
 def test_a_failed_download_leaves_nothing(damage, message, serve, idx_folder, tmp_path):
     path = serve("mnist", idx_folder[0]) / "t10k-labels-idx1-ubyte.gz"
@@ -108,5 +110,5 @@ def test_a_transfer_that_breaks_off_is_tried_again(failures, serve, idx_folder, 
     if failures == 2:
         assert load_dataset("mnist").checksum() == SOURCES["mnist"].sha256 and len(calls) == 6
     else:
-        with pytest.raises(ValueError, match="broke off after 20 of"):
+        with pytest.raises(ValueError, match="20 bytes read"):
             load_dataset("mnist")

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 
 import robust_jax as rj
-from robust_jax import _pixels
-from robust_jax._pixels import Pixels
+from robust_jax._core import pixels
+from robust_jax._core.pixels import Pixels
 
 
 @pytest.fixture
@@ -114,7 +114,7 @@ def test_a_huge_image_is_shrunk_or_the_limit_is_stated(fill, monkeypatch):
 
 
 def test_a_mistyped_folder_is_never_another_copy_of_the_data(idx_folder, tmp_path, monkeypatch):
-    monkeypatch.setattr("robust_jax._data.official.cache_folder", lambda name: idx_folder[0])
+    monkeypatch.setattr("robust_jax._data.named.official.cache_folder", lambda name: idx_folder[0])
     assert rj.load_dataset("mnist").shape == (9, 8, 1)
     with pytest.raises(rj.InputError, match="no folder"):
         rj.load_dataset("mnist", tmp_path / "mnsit")
@@ -137,7 +137,7 @@ def test_many_images_stay_bytes_and_train_to_the_same_weights(tmp_path, rng, key
         return data, head.history["loss"]
 
     floats, expected = trained()
-    monkeypatch.setattr(_pixels, "MOST_AS_FLOATS", 6000)
+    monkeypatch.setattr(pixels, "MOST_AS_FLOATS", 6000)
     kept, found = trained()
     assert isinstance(kept.x_train, Pixels) and kept.checksum() == floats.checksum()
     np.testing.assert_array_equal(kept.sample(most=9).x, floats.sample(most=9).x)

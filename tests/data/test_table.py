@@ -9,8 +9,9 @@ import numpy as np
 import pytest
 
 from robust_jax import load_dataset
-from robust_jax._data import dialect, table, text
+from robust_jax._data import text
 from robust_jax._data.schema import TableOptions
+from robust_jax._data.tables import dialect, table
 
 NAMES = ["größe", "weight", "kind"]
 VALUES = np.random.default_rng(0).normal([0, 2000], [1, 1500], (30, 2)).round(2)

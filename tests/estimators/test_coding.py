@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import robust_jax as rj
-from robust_jax._callables import as_traced
+from robust_jax._core.callables import as_traced
 from robust_jax._estimators.retained import retained_information
 from robust_jax._estimators.split import split_examples
 

@@ -9,7 +9,8 @@ import pytest
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._commands import frame
+from robust_jax._commands.common import frame
+from robust_jax._models.description import build, describe
 from robust_jax.experiments.common import controls
 from robust_jax.nets import _catalog
 
@@ -90,5 +91,5 @@ def test_what_could_not_be_loaded_rightly_is_refused(made, tmp_path):
 @pytest.mark.parametrize("name", _catalog.ENCODERS)
 def test_every_named_network_is_rebuilt_from_json(name):
     module = rj.recipes.get(None, rj.load_dataset("digits"), network=name).encoder["encoder"]
-    description = json.loads(json.dumps(_catalog.describe(module)))
-    assert description["network"] == name and _catalog.build(description) == module
+    description = json.loads(json.dumps(describe(module)))
+    assert description["network"] == name and build(description) == module

@@ -9,7 +9,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import robust_jax as rj
-from robust_jax._callables import check_model
+from robust_jax._backend.batches import check_model
 
 
 @pytest.fixture

@@ -11,7 +11,8 @@ import pytest
 import robust_jax as rj
 from robust_jax import load_dataset
 from robust_jax._cli import main
-from robust_jax._commands.train.report import write_report
+from robust_jax._commands.train.report import report
+from robust_jax._store import claims
 from robust_jax._store.files import write_bytes
 
 FORMAT_1 = Path(__file__).parent / "format_1"
@@ -49,13 +50,13 @@ def test_a_format_1_sweep_opens_as_it_was(tmp_path):
 
 
 def test_doubtful_accuracies_are_marked(folder):
-    results = json.loads((folder / "results.json").read_text())
-    write_report(folder, results)
+    results = claims.read(folder / "results.json")
+    report(results).write(folder)
     assert "weaker attacks" in (folder / "report.html").read_text("utf-8")
     for heads in results["accuracy"].values():
         for head, found in heads.items():
             found.update(interval=[0, 1], masked=head == "linear")
-    write_report(folder, results)
+    report(results).write(folder)
     page = (folder / "report.html").read_text("utf-8")
     assert page.count('">?') == 2 and "look masked" in page and "weaker attacks" not in page
 
@@ -113,10 +114,10 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 
 def test_the_report_escapes_text_and_withholds_a_saturated_drop(folder):
-    results = json.loads((folder / "results.json").read_text())
+    results = claims.read(folder / "results.json")
     results["settings"]["data"] = "<script>"
     results["information"]["robust"]["attacked"]["saturated"] = True
-    write_report(folder, results)
+    report(results).write(folder)
     page = (folder / "report.html").read_text("utf-8")
     assert "<script>" not in page
     assert "&lt;script&gt;" in page

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import robust_jax as rj
-from robust_jax._cpu import fast_on_a_cpu
+from robust_jax._backend.cpu import fast_on_a_cpu
 from robust_jax._training.modules import Bound
 
 NETWORKS = {"encoder": rj.nets.Encoder(4, 8, 3), "critic": rj.nets.DotCritic(4, 8)}

@@ -6,7 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..._checks import check_count, check_number, check_seed
+from ..._core.checks import check_count, check_number, check_seed
+from ..._core.messages import note
+from ..._core.threat import Ball
 from ..._data import attacker
 from ..._data.dataset import Dataset, Label, Sample
 from ..._data.labels import as_label
@@ -14,18 +16,13 @@ from ..._hardness import ceiling, survey
 from ..._hardness.ceiling import AccuracyCeiling
 from ..._hardness.floors import loss_floor
 from ..._hardness.losses import ProperLoss
-from ..._messages import note
-from ..._reports.conclusions import as_text
 from ..._store.claims import RESULTS
 from ..._store.files import read_arrays, remove, write_arrays
-from ..._threat import Ball
 from ..._transport import simplex
 from ..._transport.monge import monge_adversary
-from .. import frame
-from ..frame import Run
-from .conclusion import conclusion
-from .report import write_report
-from .tables import summary
+from ..common import frame
+from ..common.frame import Run
+from .report import report
 
 _EVIDENCE = "evidence.npz"
 _LARGEST_CLASS, _MOST_EXAMPLES = 2500, 10_000
@@ -58,7 +55,7 @@ def hardness(data: Dataset, folder: Path, *, classes: tuple[str, ...], **given: 
         and sizes.max(initial=0) <= 1.25 * sizes.min(initial=2**31)
     )
     defaults["sampling"] = "first" if even else "shares"
-    flags = given | frame.with_stored(folder, "hardness", defaults, defaults.keys() - {"sampling"})
+    flags = given | frame.with_stored(folder, "hardness", defaults)
     split = flags["split"] or ("all" if data.joined else "train")
     sizes = data.class_sizes(split, chosen)
     if (most := flags["per_class"]) is None:
@@ -99,9 +96,9 @@ def hardness(data: Dataset, folder: Path, *, classes: tuple[str, ...], **given: 
         results = frame.concluded(
             run, caveats, lambda: _measured(steps, settings, sample, pair), *keys
         )
-        write_report(folder, results, steps, sample)
-    said = as_text(conclusion(results, sample.commonest), results)
-    print(f"\n{summary(results)}\n\n{said}\n\nThe report is {folder / 'report.html'}")
+        page = report(results, steps, sample)
+        page.write(folder)
+    page.show(folder)
 
 
 def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label], fixed: Any) -> list[dict[str, Any]]:
@@ -116,7 +113,7 @@ def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label], fixed: Any) -> l
         note(f"Reusing {stored} of {len(balls)} radii from {run.folder}.")
     if stored < len(balls):
         remove(run.folder, RESULTS)
-        report = run.progress("Distances, then each radius")
+        bar = run.progress("Distances, then each radius")
         ceiling_at = ceiling.ceilings(sample.x, np.unique_inverse(sample.y).inverse_indices, balls)
         for index in range(stored, len(balls)):
             steps[str(index)] = {
@@ -124,7 +121,7 @@ def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label], fixed: Any) -> l
                 **_monge_step(balls[index], settings, sample, pair),
             }
             write_arrays(path, steps)
-            report(index + 1, len(balls))
+            bar(index + 1, len(balls))
     return [steps[str(index)] for index in range(len(balls))]
 
 

@@ -1,130 +1,114 @@
-"""The figures and the HTML report of a hardness sweep."""
+"""The report of a hardness sweep."""
 
 import math
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-from matplotlib.figure import Figure
-
 from ..._data.dataset import Sample
-from ..._reports.figures import BLUE, ORANGE, drawable, image_grid, shorten, viewable
-from ..._reports.page import write_page
-from ..._reports.wording import NORM_LABELS
-from ..._threat import Ball
-from ..._transport.monge import monge_adversary
-from . import tables
-from .conclusion import conclusion, margin
+from ..._reports import wording
+from ..._reports.page import Picture, Report, Section
+from . import figures
 
-_COLLISIONS_DRAWN = 8
-_RADII_DRAWN = 8
+Results = dict[str, Any]
 
-
-def _drawn(results: dict[str, Any], label: object) -> str:
-    """Its name, or its number among the classes of the settings."""
-    classes = results["settings"]["classes"]
-    return drawable(classes)[classes.index(label)]
-
-
-def _curves(results: dict[str, Any]) -> Figure:
-    figure = Figure(figsize=(10, 3.4), layout="constrained")
-    accuracy, entropy, loss = figure.subplots(1, 3)
-    radius, monge, settings = results["radius"], results["monge"], results["settings"]
-    accuracy.plot(radius, 100 * np.array(results["ceiling"]), "o-", color=BLUE, label="ceiling")
-    if not results["exact"]:
-        attained = 100 * np.array(results["attained"])
-        accuracy.plot(radius, attained, ".--", color=ORANGE, label="attained")
-        accuracy.legend(frameon=False)
-    accuracy.set(title="Accuracy ceiling, any classifier", ylabel="per cent", ylim=(0, 105))
-    entropy.plot(radius, results["cross_entropy"], "o-", color=BLUE)
-    top = math.log(len(settings["classes"]))
-    entropy.set(title="Cross-entropy floor, any classifier", ylabel="nats")
-    entropy.set_ylim(-0.03 * top, 1.05 * top)
-    loss.plot(radius, monge["floor"], "o-", color=BLUE, label="loss floor")
-    loss.plot(radius, monge["tangent"], ".--", color=ORANGE, label="paper's floor")
-    loss.axhline(monge["blunt"], color="grey", linestyle=":", label="answering 1/2")
-    pair = " and ".join(shorten(_drawn(results, label), 7) for label in monge["classes"])
-    loss.set_title(f"{settings['lipschitz']:g}-Lipschitz scores, classes {pair}", parse_math=False)
-    loss.set(ylabel=f"{settings['loss']} loss", ylim=np.array([-0.03, 1.05]) * monge["blunt"])
-    loss.legend(frameon=False)
-    for axes in (accuracy, entropy, loss):
-        axes.set_xlabel(f"{NORM_LABELS[settings['norm']]} radius")
-        axes.title.set_fontsize(11)
-        axes.spines[["top", "right"]].set_visible(False)
-    return figure
+_ROOM = 0.99
+_COLLISIONS = (
+    "Two examples of different classes collide if they are at most twice the radius apart. The "
+    "**ceiling** is the robust accuracy that collisions leave possible, and the **cross-entropy "
+    "floor** is a mean loss under attack, in nats, that none gets under. If these examples are a "
+    "random sample, no classifier's robust accuracy on their source, at these class shares, passes "
+    "the ceiling by more than {margin:.1f} points (95% confidence, for each radius)."
+)
+_MONGE = (
+    "**W1** and **W2²** are the least transport costs between the two classes that an attacker can "
+    "leave. Classes that are close cannot be told apart by a smooth score, even where no examples "
+    "collide. The **paper's floor** is Theorem 9 of Cranko et al. (2019), corrected, and the "
+    "**loss floor** is a tighter one."
+)
 
 
-def _spread(count: int, most: int) -> np.ndarray:
-    return np.unique(np.linspace(0, count - 1, min(count, most)).round().astype(int))
+def _margin(results: Results) -> float:
+    """In points: Hoeffding's bound, at 95% confidence."""
+    return 100 * math.sqrt(math.log(20) / (2 * results["examples"]["used"]))
 
 
-def _drawable(images: Any, results: dict[str, Any], sample: Sample) -> np.ndarray:
-    pixels = results["settings"].get("scale") is None
-    return viewable(np.asarray(images), *((0, 1) if pixels else (sample.x.min(), sample.x.max())))
+def conclusion(results: Results, commonest: float) -> list[str]:
+    """`commonest` is the share of the largest class among the examples that were used."""
+    pairs = sorted(zip(results["radius"], results["ceiling"], strict=True))
+    (radius, ceiling), free = pairs[-1], [r for r, value in pairs if value >= _ROOM]
+    if len(free) == len(pairs):
+        step = "The data leaves room at every radius here, so go on to robust-jax train."
+    elif free:
+        step = f"Train at a radius well under {free[-1]:.4g}, the last that leaves {_ROOM:.0%}."
+    else:
+        step = "Classes collide at every radius here, so try a smaller --radius, and 0."
+    return [
+        f"At radius {radius:.4g}, no classifier keeps more than {ceiling:.1%} of these "
+        "examples right under attack.",
+        f"Always answering the commonest class keeps {commonest:.1%}.",
+        f"The ceiling is proved for these {results['examples']['used']:,} examples, and for more "
+        f"from the same source holds to within {_margin(results):.1f} points (95% confidence).",
+        step,
+    ]
 
 
-def _collisions(
-    results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample
-) -> dict[str, Any]:
-    """Shows the smallest radius that fills the figure, or else the one with most collisions."""
-    counts = [min(len(step["collisions"]), _COLLISIONS_DRAWN) for step in steps]
-    if not max(counts):
-        return {}
-    index = int(np.argmax(counts))
-    pairs = sample.find(steps[index]["collisions"])
-    first, second = pairs[_spread(len(pairs), _COLLISIONS_DRAWN)].T
-    x, y, title = sample.x, sample.y, f"Pairs that collide at radius {results['radius'][index]:.4g}"
-    if x.ndim == 2:
-        cells = [sample.rows[first] + 1, y[first], sample.rows[second] + 1, y[second]]
-        rows = [["row", "its label", "other row", "its label"], *np.array(cells, str).T.tolist()]
-        return {"title": title, "table": rows}
-    figure = image_grid(
-        list(_drawable([x[first], (x[first] + x[second]) / 2, x[second]], results, sample)),
-        ["one image", "both, attacked", "the other"],
-        [
-            f"{shorten(_drawn(results, y[i]))}\nand {shorten(_drawn(results, y[j]), 8)}"
-            for i, j in zip(first, second, strict=True)
-        ],
-        f"{title}, by class",
-    )
-    return {"figure": figure}
-
-
-def _moves(results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample) -> Figure:
-    """Follows the first two images of each class along their heaviest match."""
-    settings, shown = results["settings"], _spread(len(steps), _RADII_DRAWN)
-    clean_column = results["radius"][0] > 0
-    images, labels = [], []
-    for side, label in enumerate(results["monge"]["classes"]):
-        for point in np.flatnonzero(sample.y == label)[:2]:
-            row = [sample.x[point]] if clean_column else []
-            for index in shown:
-                pairs, weights = (steps[index][key] for key in ("monge_pairs", "monge_weights"))
-                i, j = sample.find(
-                    pairs[np.argmax(weights * (pairs[:, side] == sample.rows[point]))]
-                )
-                ball = Ball(settings["norm"], results["radius"][index], bounds=None)
-                moved = monge_adversary(sample.x[[i]], sample.x[[j]], ball)
-                row.append((moved.positives, moved.negatives)[side][0])
-            images.append(_drawable(row, results, sample))
-            labels.append(f"class {shorten(_drawn(results, label))}")
-    columns = ["0"] * clean_column + [f"{results['radius'][index]:.4g}" for index in shown]
-    return image_grid(
-        images, labels, columns, "Images as the Monge adversary moves them, by radius"
+def _headline(results: Results) -> str:
+    settings, examples = results["settings"], results["examples"]
+    classes = settings["classes"]
+    split = {"train": "training ", "test": "test ", "all": ""}[settings["split"]]
+    named = f"classes {' and '.join(map(str, classes))}" if results["exact"] else None
+    images = f"all {examples['used']:,} {split}examples"
+    if examples["used"] < examples["available"]:
+        chosen = "the first" if settings["seed"] is None else "a random"
+        chosen += f" {settings['per_class']:,} of each class"
+        if settings["sampling"] == "shares":
+            chosen = "with the classes' shares kept; more can only collide more"
+        images = f"{examples['used']:,} of {examples['available']:,} {split}examples ({chosen})"
+    return (
+        f"{settings['data']}, {named or f'{len(classes)} classes'}, {images}, "
+        f"{wording.threat(settings)}."
     )
 
 
-def write_report(
-    folder: Path, results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample
-) -> None:
-    write_page(
-        folder,
-        "_commands/hardness/report.html",
-        results,
-        tables=tables,
-        curves=_curves(results),
-        collisions=_collisions(results, steps, sample),
-        moves=_moves(results, steps, sample) if sample.x.ndim == 4 else None,
-        margin=margin(results),
-        conclusion=conclusion(results, sample.commonest),
+def _ceilings(results: Results) -> Section:
+    accuracies = ["ceiling"] if results["exact"] else ["ceiling", "attained"]
+    table = [["radius", *(f"{key} %" for key in accuracies), "cross-entropy floor"]]
+    for k, radius in enumerate(results["radius"]):
+        percentages = (f"{100 * results[key][k]:.3f}" for key in accuracies)
+        table.append([f"{radius:.4g}", *percentages, f"{results['cross_entropy'][k]:.4f}"])
+    note = (
+        "The best accuracy of a deterministic classifier on these examples lies between attained, "
+        "which one that memorises them reaches, and the ceiling."
     )
+    notes = [
+        "Both figures are exact for these examples." if results["exact"] else note,
+        "A high ceiling does not promise that a model can be trained to reach it.",
+    ]
+    explanation = _COLLISIONS.format(margin=_margin(results))
+    return Section("What no classifier can beat under attack", table, 0, notes, explanation)
+
+
+def _floors(results: Results) -> Section:
+    monge, settings = results["monge"], results["settings"]
+    columns = {"w1": "W1", "w2_squared": "W2²", "tangent": "paper's floor", "floor": "loss floor"}
+    table = [["radius", *columns.values()]]
+    for k, radius in enumerate(results["radius"]):
+        table.append([f"{radius:.4g}", *(f"{monge[key][k]:.4f}" for key in columns)])
+    title = "The Monge adversary on classes {} and {}".format(*monge["classes"])
+    note = (
+        f"No score with Euclidean Lipschitz constant {settings['lipschitz']:g} has a "
+        f"{settings['loss']} loss under these floors; a steeper one may. Always answering 1/2 "
+        f"costs {monge['blunt']:.4f}."
+    )
+    title += "" if results["exact"] else ", whose means are closest"
+    return Section(title, table, 0, [note], _MONGE)
+
+
+def report(results: Results, steps: list[dict[str, Any]], sample: Sample) -> Report:
+    curves = Picture(figures.curves(results), "summary.png", "Curves of the tables below")
+    collisions = figures.collisions(results, steps, sample)
+    sections = [Section(picture=curves), _ceilings(results), collisions, _floors(results)]
+    if sample.x.ndim == 4:
+        moves = figures.moves(results, steps, sample)
+        sections.append(Section(picture=Picture(moves, "moves.png", "Four images at each radius")))
+    title, said = "Can any model survive the attack?", conclusion(results, sample.commonest)
+    return Report(title, _headline(results), said, sections, results)

@@ -1,40 +1,36 @@
-"""The main job: a robust encoder beside plain InfoMax, from training to the report."""
+"""The main job: a robust encoder beside a baseline, from training to the report."""
 
-import functools
-import warnings
 from pathlib import Path
 from typing import Any
 
 from ... import recipes
-from ..._callables import UNCHANGED
-from ..._checks import check_seed
-from ..._data import seen
+from ..._core.callables import as_traced
+from ..._core.messages import InputError, TrainingError, note
+from ..._data import attacker, seen
 from ..._data.dataset import Dataset
-from ..._messages import Doubt, InputError, TrainingError, note
-from ..._models.description import (
-    describe_model,
-    encoder_module,
-    head_modules,
-    usual_heads,
-    weights_path,
-)
+from ..._measures import survey
+from ..._measures.case import Case, Head, stage_key
+from ..._measures.effort import WHOLE
+from ..._models.description import build, describe_model, weights_path
 from ..._models.load import ENCODERS, load, read_run
 from ..._models.save import weights
 from ..._store.claims import RESULTS
 from ..._store.files import remove, write_arrays
+from ..._store.parts import PARTS
+from ..._training import objectives
 from ..._training.encoder import train_encoder
-from ..._training.objectives import takes
-from ...nets import MLPHead
+from ..._training.heads import train_head
+from ...nets import LinearHead, MLPHead
 from ...recipes import Recipe
-from .. import attacked, frame, stages
-from ..effort import EFFORTS
-from ..frame import Run
-from ..gauge import Gauge
-from ..subject import Subject, check
-from .certificates import certificates
-from .report import write_report
-from .tables import summary
+from ...recipes._parts import belongs_elsewhere
+from ..common import attacked, frame
+from ..common.fitting import check
+from ..common.frame import Run
+from ..common.subject import Subject
+from .report import report, stored
 from .teacher import with_its_codes
+
+_HEADS = "mlp", "linear", "mlp_standard", "linear_standard"
 
 
 def train(
@@ -48,102 +44,101 @@ def train(
     **parts: Any,
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
-    check_seed("--seed", seed)
-    settings: dict[str, Any] = {"data": data.name, "validate": validate, "seed": seed}
     chosen = recipes.get(recipe, data, **parts)
-    if takes(objective := chosen.settings["objective"], "original"):
-        raise InputError(f"--objective {objective} hardens a trained model. Name it with --from.")
-    if teacher and not takes(objective, "teacher"):
-        raise InputError("--teacher belongs to another objective. Add --objective neighbour.")
+    if objectives.named(name := chosen.settings["objective"]).hardens:
+        raise InputError(f"--objective {name} hardens a trained model. Name it with --from.")
+    if teacher and not objectives.named(name).takes("teacher"):
+        raise belongs_elsewhere("teacher")
     teacher = teacher and check(teacher, data, "none")
-    settings["teacher"] = teacher and teacher.name
+    settings = {"validate": validate, "seed": seed, "teacher": teacher and teacher.name}
     chosen, extra = frame.resumed(folder, chosen, settings)
-    settings |= chosen.settings
-    local = settings["objective"] == "local"
-    heads = usual_heads(data.classes, theirs=local)
+    baseline = chosen.replace(**objectives.named(chosen.settings["objective"]).baseline)
+
+    mlp, linear = chosen.mlp, LinearHead(data.classes)
+    heads = {name: mlp if name.startswith("mlp") else linear for name in _HEADS if data.labels}
     model = describe_model(chosen.encoder["encoder"], heads, data.shape, data)
-    baseline = chosen.replace(beta=0.0) if local else chosen.replace(objective="infomax")
-    model["units"] = data.deviations if settings["scale"] == "sd" else None
-    with frame.claimed(folder, settings, model=model, source=data.source, **extra) as run:
-        stored = [name for name in ENCODERS if weights_path(folder, name).is_file()]
-        if stored or any(folder.glob("checkpoint-*.npz")):
+    model["units"] = attacker.units(chosen.settings, data)
+    extra |= {"model": model, "source": data.source}
+    with frame.claimed(folder, chosen.settings | settings, **extra) as run:
+        done = [name for name in ENCODERS if weights_path(folder, name).is_file()]
+        if done or any(folder.glob("checkpoint-*.npz")):
             note(f"Taking up the run in {folder} where it stopped.")
-        for name in stored:
+        for name in done:
             load(folder, encoder=name)  # A damaged file should stop the run now, not later.
         for name, own in zip(ENCODERS, (chosen, baseline), strict=True):
-            if name not in stored:
-                remove(folder, RESULTS, frame.PARTS)  # They would describe weights that are gone.
+            if name not in done:
+                remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
                 _train(run, name, own, teacher if name == "robust" else None)
             remove(folder, f"checkpoint-{name}-*.npz")
 
-        measure = functools.partial(_measure, run, chosen)
-        with warnings.catch_warnings():
-            # Their advice is for the author of a model. Here the tables mark each such figure.
-            warnings.filterwarnings("ignore", "The (model|encoder)'s gradients", Doubt)
-            results = frame.concluded(
-                run, chosen.data.caveats, measure, "accuracy", "information", "examples"
-            )
-        robust, key = load(folder), stages.key(run, "examples")
+        keys = "accuracy", "information", "examples"
+        results = frame.concluded(run, chosen.data.caveats, lambda: _measure(run, chosen), *keys)
+        robust, key = load(folder), stage_key(seed, "examples")
         logits, y = (robust.logits, data.y_test) if data.labels else (None, None)
         found = attacked.find(key, robust.encode, logits, data.x_test, y, robust.ball)
-        write_report(folder, results, attacked.view(found, data, data.labels))
-    print(f"\n{summary(results)}\n\nThe report is {folder / 'report.html'}")
+        page = report(results, attacked.section(found, data, data.labels, run.settings["radius"]))
+        page.write(folder)
+    page.show(folder)
 
 
 def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None:
     # The networks are those of run.json, since their default sizes may have changed.
-    model, stem, heads = read_run(run.folder)["model"], f"checkpoint-{name}", {}
-    options: dict[str, Any] = recipe.encoder | {"encoder": encoder_module(model)}
+    model, data, seed = read_run(run.folder)["model"], recipe.data, run.settings["seed"]
+    options: dict[str, Any] = recipe.encoder | {"encoder": build(model)}
     if teacher:
-        options["teacher"] = with_its_codes(run, teacher, recipe.data)
+        options["teacher"] = with_its_codes(run, teacher, data)
+    heads = {}
     try:
         trained = train_encoder(
-            stages.key(run, "encoder"),
-            recipe.data.x_train,
+            stage_key(seed, "encoder"),
+            data.x_train,
             recipe.training_ball,
             progress=run.progress(f"{name}: encoder"),
-            checkpoint=run.folder / f"{stem}-encoder.npz",
+            checkpoint=run.folder / f"checkpoint-{name}-encoder.npz",
             **options,
         )
-        for kind, head in head_modules(model).items():
-            heads[kind] = stages.fit_head(
-                run,
-                f"{name}: {kind} head",
+        for kind, head in model["heads"].items():
+            heads[kind] = train_head(
+                stage_key(seed, "head"),
                 trained.encode,
-                head,
-                recipe,
-                standard=kind.endswith("_standard"),
-                checkpoint=run.folder / f"{stem}-{kind}.npz",
-            )
+                data.x_train,
+                data.y_train,
+                None if kind.endswith("_standard") else recipe.ball,
+                head=build(head),
+                progress=run.progress(f"{name}: {kind} head"),
+                checkpoint=run.folder / f"checkpoint-{name}-{kind}.npz",
+                **recipe.head,
+            ).logits
     except TrainingError as error:
-        raise stages.stopped(run, error, f"{stem}-*.npz") from None
+        raise frame.stopped(run, error, f"checkpoint-{name}-*.npz") from None
     if name == "robust":
-        seen.write(run.folder, [seen.Seen.of_data(recipe.data), *(teacher.seen if teacher else ())])
+        seen.write(run.folder, [seen.Seen.of_data(data), *(teacher.seen if teacher else ())])
     write_arrays(weights_path(run.folder, name), weights(trained.variables, trained.history, heads))
 
 
 def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
     """Scores the weights as they load from disk, so the figures are those of what was saved."""
-    accuracy: dict[str, Any] = {}
-    information, data = {}, recipe.data
+    folder, data = run.folder, recipe.data
+    on_bounds = objectives.named(recipe.settings["objective"]).on_bounds
+    # On bounds, a head on the raw inputs would hardly learn.
+    raw = recipe.replace(objective=objectives.BASELINE) if on_bounds else recipe
+    cases = []
     for name in ENCODERS:
-        for head in head_modules(read_run(run.folder)["model"]):
-            logits, label = load(run.folder, encoder=name, head=head).logits, f"{name}: {head} head"
-            work = functools.partial(stages.measure_accuracy, run, label, logits, recipe)
-            accuracy.setdefault(name, {})[head] = run.once(f"{name}-{head}", work)
-        encode = load(run.folder, encoder=name).encode
-        work = functools.partial(stages.measure_information, run, name, encode, recipe)
-        information[name] = run.once(name, work)
-    examples = {"train": len(data.x_train), "test": len(data.x_test)}
-    found = {"accuracy": accuracy, "information": information, "examples": examples}
-    found |= run.once("certificates", lambda: certificates(run, recipe, accuracy))
-    return found | {"baseline": run.once("baseline", lambda: _baseline(run, recipe))}
-
-
-def _baseline(run: Run, recipe: Recipe) -> dict[str, Any]:
-    if recipe.settings["objective"] == "certified":
-        recipe = recipe.replace(objective="infomax")  # On bounds, a raw head would hardly learn.
-    if recipe.data.labels:
-        return stages.on_raw_inputs(run, MLPHead(recipe.data.classes), recipe)
-    gauge = Gauge(run, UNCHANGED, stages.for_critics(recipe), EFFORTS["thorough"])
-    return gauge.retained(run.progress("raw inputs: information"))
+        main, kinds = name == "robust", read_run(folder)["model"]["heads"]
+        proved = ("mlp", "linear") if on_bounds else ("mlp",)
+        case = Case(
+            name,
+            as_traced(load(folder, encoder=name).encode),
+            data,
+            run.settings,
+            WHOLE,
+            main=main,
+            folder=folder,
+            heads={kind: Head(load(folder, encoder=name, head=kind).logits) for kind in kinds},
+            proved=proved if main and data.labels else (),
+            baseline=raw.head | {"head": MLPHead(data.classes)},
+            on_bounds=on_bounds,
+        )
+        cases.append(case)
+    survey.measure_all(cases, run.progress("scoring"), without={"ceiling"})
+    return stored(survey.stored(cases))

@@ -2,12 +2,13 @@
 
 import numpy as np
 
-from ..._callables import FEW, Traced, as_traced, in_batches, remember
+from ..._backend.batches import FEW, in_batches, remember
+from ..._core.callables import Traced, as_traced
+from ..._core.threat import in_jax_floats
 from ..._data.dataset import Dataset
 from ..._store.files import read_arrays, write_arrays
-from ..._threat import in_jax_floats
-from ..frame import Run
-from ..subject import Subject
+from ..common.frame import Run
+from ..common.subject import Subject
 
 
 def with_its_codes(run: Run, teacher: Subject, data: Dataset) -> Traced:

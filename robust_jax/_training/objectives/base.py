@@ -1,15 +1,22 @@
 """The contract between an objective and the training loop."""
 
 import contextlib
+import dataclasses
 import functools
 from typing import Any, ClassVar, Self
 
+import flax.linen as nn
 import jax
 import numpy as np
 from jax import Array
 
-from ..._threat import Ball
+from ..._core.settings import declared
+from ..._core.threat import Ball
+from ...nets import Encoder, MLPHead
+from ...nets._standardised import Scaling
 from ..loop import Batch, Data, Outcome
+from ..modules import Bound
+from . import BASELINE
 
 
 class Objective:
@@ -36,10 +43,6 @@ class Objective:
 
     learning_rate: ClassVar[float] = 3e-3
     needs_labels: ClassVar[bool] = False
-    # Folded into a step's key to choose the mirrored images. A loss must not draw from the same.
-    _mirror_stream: ClassVar[int] = 2**16
-    _warm_up: ClassVar[float | None] = None  # The share of the steps, if not the preset's.
-    _muon: ClassVar[bool] = True  # Whether the cpu preset uses Muon, or else clipped AdamW.
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         _register(cls)  # type: ignore[arg-type]
@@ -90,6 +93,84 @@ class Objective:
             One named "nats" is taken as an information bound, and must end above 0.05.
         """
         raise NotImplementedError(f"{type(self).__name__} needs a method named loss.")
+
+
+@dataclasses.dataclass(frozen=True)
+class BuiltIn(Objective):
+    """An objective that has a name, and so tells recipes and commands all else that it needs.
+
+    Its options are the fields that `setting` or `argument` declares.
+
+    Attributes:
+        warm_up: The share of the steps over which the radius rises, if not the preset's.
+        muon: Whether the cpu preset's optimiser is Muon, or else clipped AdamW.
+        uses_labels: Whether it takes labels that it does not need.
+        hardens: Whether it needs a model with weights. That is then its field `original`.
+        on_bounds: Whether its heads train on interval bounds, and its information is proved.
+        as_published: Whether it trains against a named set's test attack, with the augmentation of
+            Zhu et al.'s code, under every preset.
+        tuning: Settings for large data under the cpu preset, in place of any recipe's.
+        baseline: What the train command changes to get the encoder that it compares with.
+        head_options: More keywords for `train_head`.
+    """
+
+    warm_up: ClassVar[float | None] = None
+    muon: ClassVar[bool] = True
+    uses_labels: ClassVar[bool] = False
+    hardens: ClassVar[bool] = False
+    on_bounds: ClassVar[bool] = False
+    as_published: ClassVar[bool] = False
+    tuning: ClassVar[dict[str, Any] | None] = None
+    baseline: ClassVar[dict[str, Any]] = {"objective": BASELINE}
+    head_options: ClassVar[dict[str, Any]] = {}
+
+    @classmethod
+    def takes(cls, option: str) -> bool:
+        if option == "labels":
+            return cls.needs_labels or cls.uses_labels
+        return option in declared(cls)
+
+    @classmethod
+    def suits(cls, shape: tuple[int, ...]) -> bool:
+        return True
+
+    @classmethod
+    def check(cls, shape: tuple[int, ...], options: dict[str, Any]) -> None:
+        """Refuses examples of this shape, or options that contradict each other."""
+
+    @classmethod
+    def network(cls, ball: Ball, pixels: bool) -> nn.Module | None:
+        """Its own default encoder. Run folders can store one that its file defines."""
+        return None
+
+    @classmethod
+    def adapted(cls, usual: Encoder, large: bool) -> Encoder:
+        """A recipe's convolutional encoder. `large` says that `tuning` applies."""
+        return usual
+
+    @classmethod
+    def mlp_head(cls, classes: int) -> nn.Module:
+        """The head that runs call "mlp". Its file may define it too, with a field `classes`."""
+        return MLPHead(classes)
+
+    @classmethod
+    def fitted(cls, preset: str, shape: tuple[int, ...], scaling: Scaling | None) -> dict[str, Any]:
+        """The defaults of the options that depend on the data."""
+        return {}
+
+    @classmethod
+    def remark(cls, settings: dict[str, Any]) -> str:
+        """What a report says of a run's options, after the objective's name."""
+        return ""
+
+    @classmethod
+    def remedy(cls, settings: dict[str, Any]) -> str | None:
+        """A flag that may improve a run."""
+        return None
+
+    def finish(self, trained: Bound, start: Bound, x: np.ndarray, loss: np.ndarray) -> Bound:
+        """The model to hand back, after training one that had weights."""
+        return trained
 
 
 @functools.cache

@@ -8,24 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from ..._backend.cpu import on_a_cpu
 from ..._certificates.bounds import over
 from ..._certificates.region import Region
-from ..._checks import check_count
-from ..._cpu import on_a_cpu
+from ..._core.threat import Ball, rows, scaled
 from ..._information.entropy import entropy
-from ..._threat import Ball, rows, scaled
-from ..descriptors import clusters_of, describe, of_one_length
+from ...nets._interval import IntervalEncoder, suited
+from ..descriptors import clusters_of, of_one_length
 from ..loop import Batch, Data, Outcome
 from ..modules import Variables
-from ..neighbours import nearest_neighbours
-from .base import Objective
+from .neighbour import ByNeighbours
 
 _CLUSTERS, _EXAMPLES_PER_CLUSTER = (20, 100), 20
 _SMOOTHINGS, _REFERENCE = 32, 32
 
 
 @dataclasses.dataclass(frozen=True)
-class Certified(Objective):
+class Certified(ByNeighbours):
     """H(C) less a linear probe's greatest cross-entropy in the ball, by interval bounds.
 
     C is the cluster of a random one of the input's neighbours, or its label if labels are given.
@@ -34,22 +33,23 @@ class Certified(Objective):
     """
 
     learning_rate: ClassVar[float] = 1e-2
-    _mirror_stream: ClassVar[int] = 1
-    _warm_up: ClassVar[float] = 0.5
-    _muon: ClassVar[bool] = False
+    warm_up: ClassVar[float] = 0.5
+    muon: ClassVar[bool] = False
+    uses_labels: ClassVar[bool] = True
+    on_bounds: ClassVar[bool] = True
+    tuning: ClassVar[dict[str, Any]] = {"steps": 14_000, "head_steps": 4000, "overshoot": 1.15}
 
-    neighbours: int = 10
-    teacher: Any = None
-    steady: bool = False
     counts: Any = None
     radius: Any = None
     reference: Any = None
 
+    @classmethod
+    def network(cls, ball: Ball, pixels: bool) -> IntervalEncoder:
+        return suited(ball, pixels)
+
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
-        check_count("neighbours", self.neighbours)
         if labels is None:
-            points = describe(x, ball, self.teacher, self.steady)
-            near = nearest_neighbours(points, min(self.neighbours, max(len(x) // 20, 1)))
+            points, near = self.described(x, ball)
             # Averaging over neighbours draws the points together, so that clusters part at gaps.
             for _ in range(_SMOOTHINGS):
                 points = sum(points[column] for column in near.T) / near.shape[1]

@@ -9,25 +9,26 @@ import numpy as np
 import optax
 from jax import Array
 
-from ..._callables import as_traced, in_batches
-from ..._messages import InputError, note
-from ..._threat import Ball, rows
+from ..._backend.batches import in_batches
+from ..._core.callables import as_traced
+from ..._core.messages import InputError, note
+from ..._core.threat import Ball, rows
 from ..loop import Batch, Data, Outcome
 from ..modules import Bound
-from .base import Objective
+from .base import BuiltIn
 
 _SAMPLE = 512
 _MOST_DRIFT, _USEFUL = 0.25, 0.9  # On the scale of the loss, where a constant code has 1.
 
 
 @dataclasses.dataclass(frozen=True)
-class Distil(Objective):
+class Distil(BuiltIn):
     """The squared distance (Schlarmann et al. 2024), over the variance of the original's codes.
 
     A constant code has the loss 1. The encoder stays in evaluation mode, with frozen statistics.
     """
 
-    _mirror_stream: ClassVar[int] = 1
+    hardens: ClassVar[bool] = True
 
     original: Any = None
     variance: Any = None
@@ -51,26 +52,25 @@ class Distil(Objective):
         x_adv = adversary(jax.random.fold_in(key, 0), distance, batch[0])
         return distance(x_adv).mean(), (state, {})
 
+    def finish(self, trained: Bound, start: Bound, x: np.ndarray, loss: np.ndarray) -> Bound:
+        """The trained weights, or a point on the way to them if their clean codes have gone astray.
 
-def restrained(original: Bound, trained: Bound, x: np.ndarray, losses: np.ndarray) -> Bound:
-    """The trained weights, or a point on the way to them, if their clean codes have gone astray.
-
-    Clean codes may move further in a run that ends clearly better than a constant under attack.
-    """
-    earned = losses[-max(len(losses) // 20, 3) :].mean() < _USEFUL
-    some = x[:: -(-len(x) // _SAMPLE)]
-    wanted = in_batches(as_traced(original.folded()), some).astype(np.float64)
-    start, end = (each.variables["params"] for each in (original, trained))
-    for share in (*0.5 ** np.arange(8), 0):
-        params = end if share == 1 else optax.incremental_update(end, start, float(share))
-        found = dataclasses.replace(trained, variables={**trained.variables, "params": params})
-        most = _USEFUL if earned and share == 1 else _MOST_DRIFT
-        moved = (in_batches(as_traced(found.folded()), some) - wanted) ** 2
-        if moved.mean(axis=0).sum() <= most * wanted.var(axis=0).sum():
-            break
-    if share < 1:
-        note(
-            f"Hardening spoiled the clean codes, so only {share:.0%} of its change to the weights "
-            "is kept. Use more steps, a lower learning rate or a smaller radius."
-        )
-    return found
+        Clean codes may move further in a run that ends clearly better than a constant under attack.
+        """
+        earned = loss[-max(len(loss) // 20, 3) :].mean() < _USEFUL
+        some = x[:: -(-len(x) // _SAMPLE)]
+        wanted = in_batches(as_traced(start.folded()), some).astype(np.float64)
+        first, last = start.variables["params"], trained.variables["params"]
+        for share in (*0.5 ** np.arange(8), 0):
+            params = last if share == 1 else optax.incremental_update(last, first, float(share))
+            found = dataclasses.replace(trained, variables={**trained.variables, "params": params})
+            most = _USEFUL if earned and share == 1 else _MOST_DRIFT
+            moved = (in_batches(as_traced(found.folded()), some) - wanted) ** 2
+            if moved.mean(axis=0).sum() <= most * wanted.var(axis=0).sum():
+                break
+        if share < 1:
+            note(
+                f"Hardening spoiled the clean codes, so only {share:.0%} of its change to the "
+                "weights is kept. Use more steps, a lower learning rate or a smaller radius."
+            )
+        return found

@@ -9,29 +9,40 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._checks import check_count
+from ..._core.checks import check_count
+from ..._core.settings import argument
 from ..._information.bounds import mine, sample_negatives
-from ...nets import MLPCritic
+from ...nets import DotCritic, MLPCritic
+from ...nets._conv import is_image
+from ...nets._standardised import Scaling, standardised
 from ..loop import Batch, Outcome
 from ..modules import Variables, bind, check_module, initialise
-from .base import Objective
+from .base import BuiltIn
 
 
 @dataclasses.dataclass(frozen=True)
-class InfoMax(Objective):
+class InfoMax(BuiltIn):
     """The Donsker-Varadhan bound with MINE's gradient, as weighted terms with a critic each."""
 
     # The critics have unbounded scores, and collapse on photographs at 4e-3.
     learning_rate: ClassVar[float] = 1e-3
-    _mirror_stream: ClassVar[int] = 1
 
-    critic: nn.Module = dataclasses.field(default_factory=MLPCritic)
-    negatives: int | None = None
+    critic: nn.Module = argument(
+        MLPCritic(),
+        "A Linen module from (x, z) to the scores of all pairs. For the local objective it gives "
+        "them at each location, as nets.LocalCritic does.",
+        check_module,
+    )
+    negatives: int | None = argument(
+        None, "How many each example gets in a critic's bound. By default all.", check_count
+    )
 
-    def __post_init__(self) -> None:
-        check_module("critic", self.critic)
-        if self.negatives is not None:
-            check_count("negatives", self.negatives)
+    @classmethod
+    def fitted(cls, preset: str, shape: tuple[int, ...], scaling: Scaling | None) -> dict[str, Any]:
+        if scaling or not is_image(shape):
+            return {"critic": standardised(MLPCritic(), scaling)}
+        small = DotCritic(width=16, features=128, batch_norm=False)
+        return {"critic": DotCritic() if preset == "paper" else small}
 
     @property
     def weights(self) -> dict[str, float]:

@@ -8,46 +8,68 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._checks import check_count, check_positive
+from ..._core.checks import check_count, check_positive, check_switch
+from ..._core.settings import argument, setting
+from ..._core.threat import Ball, rows
 from ..._information.bounds import infonce
-from ..._threat import Ball, rows
 from ...nets import MLPHead
 from ...nets._critics import all_dots
 from ..descriptors import describe
 from ..loop import Batch, Data, Outcome
 from ..modules import Variables, bind, initialise
 from ..neighbours import nearest_neighbours
-from .base import Objective
+from .base import BuiltIn
 
 _EMBEDDING = MLPHead(64, 256)
 
 
 @dataclasses.dataclass(frozen=True)
-class Neighbour(Objective):
+class ByNeighbours(BuiltIn):
+    """For an objective that learns from which inputs are alike."""
+
+    neighbours: int = setting(
+        10, "How many of an input's nearest the objective may pair it with.", check_count
+    )
+    teacher: Any = argument(None, "An encoder whose codes say which inputs are alike.")
+    steady: bool = setting(
+        False,
+        "Take colour photographs for neighbours whatever their crop, mirror and colours. It is "
+        "ignored for other data, and with a teacher.",
+        check_switch,
+    )
+
+    @classmethod
+    def remedy(cls, settings: dict[str, Any]) -> str | None:
+        return None if settings.get("teacher") else "a --teacher"
+
+    def described(self, x: np.ndarray, ball: Ball) -> tuple[np.ndarray, np.ndarray]:
+        """Each input's descriptor, and the rows of its neighbours."""
+        points = describe(x, ball, self.teacher, self.steady)
+        # In a small data set the tenth neighbour is no longer near.
+        return points, nearest_neighbours(points, min(self.neighbours, max(len(x) // 20, 1)))
+
+
+@dataclasses.dataclass(frozen=True)
+class Neighbour(ByNeighbours):
     """InfoNCE between an attacked input's code and the descriptor of one of its neighbours.
 
     A batch has inputs, and for each the rows of `descriptors` that it may be paired with.
     """
 
     learning_rate: ClassVar[float] = 1.5e-2
-    _mirror_stream: ClassVar[int] = 1
 
-    neighbours: int = 10
-    temperature: Any = 0.2
+    temperature: float = setting(
+        0.2, "What divides the cosines in the neighbour objective's loss.", check_positive
+    )
     descriptors: Any = None
-    teacher: Any = None
-    steady: bool = False
 
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
-        check_count("neighbours", self.neighbours)
-        temperature = jnp.asarray(check_positive("temperature", self.temperature))
-        # In a small data set the tenth neighbour is no longer near.
-        count = min(self.neighbours, max(len(x) // 20, 1))
-        points = describe(x, ball, self.teacher, self.steady)
+        points, near = self.described(x, ball)
+        temperature: Any = jnp.asarray(self.temperature)  # Traced, so that a sweep compiles once.
         ready = dataclasses.replace(
             self, temperature=temperature, descriptors=jnp.asarray(points), teacher=None
         )
-        return ready, (x, nearest_neighbours(points, count))
+        return ready, (x, near)
 
     def init(self, key: Array, x: np.ndarray, z: Array) -> tuple[Variables, Variables]:
         params, state = {}, {}

@@ -9,21 +9,20 @@ import numpy as np
 import optax
 from jax import Array
 
+from ..._core.threat import Ball, rows
 from ..._information.entropy import entropy
-from ..._threat import Ball, rows
 from ...nets import MLPHead
 from ..loop import Batch, Data, Outcome
 from ..modules import Variables, bind, initialise
-from .base import Objective
+from .base import BuiltIn
 
 
 @dataclasses.dataclass(frozen=True)
-class Supervised(Objective):
+class Supervised(BuiltIn):
     """A head's cross-entropy under attack. H(Y) less that bounds I(Y; Z) from below."""
 
     learning_rate: ClassVar[float] = 1e-2
     needs_labels: ClassVar[bool] = True
-    _mirror_stream: ClassVar[int] = 0
 
     head: Any = None
     label_entropy: Any = None

@@ -5,7 +5,8 @@ from typing import Any
 
 from jax import Array
 
-from ..._checks import check_number
+from ..._core.checks import check_number
+from ..._core.settings import setting
 from ..._information.attacked import attacked_mi
 from .infomax import InfoMax
 
@@ -14,11 +15,15 @@ from .infomax import InfoMax
 class WorstCase(InfoMax):
     """Their (5.2): I - beta RV = (1 - beta) I + beta I_worst."""
 
-    beta: float = 1.0
+    beta: float = setting(
+        1.0,
+        "The weight of vulnerability in I - beta RV, 1 by default. At 0 nothing is attacked.",
+        check_number,
+    )
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        object.__setattr__(self, "beta", check_number("beta", self.beta))
+    @classmethod
+    def remark(cls, settings: dict[str, Any]) -> str:
+        return "" if settings["beta"] == 1 else f" at β = {settings['beta']:g}"
 
     @property
     def weights(self) -> dict[str, float]:

@@ -1,0 +1,94 @@
+"""Spreading a procedure's batches over every device, and streaming them from the host.
+
+A step is written for the whole batch and the compiler partitions it. It therefore gathers the
+negatives and sums the batch statistics across devices, and gives the one-device answer.
+"""
+
+import functools
+import inspect
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from .cpu import fast_on_a_cpu
+
+Tree = TypeVar("Tree")
+
+
+def _mesh() -> Mesh | None:
+    """None for one device, which `jax.default_device` asks for."""
+    if jax.config.jax_default_device is not None or jax.device_count() == 1:  # type: ignore[attr-defined]
+        return None
+    return Mesh(np.array(jax.devices()), ("batch",))
+
+
+def _layout(mesh: Mesh, axis: int | None = None) -> NamedSharding:
+    return NamedSharding(mesh, PartitionSpec(*([] if axis is None else [*[None] * axis, "batch"])))
+
+
+def placed(tree: Tree, axis: int | None = None) -> Tree:
+    """Starts copying the arrays to the devices: divided along `axis` if it divides, else whole."""
+    mesh = _mesh()
+
+    def place(leaf: Any) -> Any:
+        if not isinstance(leaf, Array | np.ndarray):
+            return leaf
+        if mesh is None:
+            return leaf if isinstance(leaf, Array) else jax.device_put(leaf)
+        even = axis is not None and leaf.shape[axis] % mesh.size == 0
+        layout = _layout(mesh, axis if even else None)
+        if isinstance(leaf, Array) and leaf.sharding.is_equivalent_to(layout, leaf.ndim):
+            return leaf
+        if layout.is_fully_addressable:
+            return jax.device_put(leaf, layout)
+        # Every host has all the data, and fills its own devices.
+        whole = leaf.addressable_data(0) if isinstance(leaf, Array) else leaf
+        return jax.make_array_from_callback(leaf.shape, layout, whole.__getitem__)
+
+    return jax.tree.map(place, tree)
+
+
+def detached(tree: Tree) -> Tree:
+    """Ordinary arrays, which a user can combine with arrays on any device."""
+    return tree if _mesh() is None else jax.tree.map(jnp.asarray, jax.device_get(tree))
+
+
+def across_devices(
+    *batched: str, axis: int = 0, static: tuple[str, ...] = (), exact: bool = False
+) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    """`jax.jit` that divides the arguments named `batched` along `axis`. Results come whole.
+
+    `exact` is for a pass whose outputs are a verdict on the model: see `fast_on_a_cpu`.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        function, signature = fast_on_a_cpu(function, exact), inspect.signature(function)
+        alone = jax.jit(function, static_argnames=static)
+
+        @functools.cache
+        def divided(mesh: Mesh) -> Callable[..., Any]:
+            def run(**arguments: Any) -> Any:
+                # Unlike placing, a constraint may divide a batch unevenly.
+                parts = {name: arguments[name] for name in batched}
+                parts = lax.with_sharding_constraint(parts, _layout(mesh, axis))
+                return function(**arguments | parts)
+
+            return jax.jit(run, static_argnames=static, out_shardings=_layout(mesh))
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            if (mesh := _mesh()) is None:
+                return alone(*args, **kwargs)
+            given = signature.bind(*args, **kwargs).arguments
+            for name in given.keys() - static:
+                given[name] = placed(given[name], axis if name in batched else None)
+            return divided(mesh)(**given)
+
+        return call
+
+    return decorate

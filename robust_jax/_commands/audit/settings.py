@@ -1,0 +1,75 @@
+"""The settings of an audit: its budgets, and the attacker at each radius."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ..._core.checks import check_count
+from ..._core.messages import InputError
+from ..._core.settings import checked, declared
+from ..._data import attacker
+from ..._data.dataset import Dataset
+from ..._measures.effort import EFFORTS
+from ..._training.settings import OF_A_RUN, Hardening
+from ...recipes import _named
+from ..common import frame
+from ..common.subject import Subject
+
+BUDGETS = "effort", "features", "head_steps", "critic_steps", "batch_size"
+
+_SWEEP = (0.0, 0.5, 1.0, 2.0)
+
+
+def budgets(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """The flags with their defaults filled in, and the names of those defaults."""
+    efforts = [name for name in ("quick", "thorough") if given.pop(name)]
+    if len(efforts) > 1:
+        raise InputError("--quick and --thorough exclude each other. Give one.")
+    given["effort"] = next(iter(efforts), None)
+    name = given["effort"] or frame.with_stored(folder, "audit", {"effort": "standard"})["effort"]
+    usual = {**vars(EFFORTS[name]), "effort": name, "batch_size": None}
+    defaults = {name: usual.get(name) for name, value in given.items() if value is None}
+    if given["radius"] is None:
+        defaults |= {"main_radius": None, "scale": None}
+    flags = given | frame.with_stored(folder, "audit", defaults)
+    checked(declared(*OF_A_RUN, Hardening), flags)
+    check_count("--features", flags["features"], least=0)
+    return flags, sorted(defaults)
+
+
+def attack(
+    subject: Subject, data: Dataset, norm: str | None, flags: dict[str, Any]
+) -> tuple[dict[str, Any], list[float], Dataset]:
+    """Its settings at the main radius, all the radii, and the data with any caveats on them.
+
+    A run folder's ball is the default.
+    """
+    trained = subject.run["settings"] if subject.run else {}
+    norm, bounds = norm or trained.get("norm", "linf"), flags["bounds"]
+    if bounds is None and trained:
+        bounds = trained["bounds"] or "none"
+    radii = None
+    if flags.get("main_radius"):
+        radii = attacker.Radii(tuple(flags["radius"]), flags["scale"] == "sd")
+    elif flags["radius"] is not None:
+        radii = attacker.parse_radii(flags["radius"])
+    elif norm == trained.get("norm") and trained["radius"]:
+        radii = attacker.Radii((trained["radius"],), trained["scale"] == "sd")
+    if (radii and np.ndim(radii.values) > 1) or (trained and any(map(np.ndim, bounds))):
+        raise InputError(
+            f"The ball of {subject.name} differs by feature, which an audit cannot follow. Give "
+            "--radius and --bounds."
+        )
+    radius = None
+    if radii:
+        attacker.refuse_a_slip(norm, radii.values, data)
+        if not (main := flags.get("main_radius") or radii.values[len(radii.values) // 2]):
+            raise InputError("--radius needs a value above 0, or there is no attack to audit.")
+        radius = f"{main}sd" if radii.sd else main
+    _named.check_data(data)
+    found, data = _named.attack(_named.find(None, data), data, norm, radius, bounds)
+    if radii and len(radii.values) > 1:
+        return found, [*radii.values], data
+    sweep = (0.0, 1.0) if flags["effort"] == "quick" else _SWEEP
+    return found, [share * found["radius"] for share in sweep], data

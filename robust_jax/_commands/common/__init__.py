@@ -1,0 +1,1 @@
+"""What the commands share: their folder, their models and their data."""

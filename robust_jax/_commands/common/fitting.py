@@ -1,0 +1,132 @@
+"""Checking that a model fits the data, and making it ready to be measured."""
+
+import dataclasses
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from ..._attacks.accuracy import with_finite_logits
+from ..._backend.batches import FEW, check_model, remember
+from ..._core.callables import Encode, Traced, as_traced
+from ..._core.messages import InputError, note
+from ..._core.threat import in_jax_floats
+from ..._data.dataset import Dataset
+from ..._measures.pace import gradient_bytes, within_memory
+from ..._pretrained.pytorch import from_torch, is_torch
+from . import classes
+from .subject import Subject, blamed
+
+_COSTLY_BYTES = 2**18  # What one example's gradient keeps.
+
+
+def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
+    """Returns it ready to compile once, and with logits only if the data has labels for them.
+
+    `order` is that of the flag --logits.
+    """
+    if subject.run:
+        _check_same_inputs(subject.run["model"], subject.name, data)
+    plain = _checked("encode", subject.encode, subject, data)
+    if not subject.folder and not subject.earlier:
+        _check_not_shrunk(plain, subject.name, data)
+    encode = remember(within_memory(plain, data.x_test[:1]))
+    costly = gradient_bytes(plain, data.x_test[:1]) > _COSTLY_BYTES
+    alone = dataclasses.replace(
+        subject, encode=encode, logits=None, labels=(), costly=costly, bare=(plain,)
+    )
+    if not data.labels or order == "none":
+        return alone
+    given = subject.logits
+    if (
+        subject.either
+        and not subject.earlier
+        and classes.gives_logits(subject, encode, data, order)
+    ):
+        given = subject.encode
+    if given is None:
+        return alone
+    logits = _checked("logits", given, subject, data)
+    shape = jax.eval_shape(logits, data.x_test[:2]).shape
+    if len(shape) != 2 or shape[1] < 2:
+        raise InputError(
+            f"The logits of {subject.name} have shape (n{''.join(f', {s}' for s in shape[1:])}), "
+            "not (n, classes). For one score v, return jnp.stack([0 * v, v], axis=1)."
+        )
+    if not (labels := classes.labels_of(subject, shape[1], data, order)):
+        note(f"{subject.name} has other classes than {data.name}, so only its codes count.")
+        return alone
+    bare = plain, logits if is_torch(given) else as_traced(given)
+    logits = remember(within_memory(logits, data.x_test[:1]))
+    return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare)
+
+
+def _check_not_shrunk(model: Traced, name: str, data: Dataset) -> None:
+    """Images were resized to a side that nobody chose. That is right only if no other fits."""
+    if not isinstance(data.resized, int) or (data.source or {}).get("size"):
+        return
+    try:
+        jax.eval_shape(model, np.zeros((2, 224, 224, data.shape[2]), np.float32))
+    except Exception:
+        return
+    raise InputError(
+        f"The images of {data.name} must be resized, and {name} takes them at any size. Give the "
+        "side that it gets in use as --size."
+    )
+
+
+def _check_same_inputs(model: dict[str, Any], name: str, data: Dataset) -> None:
+    shape, columns = tuple(model["input_shape"]), tuple(model["columns"])
+    pixels = model["pixels"]  # None if it was saved without its data.
+    if shape != data.shape or pixels not in (None, data.pixels):
+        kinds = ["", " in [0, 1]"]
+        raise InputError(
+            f"{name} was trained on examples of shape {shape}{kinds[bool(pixels)]}, "
+            f"but {data.name} has {data.shape}{kinds[data.pixels]}. Pass matching --data."
+        )
+    if columns and data.columns and columns != data.columns:
+        first, second = next(p for p in zip(columns, data.columns, strict=True) if p[0] != p[1])
+        raise InputError(
+            f"{name} was trained with the column {first!r} where {data.name} has {second!r}. "
+            "Give the same columns in the same order."
+        )
+
+
+def _checked(role: str, function: Encode, subject: Subject, data: Dataset) -> Traced:
+    x, name = data.x_test[:8], subject.name
+    if is_torch(function):
+        function = _wrapped(function, name, x, not subject.earlier, told=role == "encode")
+    model = as_traced(with_finite_logits(function) if role == "logits" else function)
+    layout = "(n, columns)" if data.is_table else "(n, height, width, channels)"
+    fix = f"It must be differentiable JAX code that takes a float32 batch {layout}."
+    modes = " Call eval() on an NNX model, and wrap an Equinox one in filter_vmap."
+    with blamed(f"{name} failed on a batch of shape {x.shape}", fix + modes):
+        output = jax.eval_shape(model, x)
+    if not hasattr(output, "dtype") or not jnp.issubdtype(output.dtype, jnp.floating):
+        raise InputError(f"The {role} function of {name} must return one array of floats.")
+    with blamed(f"{name} has no gradient", fix):
+        jax.eval_shape(jax.grad(lambda point: model(point).sum()), x)
+    return check_model(name, model, in_jax_floats(data.x_test[:FEW]))
+
+
+def _wrapped(module: Any, name: str, x: np.ndarray, channels_first: bool, told: bool) -> Encode:
+    """A PyTorch module gets images with the channels as asked, unless only the other way works."""
+    model = from_torch(module, channels_first=channels_first and x.ndim == 4)
+    if x.ndim != 4:
+        return model
+    try:
+        jax.eval_shape(model, x)
+    except InputError as error:
+        model, channels_first = (
+            from_torch(module, channels_first=not channels_first),
+            not channels_first,
+        )
+        try:
+            jax.eval_shape(model, x)
+        except InputError:
+            raise InputError(f"{name} cannot be run. {error}") from None
+    layout = "channels, height, width" if channels_first else "height, width, channels"
+    if told:
+        note(f"{name} gets images as (n, {layout}).")
+    return model

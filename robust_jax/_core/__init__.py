@@ -1,0 +1,1 @@
+"""What everything else builds on. Nothing here touches a file or chooses a device."""

@@ -1,0 +1,126 @@
+"""CSV files as spreadsheets and programs save them."""
+
+import dataclasses
+import io
+import itertools
+import re
+import statistics
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ..._core.messages import InputError, note
+from ..labels import is_missing
+from ..limits import MOST_PER_EXAMPLE, check_size
+from ..schema import Schema, TableOptions
+from . import cells, dialect, workbook
+from .dialect import Row
+from .grid import Grid, Words, distinct, folded
+from .layout import LABEL_NAMES, SAMPLE_LINES, Layout, find_layout
+
+_SAMPLE_CHARACTERS = 2**22
+_TYPED_ROWS = 500
+_PLAIN = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_OTHER_FORMATS = {
+    "ARFF": (r"(?im)^\s*@attribute\s", "pandas.DataFrame(scipy.io.arff.loadarff(path)[0])"),
+    "JSON": (r'\A\s*\[?\s*\{\s*"[^"]*"\s*:', "pandas.read_json"),
+    "LIBSVM": (
+        r"(?m)^[+-]?[\d.,]+( +(qid|\d+):[-+\d.eE]+)+\s*\Z",
+        "sklearn.datasets.load_svmlight_file",
+    ),
+}
+
+
+def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
+    """`like` is the training file's schema, if this is its test file or new data."""
+    if path.suffix.lower() in workbook.SUFFIXES:
+        text, separator = workbook.text(path, options.sheet), ","
+    else:
+        text, separator = dialect.text(path, options.encoding), options.separator or ""
+    sample = _sample(text, path)
+    separator = separator or dialect.find_separator(sample, path)
+    seen = list(dialect.rows(sample, separator, path))
+    widths = [len(row) for _, row in seen] or [0]
+    if max(widths) > MOST_PER_EXAMPLE + len(options.ignore) + 2:  # Beside a label and an index.
+        check_size(path, (1, max(widths)))
+    layout = find_layout(seen, options, like, path)
+    if skipped := sum(line < layout.first for line, _ in seen) - bool(layout.header):
+        note(f"{path}: skipping {skipped} line{'s' * (skipped > 1)} of titles above the table.")
+    seen = [row for row in seen if row[0] >= layout.first][:_TYPED_ROWS]
+    na = like.na if like and options.na is None else options.na
+    numeric = _numeric(layout, seen, options, like, na)
+    telling = _decimal(layout, numeric, options)
+    mark = options.decimal or dialect.find_mark(
+        r[i] for _, r in seen for i in telling if i < len(r)
+    )
+    if like and not mark and separator == like.separator:
+        mark = like.decimal
+
+    width = statistics.mode(widths[::-1])
+    table, lines = cells.split(text, separator, layout, width, options.empty_rows, path)
+    check_size(path, (len(lines) * len(layout.names), 1))
+    header = layout.first - 1 if layout.header else None
+    grid = Grid(str(path), {}, bool(header), lines, "line", separator, mark, header)
+    typed = {*numeric}
+    for i, (name, column) in enumerate(zip(distinct(layout.names), table.columns, strict=True)):
+        grid.columns[name] = _numbers(column, name, grid, na) if i in typed else _words(column)
+    return grid
+
+
+def _sample(text: str, path: Path) -> list[str]:
+    end = text.find("\n", _SAMPLE_CHARACTERS) + 1 or len(text)
+    sample = [*itertools.islice(io.StringIO(text[:end]), SAMPLE_LINES)]
+    if not (start := "".join(sample)).strip():
+        raise InputError(f"{path} is empty.")
+    for name, (sign, reader) in _OTHER_FORMATS.items():
+        if re.search(sign, start):
+            raise InputError(
+                f"{path} is in the {name} format, which is not read. Load it with {reader}, and "
+                "save it as CSV or .npz."
+            )
+    return sample
+
+
+def _numeric(
+    layout: Layout,
+    rows: list[Row],
+    options: TableOptions,
+    like: Schema | None,
+    na: tuple[str, ...] | None,
+) -> list[int]:
+    """The columns that can be stored as numbers at once. The rest keep their text."""
+    asked = [*LABEL_NAMES, options.label or "\0", *options.categorical, *options.ignore]
+    asked += [like.label or "\0", *like.categories, *like.left_out] if like else []
+    as_text = {*map(folded, asked)}
+
+    def fits(i: int) -> bool:
+        known = {row[i] for _, row in rows if i < len(row) and not is_missing(row[i], na)}
+        return bool(known) and all(map(dialect.is_number, known))
+
+    return [i for i, name in enumerate(layout.names) if folded(name) not in as_text and fits(i)]
+
+
+def _decimal(layout: Layout, numeric: list[int], options: TableOptions) -> list[int]:
+    """The columns whose cells may show the decimal mark."""
+    others = {*map(folded, [options.label or "\0", *options.ignore])}
+    return numeric or [i for i, name in enumerate(layout.names) if folded(name) not in others]
+
+
+def _words(column: pa.ChunkedArray) -> Words:
+    coded = pc.utf8_normalize(column, "NFC").combine_chunks().dictionary_encode()
+    return Words(coded.dictionary.to_pylist(), coded.indices.to_numpy())
+
+
+def _numbers(column: pa.ChunkedArray, name: str, grid: Grid, na: Any) -> np.ndarray:
+    """Plain numbers are converted at once. The others may be missing, or have other marks."""
+    point = grid.decimal != "," and not (grid.decimal is None and grid.separator == ";")
+    plain = pc.match_substring_regex(column, _PLAIN if point else r"^[+-]?\d+$")
+    values = np.array(pc.if_else(plain, column, "nan").cast(pa.float64()))
+    if len(rest := np.flatnonzero(np.isnan(values))):
+        others: Any = {name: _words(column.take(rest))}
+        lines = np.asarray(grid.lines)[rest]
+        values[rest] = dataclasses.replace(grid, columns=others, lines=lines).numbers(name, na)
+    return values

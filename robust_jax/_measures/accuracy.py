@@ -1,0 +1,159 @@
+"""Each classifier's accuracy, clean and under attack."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from .._attacks.accuracy import evaluate, with_finite_logits
+from .._attacks.campaign import Campaign
+from .._backend.batches import in_batches
+from .._backend.cpu import on_a_cpu
+from .._core.callables import as_traced
+from .._core.messages import Progress, Stages
+from .._data import attacker
+from .._reports.figures import PALETTE, tidy
+from .._reports.page import Section
+from .._training.heads import Classifier
+from .base import Findings, Found, Measure, Panel
+from .case import Case, Head
+from .plots import draw_band, draw_bars, draw_ceiling
+
+_GUESS = 60  # Gradients for one example: 11 if it falls at once, or hundreds.
+_MARKS = {
+    "masked": "? The gradients look masked, so this figure may still be too high.",
+    "cut_short": "≤ The attacks ran out of gradients. Longer ones may break more examples.",
+}
+_WEAKER = "These come from weaker attacks. To rescore, pass rj.load to rj.robust_accuracy."
+_EXPLANATION = (
+    "**Clean** is accuracy with no attack. **PGD** is the cross-entropy attack of Zhu et al. "
+    "(2020), for comparison with that paper. **Robust** counts the examples that survive every "
+    "attack tried; a stronger attack could lower it. The **interval** covers the sampling of the "
+    "examples. A row for the **raw inputs** is the baseline: the same head with no encoder."
+)
+
+
+def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
+    """As `robust_accuracy`, within the effort's budget."""
+    x, settings, effort = case.tests, case.settings, case.effort
+    model = as_traced(with_finite_logits(head.logits))
+    known = isinstance(head.logits, Classifier)  # Its encoder may remember these codes.
+    clean = head.logits.on_clean(x) if known else in_batches(model, x)  # type: ignore[attr-defined]
+    y = case.data.y_test if head.y is None else head.y
+    size = settings["batch_size"] or (effort.cpu_batch if on_a_cpu() else None)
+    campaign = Campaign(case.key("accuracy"), model, x, y, case.ball, clean, size)
+    campaign.budget = effort.attack_budget * max(len(x), effort.examples)
+    step = attacker.pgd_step(settings, case.data)
+    found, _ = evaluate(campaign, settings["pgd_steps"], step, progress, head.worst)
+    head.worst = found.x_adv
+    names = "clean", "pgd", "robust", "interval", "masked"
+    return {name: getattr(found, name) for name in names} | {"cut_short": campaign.cut}
+
+
+class Accuracy(Measure):
+    name = "accuracy"
+    title = "accuracy"
+    guessed = True
+
+    def applies(self, case: Case) -> bool:
+        return bool(case.heads)
+
+    def cost(self, case: Case) -> float:
+        return sum(map(sum, self._costs(case).values()))
+
+    def _costs(self, case: Case) -> dict[str, tuple[float, float]]:
+        """Of training and of attacking each classifier."""
+        training = case.effort.head_cost(case.settings["head_steps"])
+        attacking = min(_GUESS, case.effort.attack_budget) * len(case.data.x_test)
+        return {name: (0 if head else training, attacking) for name, head in case.heads.items()}
+
+    def run(self, case: Case, progress: Progress) -> Found:
+        def scored(name: str, k: int) -> Found:
+            return attack(case, case.head(name, report[2 * k]), report[2 * k + 1])
+
+        report = Stages(progress, [cost for pair in self._costs(case).values() for cost in pair])
+        return {
+            name: case.once(f"{case.name}-{name}", functools.partial(scored, name, k))
+            for k, name in enumerate(case.heads)
+        }
+
+    def section(self, findings: Findings) -> Section | None:
+        rows = [
+            (label, findings.heads[head], found)
+            for label, heads in findings.having("accuracy").items()
+            for head, found in heads.items()
+        ]
+        if not rows:
+            return None
+        if raw := findings.results.get("baseline"):
+            rows.append((findings.raw, findings.heads["baseline"], raw))
+        every = [found for *_, found in rows]
+        pgd = f"PGD-{findings.results['settings']['pgd_steps']}"
+        table = [[findings.axis, "head", "clean", pgd, "robust", "95% interval", "certified"]]
+        table += [[label, head, *_cells(found)] for label, head, found in rows]
+        columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+        notes = [text for mark, text in _MARKS.items() if any(each.get(mark) for each in every)]
+        if any("interval" not in found for found in every):
+            notes.append(_WEAKER)
+        title = "Accuracy, per cent (robust: survives every attack tried)"
+        return Section(title, [*map(list, zip(*columns, strict=True))], 2, notes, _EXPLANATION)
+
+    def sentence(self, findings: Findings) -> str | None:
+        if not (heads := findings.main.get("accuracy")):
+            return None
+        clauses = [
+            f"{name} gets {_survives(heads[head])}" for head, name in findings.spoken.items()
+        ]
+        return f"{findings.opening}{', and '.join(clauses)}.{findings.comparison()}"
+
+    def panels(self, findings: Findings) -> list[Panel]:
+        if not findings.main.get("accuracy"):
+            return []
+        if findings.axis == "radius":
+            return [functools.partial(_curves, findings)]
+        return [functools.partial(_bars, findings, head) for head in findings.drawn]
+
+
+def _interval(found: Found) -> str:
+    return " to ".join(f"{100 * end:.1f}" for end in found.get("interval", ()))
+
+
+def _cells(found: Found) -> list[str]:
+    clean, pgd, robust = (f"{100 * found[name]:.1f}" for name in ("clean", "pgd", "robust"))
+    marks = "".join(text[0] for mark, text in _MARKS.items() if found.get(mark))
+    proved = "n/a" if found.get("unbounded") else ""
+    if found.get("certified") is not None:
+        proved = f"{100 * found['certified']:.1f}"
+    return [clean, pgd, marks + robust, _interval(found), proved]
+
+
+def _survives(found: Found) -> str:
+    """Such as "72.5% under attack (95% interval 67.6 to 77.0) and 95.8% without"."""
+    known = [f"95% interval {_interval(found)}"] if "interval" in found else []
+    if found.get("certified"):
+        known.append(f"at least {found['certified']:.1%} by proof")
+    aside = f" ({'; '.join(known)})" if known else ""
+    most = "at most " if found.get("cut_short") else ""
+    return f"{most}{found['robust']:.1%} under attack{aside} and {found['clean']:.1%} without"
+
+
+def _bars(findings: Findings, head: str, axes: Any) -> None:
+    for k, (label, heads) in enumerate(findings.having("accuracy").items()):
+        heights = 100 * np.array([heads[head]["clean"], heads[head]["robust"]])
+        ends = 100 * np.array(heads[head].get("interval", [np.nan] * 2))
+        errors = [[np.nan, abs(end - heights[1])] for end in ends]
+        draw_bars(axes, findings, k, label, heights, errors, "{:.1f}")
+    if head in findings.spoken and (raw := findings.results.get("baseline")):
+        axes.hlines(100 * raw["robust"], 0.55, 1.45, "black", ":", label="a head on the raw inputs")
+    axes.set_xticks([0, 1], ["clean", "under attack"])
+    tidy(axes, title=findings.drawn[head], ylabel="accuracy, per cent", ylim=(0, 108))
+
+
+def _curves(findings: Findings, axes: Any) -> None:
+    radii, rows = [*findings.rows], findings.rows.values()
+    for head, colour in zip(findings.drawn, PALETTE, strict=False):
+        draw_band(axes, radii, [row["accuracy"][head] for row in rows], head, colour)
+    if raw := findings.results.get("baseline"):
+        axes.plot(next(iter(findings.names)), 100 * raw["robust"], "kx", label="raw inputs")
+    draw_ceiling(axes, radii, [row["ceiling"] for row in rows])
+    tidy(axes, title="Robust accuracy")

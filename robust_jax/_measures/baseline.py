@@ -1,0 +1,29 @@
+"""What the raw inputs give with no encoder. It is the last row of the other measures' tables."""
+
+import dataclasses
+
+from .._core.callables import UNCHANGED
+from .._core.messages import Progress, Stages
+from .._training.heads import train_head
+from .accuracy import attack
+from .base import Found, Measure
+from .case import Case, Head
+from .effort import WHOLE
+from .retained import Retained
+
+
+class Baseline(Measure):
+    name = "baseline"
+    title = "raw inputs"
+    once = True
+
+    def run(self, case: Case, progress: Progress) -> Found:
+        raw, data = dataclasses.replace(case, encode=UNCHANGED), case.data
+        if not data.labels:
+            return Retained().run(raw, progress)
+        # It costs little, so no effort is spared on it.
+        report, examples = Stages(progress, [1, 1]), (data.x_train, data.y_train, case.ball)
+        head = train_head(
+            case.key("head"), UNCHANGED, *examples, progress=report[0], **case.baseline
+        )
+        return attack(dataclasses.replace(raw, effort=WHOLE), Head(head.logits), report[1])

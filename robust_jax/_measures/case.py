@@ -1,0 +1,156 @@
+"""What a measure is given: one encoder and its classifiers, at one radius."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import numpy as np
+from jax import Array
+
+from .._backend.precision import true_float32
+from .._core.callables import Encode, Traced
+from .._core.messages import Progress
+from .._core.threat import Ball, check_dataset
+from .._data import attacker
+from .._data.dataset import Dataset
+from .._estimators.masking import unmasked
+from .._estimators.split import Split, split_examples
+from .._store import parts
+from .._training.heads import Classifier, train_head
+from ..nets import MLPHead
+from .effort import Effort
+
+_STAGES = ("encoder", "head", "accuracy", "information", "examples", "features")
+MOST_FOR_INFORMATION = 10_000  # Training examples.
+
+
+def stage_key(seed: int, stage: str) -> Array:
+    """The same for every encoder, so that they share initial weights, batches and attacks."""
+    return jax.random.fold_in(jax.random.key(seed), _STAGES.index(stage))
+
+
+@dataclasses.dataclass
+class Head:
+    """A classifier to score.
+
+    Attributes:
+        bare: The same without our chunks and guards around it, which could not be bounded.
+        y: The test labels, if it numbers the classes in its own way.
+        worst: The worst points so far. Radii rise, so these are tried again at the next.
+    """
+
+    logits: Encode
+    bare: Encode | None = None
+    y: np.ndarray | None = None
+    worst: np.ndarray | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Case:
+    """Only the first five fields are required.
+
+    Attributes:
+        name: Tells its parts from those of the run's other cases.
+        settings: The run's, with this case's `radius`.
+        main: Whether it is the encoder or radius that the report is about.
+        folder: Where finished parts are kept.
+        heads: Its classifiers. None stands for a probe that is yet to be trained.
+        proved: The names of those to bound.
+        probing: Keywords of a probe's `train_head`, which the effort overrules.
+        baseline: Those of the head on the raw inputs, with `head` itself.
+        bare: The encoder, as in `Head`.
+        costly: Whether its gradients take much memory.
+        on_bounds: Whether it was trained on interval bounds.
+        original: The encoder that it was hardened from.
+        teacher: An encoder whose codes say which inputs are alike.
+        found: The figures of the measures that have run, by their keys.
+    """
+
+    name: str
+    encode: Traced
+    data: Dataset
+    settings: dict[str, Any]
+    effort: Effort
+    main: bool = True
+    folder: Path | None = None
+    heads: dict[str, Head | None] = dataclasses.field(default_factory=dict)
+    proved: tuple[str, ...] = ()
+    probing: dict[str, Any] = dataclasses.field(default_factory=dict)
+    baseline: dict[str, Any] = dataclasses.field(default_factory=dict)
+    bare: Encode | None = None
+    costly: bool = False
+    on_bounds: bool = False
+    original: Traced | None = None
+    teacher: Encode | None = None
+    found: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+
+    def key(self, stage: str) -> Array:
+        return stage_key(self.settings["seed"], stage)
+
+    def once(self, name: str, work: Callable[[], Any]) -> Any:
+        return parts.once(self.folder, name, work) if self.folder else work()
+
+    @functools.cached_property
+    def ball(self) -> Ball:
+        return attacker.ball_of(self.settings, self.data)
+
+    @functools.cached_property
+    def train(self) -> np.ndarray:
+        """The training inputs that the effort allows."""
+        return check_dataset(self.data.x_train[: self.effort.train], self.ball, 2, lazily=True)
+
+    @functools.cached_property
+    def tests(self) -> np.ndarray:
+        return check_dataset(self.data.x_test, self.ball, 1)
+
+    @property
+    def probe_budget(self) -> dict[str, Any]:
+        """The effort's keywords for `train_head`."""
+        options = {"batch_size": 128, **self.effort.head}
+        size = min(options["batch_size"], self.settings["batch_size"] or math.inf)
+        return options | {"batch_size": size}
+
+    def probe(self, head: nn.Module, progress: Progress | None, **more: Any) -> Classifier:
+        options = {"steps": self.settings["head_steps"], **self.probing, **self.probe_budget}
+        if self.effort.head:
+            options["step_fraction"] = 1.5 / options["attack_steps"]
+        examples = self.train, self.data.y_train[: len(self.train)]
+        options |= {"head": head, "progress": progress, **more}
+        return train_head(self.key("head"), self.encode, *examples, self.ball, **options).logits
+
+    def head(self, name: str, progress: Progress | None = None) -> Head:
+        """That classifier, which is trained now if it must be."""
+        if (found := self.heads[name]) is None:
+            probe = self.probe(MLPHead(self.data.classes), progress)
+            bare = dataclasses.replace(probe, encode=self.bare or self.encode)
+            found = self.heads[name] = Head(probe, bare)
+        return found
+
+    @property
+    def information_keys(self) -> Any:
+        """Those that `vulnerability` would draw."""
+        return jax.random.split(self.key("information"), 4)
+
+    @property
+    def most_held(self) -> int:
+        """The most examples of each set for an estimator, which holds them several times over."""
+        return self.effort.values // math.prod(self.data.shape)
+
+    def split(self, train: int, tests: int | None = None) -> tuple[np.ndarray, Split]:
+        """Up to so many training and test inputs, as an estimator takes them."""
+        x, held = self.train[: min(train, self.most_held)], self.tests[:tests][: self.most_held]
+        size = self.settings["batch_size"] or self.effort.batch_size
+        split = split_examples(self.information_keys[0], len(x) + len(held), size, len(held))
+        return np.concatenate([x, held])[split.order], split
+
+    @functools.cached_property
+    def attackable(self) -> tuple[Traced, bool]:
+        """The encoder, with repaired derivatives if it needs them, and whether it does."""
+        x, split = self.split(MOST_FOR_INFORMATION)
+        with true_float32():
+            return unmasked(self.information_keys[2], self.encode, x[split.test[0]], self.ball)

@@ -1,0 +1,104 @@
+"""How much work the measures get."""
+
+import dataclasses
+import math
+
+ATTACK_STEPS = 10
+
+
+@dataclasses.dataclass(frozen=True)
+class Effort:
+    """The budgets that have no flag, and the defaults of those that have.
+
+    Attributes:
+        train: The most training examples whose clean codes are computed.
+        critic_train: The most of them that the paper's critics see, since each is attacked.
+        critic_tests: The most test examples that those are scored on.
+        contested: A critic's steps under attack, over its clean steps.
+        probing: The steps of the probe behind `retained`, over a critic's clean steps.
+        head: Options of every probe's `train_head`.
+        attack_budget: The most gradients for one classifier's robust accuracy, for each example.
+        cpu_batch: The examples that a CPU attacks at once. Few waste little on padding, and a
+            costly model fills it with them.
+        values: The most numbers of each set of inputs that an estimator holds.
+    """
+
+    examples: int
+    features: int
+    critic_steps: int
+    head_steps: int
+    batch_size: int
+    train: int | None
+    critic_train: int
+    critic_tests: int | None
+    feature_examples: int
+    contested: float
+    probing: float
+    head: dict[str, int]
+    attack_budget: float = math.inf
+    cpu_batch: int | None = 16
+    values: int = 2**62
+
+    def suiting(self, costly: bool) -> "Effort":
+        """A start on clean codes helps with a large model's many features.
+
+        A small model's probe would keep leaning on whichever of its few is fragile.
+        """
+        cold = {name: value for name, value in self.head.items() if name != "clean_steps"}
+        return self if costly else dataclasses.replace(self, head=cold)
+
+    def head_cost(self, steps: int) -> int:
+        return steps * self.head.get("batch_size", 128) * self.head.get("attack_steps", 3)
+
+
+def share(part: float, steps: int) -> int:
+    return max(int(part * steps), 1)
+
+
+EFFORTS = {
+    "quick": Effort(
+        examples=500,
+        features=0,
+        critic_steps=200,
+        head_steps=100,
+        batch_size=100,
+        train=3000,
+        critic_train=400,
+        critic_tests=200,
+        feature_examples=640,
+        contested=0.05,
+        probing=0.5,
+        head={"batch_size": 32, "attack_steps": 2, "clean_steps": 300},
+        attack_budget=48,
+    ),
+    "standard": Effort(
+        examples=1000,
+        features=16,
+        critic_steps=400,
+        head_steps=300,
+        batch_size=256,
+        train=10_000,
+        critic_train=1280,
+        critic_tests=512,
+        feature_examples=640,
+        contested=0.05,
+        probing=0.5,
+        head={"batch_size": 48, "attack_steps": 2, "clean_steps": 500},
+    ),
+    "thorough": Effort(
+        examples=1000,
+        features=64,
+        critic_steps=400,
+        head_steps=300,
+        batch_size=256,
+        train=None,
+        critic_train=10_000,
+        critic_tests=None,
+        feature_examples=2000,
+        contested=0.5,
+        probing=0.5,
+        head={},
+    ),
+}
+# For the small encoders that we train: as `robust_accuracy` and `vulnerability` do by default.
+WHOLE = dataclasses.replace(EFFORTS["thorough"], cpu_batch=None, values=2**27)

@@ -1,0 +1,102 @@
+"""How long the work on a user's model will take, and how much memory."""
+
+import time
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import Partial
+
+from .._backend.devices import across_devices
+from .._backend.precision import true_float32
+from .._core.callables import Traced, as_traced, in_chunks
+from .._core.messages import note
+from .._reports.tables import as_text
+
+# Batch sizes, and the seconds of a call past which the next is not tried.
+_TIMED = (8, 0.5), (32, 0.02), (256, 0)
+_SECONDS = 1.0
+_ODD = 13  # A batch size that no weight is likely to share.
+# A CPU gives no error when its memory runs out, so a batch's gradient is kept under this.
+_MOST_BYTES, _LARGEST_BATCH = 2**32, 256
+
+
+class Part(NamedTuple):
+    name: str
+    gradients: float
+    guessed: bool = False
+
+
+def _slope(model: Traced, x: Array) -> Array:
+    return jax.grad(lambda point: (model(point).astype(x.dtype) ** 2).sum())(x)
+
+
+_compiled_slope = across_devices("x")(_slope)
+
+
+@true_float32()
+def seconds_per_gradient(model: Traced, x: np.ndarray) -> float:
+    """For one example. The batch grows until the time that a call itself takes is small."""
+    for size, enough in _TIMED:
+        batch, times = x[np.arange(size) % len(x)], [0.0]
+        _compiled_slope(model, batch).block_until_ready()
+        while len(times) <= 5 and sum(times) < _SECONDS:
+            started = time.perf_counter()
+            _compiled_slope(model, batch).block_until_ready()
+            times.append(time.perf_counter() - started)
+        if min(times[1:]) > enough or jax.process_count() > 1:
+            break
+    return float(np.median(times[1:])) / size
+
+
+def gradient_bytes(model: Traced, x: np.ndarray) -> float:
+    """What a forward pass keeps for the gradient, for each example."""
+    kept = jax.eval_shape(lambda model, x: jax.vjp(model, x)[1], model, x[[0] * _ODD])
+    own = (a for a in jax.tree.leaves(kept) if a.shape[:1] == (_ODD,))
+    return sum(a.size * a.dtype.itemsize for a in own) / _ODD
+
+
+def within_memory(model: Traced, x: np.ndarray) -> Traced:
+    """On a CPU, a large model runs on a few examples at a time, and twice for a gradient."""
+    each = gradient_bytes(model, x)
+    if jax.default_backend() != "cpu" or each * _LARGEST_BATCH <= _MOST_BYTES:
+        return model
+    size = 2 ** int(np.clip(np.log2(_MOST_BYTES / 4 / each), 0, 3))
+    return as_traced(Partial(_chunked, model, size))
+
+
+def _chunked(model: Traced, size: int, x: Array) -> Array:
+    return in_chunks(jax.checkpoint(lambda some: model(some)), size, x)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def announce(name: str, seconds: float, parts: Iterable[Part], advice: str = "") -> None:
+    """`advice` follows if the work is long."""
+    totals: dict[str, Part] = {}
+    for part in parts:
+        before = totals[part.name].gradients if part.name in totals else 0
+        totals[part.name] = part._replace(gradients=before + part.gradients)
+    whole = Part("in all", sum(part.gradients for part in totals.values()))
+    table = [["part", "gradients", "time"]]
+    for part in (*totals.values(), whole):
+        if count := part.gradients:
+            table.append(
+                [part.name, f"{'~' * part.guessed}{count:,.0f}", duration(count * seconds)]
+            )
+    lines = [
+        f"{name}: a gradient takes {float(f'{1000 * seconds:.2g}'):g} ms an example. Compiling and the critics "
+        "add a few minutes to this:",
+        as_text(table, 1),
+    ]
+    if any(part.guessed for part in totals.values()):
+        lines.append("  ~ A guess: the more examples survive, the longer they are attacked.")
+    if whole.gradients * seconds > 1800:
+        lines.append(f"  {advice}")
+    note("\n".join(lines))

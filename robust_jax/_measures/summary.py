@@ -1,0 +1,80 @@
+"""The report that the measures write together."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from .._reports import wording
+from .._reports.page import Picture, Report, Section
+from . import MEASURES
+from .base import Findings, lead
+
+_MASKED = (
+    "The gradients look masked. The attacks also ran with repaired derivatives where they could, "
+    "but the figures may still be too high, so say that where you quote them."
+)
+_BY_PROOF = "The gradients look masked, so quote the figure by proof, which does not use them."
+
+
+def is_ahead(findings: Findings) -> bool:
+    """Whether the main row clearly beats the others and the raw inputs."""
+    ours = findings.leading(findings.main)
+    return bool(ours) and all(lead(ours, other) == 1 for other in findings.rivals().values())
+
+
+def conclusion(findings: Findings, advice: str) -> list[str]:
+    """What was found, how sure it is, and what to do next."""
+    if not (ours := findings.leading(findings.main)):
+        return []
+    sentences = [text for measure in MEASURES if (text := measure.sentence(findings))]
+    figures = []
+    for row in findings.rows.values() if findings.axis == "model" else [findings.main]:
+        heads = row.get("accuracy", {})
+        figures += [row["information"], *(heads[h] for h in findings.spoken if h in heads)]
+    doubt = "a stronger attack could lower the figures"
+    if any(found.get("cut_short") for found in figures):
+        doubt = "the attacks ran out of gradients, so longer ones may well lower the figures"
+    if any(found.get("masked") for found in figures):
+        advice = _BY_PROOF if ours.get("masked") and ours.get("certified") else _MASKED
+    sureness = (
+        f"This is one seed and {findings.results['examples']['test']:,} examples; intervals and ± "
+        f"cover only their sampling, and {doubt}."
+    )
+    return [*sentences, sureness, advice]
+
+
+def _figure(findings: Findings) -> Figure:
+    panels = [panel for measure in MEASURES for panel in measure.panels(findings)]
+    figure = Figure(figsize=(1.5 + 3 * len(panels), 3.8), layout="constrained")
+    grid = figure.subplots(1, len(panels), squeeze=False)[0]
+    entries: dict[str, Any] = {}
+    for axes, panel in zip(grid, panels, strict=True):
+        panel(axes)
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= dict(zip(labels, handles, strict=True))
+        if findings.axis == "radius":
+            axes.legend(
+                loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False, fontsize=8
+            )
+    if findings.axis == "radius":
+        figure.supxlabel(wording.threat(findings.results["settings"]), fontsize=10)
+        return figure
+    legend = figure.legend(
+        entries.values(), [*entries], loc="outside lower center", ncols=4, frameon=False
+    )
+    for text in legend.get_texts():
+        text.set_parse_math(False)  # A model's name may hold dollars.
+    return figure
+
+
+def report(
+    findings: Findings, title: str, headline: str, about: str, advice: str, more: Sequence[Section]
+) -> Report:
+    """`about` explains the rows and the heads. `more` follows the measures' sections."""
+    picture = Picture(_figure(findings), "summary.png", "The figures of the tables below")
+    sections = [Section(picture=picture, explanation=about)]
+    sections += [found for measure in MEASURES if (found := measure.section(findings))]
+    return Report(
+        title, headline, conclusion(findings, advice), [*sections, *more], findings.results
+    )

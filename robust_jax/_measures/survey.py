@@ -1,0 +1,113 @@
+"""Running the list of measures, and laying their figures out as results.json has them."""
+
+import functools
+import warnings
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from .._attacks.accuracy import with_finite_logits
+from .._backend import procedures
+from .._backend.batches import check_model
+from .._core.checks import check_choice
+from .._core.messages import Bar, Doubt, Stages
+from .._data.dataset import Dataset
+from .._store.files import plain
+from .._store.parts import part_path
+from .._store.upgrade import earlier_figures
+from . import MEASURES
+from .base import Found, Measure
+from .case import Case, Head
+from .effort import WHOLE
+from .pace import Part
+
+_OVERHEAD = 0.01  # What a part takes beside its gradients, as a share of them all.
+
+
+def _work(cases: Sequence[Case], without: Collection[str]) -> list[tuple[Case, Measure, str]]:
+    """With the name of the part that keeps each one's figures."""
+    return [
+        (case, measure, measure.name if measure.once else f"{case.name}-{measure.name}")
+        for case in cases
+        for measure in MEASURES
+        if measure.name not in without and measure.applies(case) and (case.main or not measure.once)
+    ]
+
+
+def plan(cases: Sequence[Case], without: Collection[str] = ()) -> list[Part]:
+    """Nothing is attacked at radius 0, and a part that is kept costs nothing."""
+    parts = []
+    for case, measure, name in _work(cases, without):
+        kept = case.folder and part_path(case.folder, name).is_file()
+        cost = measure.cost(case) if case.settings["radius"] and not kept else 0
+        parts.append(Part(measure.title, cost, measure.guessed))
+    return parts
+
+
+def measure_all(cases: Sequence[Case], bar: Bar, without: Collection[str] = ()) -> None:
+    """Fills each case's `found`."""
+    costs = [part.gradients for part in plan(cases, without)]
+    report = Stages(bar, [cost + _OVERHEAD * sum(costs) + 1 for cost in costs])
+    for k, (case, measure, name) in enumerate(_work(cases, without)):
+        bar.describe(f"{case.name}: {measure.title}")
+        earlier = earlier_figures(case.folder, case.name) if case.folder else {}
+        work = functools.partial(procedures.scores(measure.run), case, report[k])
+        # The tables mark masked gradients themselves.
+        with warnings.catch_warnings(action="ignore", category=Doubt):
+            found = earlier[measure.name] if measure.name in earlier else case.once(name, work)
+        merge(case.found, {measure.key: plain(found)})
+        report[k](1, 1)
+
+
+def measure_model(
+    name: str,
+    model: Any,
+    only: Sequence[str],
+    data: Dataset,
+    settings: Found,
+    teacher: Any,
+    bar: Bar,
+) -> Found:
+    """The measures that speak of a model by itself."""
+    known = [measure.name for measure in MEASURES if not measure.once]
+    for each in only:
+        check_choice("A measure", each, known)
+    x, heads = data.x_test, {}
+    if data.labels and getattr(model, "logits", None):
+        check_model("logits", with_finite_logits(model.logits), x)
+        heads["model"] = Head(model.logits)
+    encode = check_model("encode", model.encode, x)
+    more: Found = {"main": False, "heads": heads, "proved": (*heads,), "teacher": teacher}
+    case = Case(name, encode, data, settings, WHOLE, **more)
+    measure_all([case], bar, without={*known} - {*(only or known)})
+    return case.found.pop("accuracy", {}) | case.found
+
+
+def merge(into: Found, more: Found) -> None:
+    for key, value in more.items():
+        if isinstance(value, dict):
+            merge(into.setdefault(key, {}), value)
+        else:
+            into[key] = value
+
+
+def stored(cases: Sequence[Case], as_lists: bool = False) -> Found:
+    """Each measure's figures by case, unless it ran only once."""
+    results: Found = {}
+    for measure in MEASURES:
+        found = {case.name: case.found[measure.key] for case in cases if measure.key in case.found}
+        if found and measure.once:
+            (results[measure.key],) = found.values()
+        elif found:
+            results[measure.key] = [*found.values()] if as_lists else found
+    data = cases[0].data
+    return results | {"examples": {"train": len(data.x_train), "test": len(data.x_test)}}
+
+
+def row(results: Found, place: Any) -> Found:
+    """What `stored` has of one case: by its name, or by its place in the lists."""
+    keys = (measure.key for measure in MEASURES if not measure.once and results.get(measure.key))
+    found: Found = {}
+    merge(
+        found, {k: results[k][place] for k in keys if isinstance(place, int) or place in results[k]}
+    )
+    return found
