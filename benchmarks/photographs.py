@@ -18,7 +18,7 @@ from sklearn.datasets import load_sample_image
 import robust_jax as rj
 from robust_jax._cli.flags import DataFlags, data_flags
 from robust_jax._commands.common import examples
-from robust_jax._commands.common.finding import find
+from robust_jax._commands.common.subject import find
 
 from .checkpoints import NAMES, reference
 

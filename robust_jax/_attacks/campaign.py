@@ -14,7 +14,7 @@ from jax import Array
 
 from .._backend.batches import BATCH
 from .._backend.devices import across_devices, placed
-from .._backend.memory import fitting
+from .._backend.procedures import fitting
 from .._core.callables import Traced
 from .._core.messages import InputError
 from .._core.threat import Ball, move

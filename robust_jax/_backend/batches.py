@@ -17,7 +17,7 @@ from .._core.messages import InputError
 from .._core.pixels import on_host
 from .._core.replay import traced_once
 from .devices import across_devices, placed
-from .memory import fitting
+from .procedures import fitting
 
 BATCH = 256
 FEW = 32  # A batch for a model that may be very large.

@@ -1,12 +1,13 @@
-"""Spreading a procedure's batches over every device, and streaming them from the host.
+"""Spreading a procedure's batches over every device, and keeping their precision on each.
 
 A step is written for the whole batch and the compiler partitions it. It therefore gathers the
 negatives and sums the batch statistics across devices, and gives the one-device answer.
 """
 
+import contextlib
 import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -92,3 +93,22 @@ def across_devices(
         return call
 
     return decorate
+
+
+@contextlib.contextmanager
+def true_float32() -> Iterator[None]:
+    """By default a GPU rounds the operands of a product to 10 bits, and a TPU to 7."""
+    with contextlib.ExitStack() as stack:
+        if jax.default_backend() != "cpu" or jax.config.jax_default_matmul_precision:  # type: ignore[attr-defined]
+            stack.enter_context(jax.default_matmul_precision("highest"))
+        yield
+
+
+@contextlib.contextmanager
+def true_float64() -> Iterator[None]:
+    """A TPU imitates float64 with two float32 numbers, which breaks ties, so it uses the host."""
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(jax.enable_x64(True))
+        if jax.default_backend() == "tpu":
+            stack.enter_context(jax.default_device(jax.local_devices(backend="cpu")[0]))
+        yield

@@ -13,7 +13,7 @@ from jax.typing import ArrayLike
 from .._backend import procedures
 from .._backend.batches import check_model, in_batches
 from .._backend.devices import across_devices, placed
-from .._backend.memory import fitting
+from .._backend.procedures import fitting
 from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
 from .._core.callables import Encode, Traced
 from .._core.checks import check_switch

@@ -8,11 +8,11 @@ import tyro
 
 from .._core.checks import check_seed
 from .._core.messages import InputError
-from .flags import DataFlags, data_flags, named, own_flags
+from .flags import DataFlags, ScoringFlags, data_flags, named, own_flags
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
-class Audit(DataFlags):
+class Audit(ScoringFlags):
     """Measure how much of what an encoder knows survives an attacker. Labels are optional."""
 
     model: Annotated[tyro.conf.Positional[tuple[str, ...]], named("MODEL [MODEL ...]")]
@@ -21,18 +21,12 @@ class Audit(DataFlags):
     module, or an object with encode, logits or both. Several models are compared."""
     data: Annotated[str | None, named("NAME|PATH")] = None  # type: ignore[assignment]
     """As for train. By default a run folder's own data, or else the digits."""
-    validate: bool = False
-    """Score on the last sixth of the training set, not the test set. Use it to choose settings."""
     out: Path | None = None
     """The folder for the results, by default runs/audit-MODEL-DATA. The same command resumes it."""
     norm: Literal["linf", "l2", "l1"] | None = None
     """The norm of the attacker's ball. By default a run folder's, or else linf."""
     radius: Annotated[tuple[str, ...] | None, named("R [R ...]")] = None
     """Its radii, as for train. One radius, or the default, is also tried at 0, half and twice."""
-    bounds: Annotated[tuple[str, ...] | None, named("LOW HIGH|none")] = None
-    """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
-    seed: int = 0
-    """Seeds critics, probes and attacks."""
     quick: bool = False
     """At most 100,000 gradients: 500 examples, one radius, short attacks and no features."""
     thorough: bool = False
@@ -57,7 +51,7 @@ class Audit(DataFlags):
     def run(self) -> None:
         from .._commands.audit.job import audit, distinct
         from .._commands.common import examples, frame
-        from .._commands.common.finding import find
+        from .._commands.common.subject import find
         from .._data.datasets import name_of
 
         check_seed("--seed", self.seed)

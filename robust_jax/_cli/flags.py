@@ -72,11 +72,23 @@ class DataFlags(_Data):
     """
 
     def load(self, validate: bool = False) -> "Dataset":
-        """With `validate`, the last sixth of the training set stands in for the test set."""
+        """With `validate`, a sixth of the training set stands in for the test set."""
         from .._commands.common.examples import load
 
         out = getattr(self, "out", None)
         return load(data_flags(self), validate, out and Path(out).expanduser(), [])[0]
+
+
+@dataclasses.dataclass(frozen=True)
+class ScoringFlags(DataFlags):
+    """Those that train and audit share."""
+
+    validate: bool = False
+    """Score on a sixth of the training set, not the test set. Use it to choose settings."""
+    bounds: Annotated[tuple[str, ...] | None, named("LOW HIGH|none")] = None
+    """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
+    seed: int = 0
+    """Seeds weights, batches and attacks."""
 
 
 def data_flags(flags: DataFlags) -> dict[str, Any]:

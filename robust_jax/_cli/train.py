@@ -11,15 +11,13 @@ from .._core.messages import InputError, flag
 from .._core.settings import declared
 from .._training import objectives
 from .._training.settings import OF_A_RUN, Hardening
-from .flags import DataFlags, as_overrides, data_flags, named, own_flags
+from .flags import ScoringFlags, as_overrides, data_flags, named, own_flags
 
 _Settings: Any = as_overrides(*OF_A_RUN, Hardening, more=objectives.flags())
 
 
 @dataclasses.dataclass(frozen=True)
-class _Run(DataFlags):
-    validate: bool = False
-    """Score on the last sixth of the training set, not the test set. Use it to choose settings."""
+class _Run(ScoringFlags):
     out: Path | None = None
     """The run folder, by default runs/DATA, or runs/hardened-MODEL-DATA. The same command resumes
     it; others are refused."""
@@ -28,10 +26,6 @@ class _Run(DataFlags):
     radius: Annotated[str | None, named("R")] = None
     """Its radius, such as 8/255: on pixels in [0, 1], and otherwise in the data's own units. For a
     table, 0.1sd counts each column's standard deviations. Under linf there is a default."""
-    bounds: Annotated[tuple[str, ...] | None, named("LOW HIGH|none")] = None
-    """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
-    seed: int = 0
-    """Seeds weights, batches and attacks."""
     recipe: Annotated[str | None, named("NAME")] = None
     """The tuning of a named data set, such as fashion-mnist, for any data. It gives the defaults
     of the radius and of the flags below. A named data set gets its own."""
@@ -52,7 +46,7 @@ class Train(_Settings, _Run):
 
     def run(self) -> None:
         from .._commands.common import examples, frame
-        from .._commands.common.finding import find
+        from .._commands.common.subject import find
         from .._data.datasets import name_of
 
         check_seed("--seed", self.seed)

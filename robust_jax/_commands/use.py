@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array, export
 
 from .._backend.batches import in_batches
-from .._backend.precision import true_float32
+from .._backend.devices import true_float32
 from .._core.arrays import check_data
 from .._core.callables import as_traced
 from .._core.messages import InputError
 from .._data import new
-from .._data.schema import Schema, TableOptions
+from .._data.schema import TableOptions
 from .._models import program
 from .._models.description import PROGRAM, weights_path
 from .._models.load import load, read_run
@@ -25,8 +25,8 @@ from .._models.save import digest
 from .._reports.tables import as_csv
 from .._store.files import as_json, read_arrays, write_arrays, write_bytes, write_with
 from .._training.adopted import adopt
-from .common.finding import find
 from .common.frame import slug
+from .common.subject import find
 
 _FORMATS = ".csv", ".npz", ".npy"
 _BLOCK = 2**18  # Cells that are turned into text at a time.
@@ -52,19 +52,10 @@ def encode(
         raise InputError(f"--out must end in {', '.join(_FORMATS)}, unlike {out.name}.")
     _unused(out)
     model, run = load(run_folder, **which), read_run(run_folder.expanduser())
-    stored, resized = (
-        run["model"],
-        bool(run["source"].get("size") or run["model"].get("resized")),
-    )
-    shape, pixels = tuple(stored["input_shape"]), stored["pixels"]
-    wanted = new.Wanted(
-        shape,
-        bool(pixels),
-        stored.get("white"),
-        resized,
-        Schema.of_model(stored),
-        model._inputs.framing,
-    )
+    stored, inputs = run["model"], model._inputs
+    resized = bool(run["source"].get("size") or stored.get("resized"))
+    scale = bool(stored["pixels"]), stored.get("white")
+    wanted = new.Wanted(inputs.shape, *scale, resized, inputs.schema, inputs.framing)
     parts, files = new.read(data, data_dir, options, wanted)
 
     def outputs(function: Any) -> np.ndarray:
@@ -84,7 +75,7 @@ def encode(
         write_with(out, lambda file: np.savez(file, codes=codes, **arrays))
     else:
         write_with(out, lambda file: np.save(file, codes))
-    labelled = " and labels" * (bool(model.labels) and suffix != ".npy")
+    labelled = " and labels" if model.labels and suffix != ".npy" else ""
     print(f"The codes{labelled} of {len(codes):,} example{'s' * (len(codes) > 1)} are in {out}")
 
 

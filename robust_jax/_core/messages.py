@@ -6,7 +6,7 @@ import importlib
 import re
 import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 Progress = Callable[[int, int], None]
@@ -72,6 +72,11 @@ def needs(module: str, extra: str) -> Any:
 def printable(text: str) -> str:
     """With the characters that a terminal would obey spelled out. A label may hold any."""
     return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def listed(names: Iterable[object], most: int = 8) -> str:
+    texts = [*map(str, names)]
+    return ", ".join(texts if len(texts) <= most else [*texts[:most], "..."])
 
 
 def note(text: str) -> None:

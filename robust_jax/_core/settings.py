@@ -4,6 +4,7 @@ Its flag, its help, its check, its default and its place in run.json all follow 
 """
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable, Mapping
 from typing import Any, TypeVar
@@ -61,14 +62,16 @@ def taking(settings: Mapping[str, Setting]) -> Callable[[Function], Function]:
         own = [each for each in signature.parameters.values() if each.kind != each.VAR_KEYWORD]
         keyword = inspect.Parameter.KEYWORD_ONLY
         more = [inspect.Parameter(name, keyword, default=None) for name in settings]
-        function.__signature__ = signature.replace(parameters=own + more)
+        signature = signature.replace(parameters=own + more)
+
+        @functools.wraps(function)
+        def call(*args: Any, **kwargs: Any) -> Any:
+            signature.bind(*args, **kwargs)  # Refuses an unknown keyword, as Python would.
+            return function(*args, **kwargs)
+
+        call.__signature__ = signature  # type: ignore[attr-defined]
         lines = "".join(f"        {name}: {each.help}\n" for name, each in settings.items())
-        function.__doc__ = f"{function.__doc__}\n    Keyword Args:\n{lines}"
-        return function
+        call.__doc__ = f"{function.__doc__}\n    Keyword Args:\n{lines}"
+        return call
 
     return decorate
-
-
-def refuse_unknown(function: str, options: Mapping[str, Any], known: Mapping[str, Any]) -> None:
-    for name in options.keys() - known.keys():
-        raise TypeError(f"{function}() got an unexpected keyword argument {name!r}")

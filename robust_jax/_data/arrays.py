@@ -24,27 +24,17 @@ _LABELS = ("y", "labels", "label", "targets", "target", "arr_1")
 _TESTS = ("test", "val", "valid", "validation", "dev")
 _SPARSE = {"format", "shape", "data"}
 _WIDEST = 2**16  # Bytes in one value.
-
-
-class _Refused(InputError):
-    """The file is whole, but of no use."""
+_DAMAGE = ValueError, KeyError, EOFError, zipfile.BadZipFile, zlib.error, tokenize.TokenError
 
 
 @contextlib.contextmanager
 def _reading(place: object) -> Iterator[None]:
     try:
         yield
-    except _Refused:
+    except InputError:
         raise
-    except (
-        ValueError,
-        KeyError,
-        EOFError,
-        zipfile.BadZipFile,
-        zlib.error,
-        tokenize.TokenError,
-    ) as error:
-        raise _Refused(
+    except _DAMAGE as error:
+        raise InputError(
             f"{place} is cut short, damaged or not a NumPy file ({error}). Save it again with "
             "numpy.save or numpy.savez."
         ) from None
@@ -53,17 +43,16 @@ def _reading(place: object) -> Iterator[None]:
 def _shape(file: IO[bytes], place: object) -> tuple[int, ...]:
     """Reads the header alone, so that an unusable array is refused before it is loaded."""
     formats = np.lib.format
-    old = formats.read_magic(file) == (1, 0)
-    shape, _, dtype = (formats.read_array_header_1_0 if old else formats.read_array_header_2_0)(
-        file
-    )
+    first = formats.read_magic(file) == (1, 0)
+    read_header = formats.read_array_header_1_0 if first else formats.read_array_header_2_0
+    shape, _, dtype = read_header(file)
     if dtype.hasobject:
-        raise _Refused(
+        raise InputError(
             f"{place} holds Python objects, which could run code when read. Save it with "
             ".astype(float), or .astype(str) for labels."
         )
     if dtype.itemsize > _WIDEST and not dtype.names:
-        raise _Refused(f"{place} has values of {dtype.itemsize:,} bytes. Save numbers or labels.")
+        raise InputError(f"{place} has values of {dtype.itemsize:,} bytes. Save numbers or labels.")
     # Text and records count as the numbers that would take their room.
     _check_size(place, (*shape, *[dtype.itemsize // 4] * (dtype.itemsize > 8)), dtype)
     return shape
@@ -71,10 +60,7 @@ def _shape(file: IO[bytes], place: object) -> tuple[int, ...]:
 
 def _check_size(place: object, shape: tuple[int, ...], dtype: np.dtype) -> None:
     if np.prod(shape, dtype=float) > MOST_VALUES:
-        try:
-            check_size(place, shape, as_bytes=dtype == np.uint8 and len(shape) > 2)
-        except ValueError as error:
-            raise _Refused(error) from None
+        check_size(place, shape, as_bytes=dtype == np.uint8 and len(shape) > 2)
 
 
 def _read_npy(path: Path) -> np.ndarray:
@@ -150,7 +136,7 @@ def _read(path: Path, label: str | None) -> list[Examples]:
                 with archive.open(f"{key}.npy") as member:
                     _shape(member, f"{key} in {path}")
             if label is not None and apart is None:
-                raise _Refused(f"{path} is a sparse matrix. Give {flag('label')} an .npy file.")
+                raise InputError(f"{path} is a sparse matrix. Give {flag('label')} an .npy file.")
             _check_size(path, tuple(load("shape").tolist()), np.dtype(float))
             matrix = scipy.sparse.load_npz(path)
             getattr(matrix, "check_format", bool)()  # An index out of range would crash SciPy.
@@ -184,7 +170,7 @@ def _choose(path: Path, keys: list[str], label: str | None) -> list[tuple[str, s
         rest = [key for key in keys if key != y]
         pairs = [(rest[0] if len(rest) == 1 else None, y)]
     if any(x is None or (label is not None and y is None) for x, y in pairs):
-        raise _Refused(
+        raise InputError(
             f"{path} has the arrays {', '.join(keys) or '(none)'}"
             f"{'' if label is None else f', and none is {label}'}. Name them x and y, or "
             f"x_train, y_train, x_test and y_test, or give the labels' name as {flag('label')}."

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from .._core.checks import check_number
-from .._core.messages import InputError, flag
+from .._core.messages import InputError, flag, listed
 from .._core.threat import Ball, rounding_fault
 from .dataset import Dataset
 
@@ -154,8 +154,8 @@ def below_zero(data: Dataset, ball: Ball) -> tuple[str, ...]:
     reached = (least >= 0) & (least < ball.radius) & ~np.array(data.fixed or False)
     if not reached.any():
         return ()
-    names = ", ".join(repr(data.column_names()[i]) for i in np.flatnonzero(reached)[:3])
+    names = listed((repr(data.column_names()[i]) for i in np.flatnonzero(reached)), 3)
     return (
-        f"The attacker may take {names}{' and more' * int(reached.sum() > 3)} below 0, where no "
+        f"The attacker may take {names} below 0, where no "
         f"example is. The figures hold as a worst case, and {flag('bounds')} can rule that out.",
     )

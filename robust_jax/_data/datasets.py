@@ -8,7 +8,7 @@ from typing import Any
 from .._core.checks import check_count
 from .._core.framing import Framing
 from .._core.messages import InputError, flag
-from .._core.settings import declared, refuse_unknown, taking
+from .._core.settings import declared, taking
 from . import arrays, labels
 from .dataset import Dataset
 from .examples import Examples, assemble, laid_out
@@ -43,7 +43,6 @@ def load_dataset(name: Place, data_dir: Place | None = None, **options: Any) -> 
         >>> print(data.x_train.shape, data.x_test.shape, data.classes)
         (1437, 8, 8, 1) (360, 8, 8, 1) 10
     """
-    refuse_unknown("load_dataset", options, _KEYWORDS)
     return load_like(None, data=name, data_dir=data_dir, **options)
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageOps
 
 from .._core import pixels
 from .._core.framing import Framing
-from .._core.messages import InputError, flag, note
+from .._core.messages import InputError, flag, listed, note
 from . import holdout, labels
 from .dataset import Dataset
 from .limits import MOST_PER_EXAMPLE, check_size
@@ -242,6 +242,6 @@ def _describe(data: Dataset, white: float | None, low: float, high: float) -> st
         if white:
             scale = "in [0, 1]" if white == 1 else f"divided by {white} to lie in [0, 1]"
         kind = f"images of shape {data.shape}, {scale}"
-    shown = ", ".join(map(str, data.labels[:10])) + ", ..." * (data.classes > 10)
+    shown = listed(data.labels, 10)
     classes = f"{data.classes} classes ({shown})" if data.labels else "no labels"
     return f"{data.name}: {len(data.x_train) + len(data.x_test):,} {kind}; {classes}."

@@ -17,7 +17,8 @@ def check_size(
     framed: bool = False,
 ) -> None:
     """Images that are `framed` have the size that a model asks for, which is not limited."""
-    each, smaller = math.prod(shape[1:]), f"shrink the images with {flag('size')}, or " * resizable
+    each = math.prod(shape[1:])
+    smaller = f"shrink the images with {flag('size')}, or " if resizable else ""
     if each > MOST_PER_EXAMPLE and not framed:
         raise InputError(
             f"An example of {place} has {each:,} values, and the limit is {MOST_PER_EXAMPLE:,}. "

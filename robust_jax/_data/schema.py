@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Iterable
 from typing import Any
 
-from .._core.messages import flag
+from .._core.messages import flag, listed
 from .._core.settings import checked, declared
 from .._store.claims import READING
 from .options import DataOptions
@@ -95,31 +95,24 @@ class Schema:
         return fixed if any(fixed) else None
 
     def __str__(self) -> str:
-        def listed(names: Iterable[str]) -> str:
-            names = [*names]
-            return ", ".join(names[:8]) + ", ..." * (len(names) > 8)
-
         numbers = [name for name in self.features if name not in self.categories]
-        text = self.separator is not None
-        parts = [
-            *[f"cells parted by {self.separator!r}"] * text,
-            *[f"decimal mark {self.decimal!r}"] * bool(self.decimal),
-            *[f"header on line {self.header}" if self.header else "no header"] * text,
-            *[f"labels from {self.label!r}"] * (self.label is not None),
-            *[f"features {listed(numbers)}"] * bool(numbers),
-            *[f"immutable {listed(self.immutable)}"] * bool(self.immutable),
-            *(
-                f"{name!r} is categorical ({listed(map(repr, levels))}), one-hot and immutable"
-                for name, levels in self.categories.items()
-            ),
-            *(
-                f"subtracting {by:.15g} from {name!r} for float32's sake"
-                for name, by in self.shifts.items()
-            ),
-            *(f"leaving out {name!r}, which {why}" for name, why in self.left_out.items()),
-        ]
-        guessed = {*self.left_out.values()} - {IGNORED}
-        return "; ".join(parts) + "." + f" {flag('keep')} keeps a column." * bool(guessed)
+        facts = {
+            f"cells parted by {self.separator!r}": self.separator,
+            f"decimal mark {self.decimal!r}": self.decimal,
+            f"header on line {self.header}" if self.header else "no header": self.separator,
+            f"labels from {self.label!r}": self.label is not None,
+            f"features {listed(numbers)}": numbers,
+            f"immutable {listed(self.immutable)}": self.immutable,
+        }
+        parts = [text for text, holds in facts.items() if holds]
+        for name, levels in self.categories.items():
+            shown = listed(map(repr, levels))
+            parts.append(f"{name!r} is categorical ({shown}), one-hot and immutable")
+        for name, by in self.shifts.items():
+            parts.append(f"subtracting {by:.15g} from {name!r} for float32's sake")
+        parts += [f"leaving out {name!r}, which {why}" for name, why in self.left_out.items()]
+        hint = f" {flag('keep')} keeps a column." if {*self.left_out.values()} - {IGNORED} else ""
+        return f"{'; '.join(parts)}.{hint}"
 
 
 IGNORED = "is to be ignored"

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 from scipy.special import entr, logsumexp
-from scipy.stats import beta
+from scipy.stats import beta, entropy
 
 from .._backend import procedures
 from .._backend.batches import check_model
@@ -17,7 +17,6 @@ from .._core.callables import Encode, as_traced
 from .._core.checks import check_count, check_number
 from .._core.messages import InputError, Progress, Stages
 from .._core.threat import Ball, check_dataset
-from .._information.entropy import entropy
 from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
 from .._training.optimizers import cosine_adamw

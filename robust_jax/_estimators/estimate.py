@@ -122,22 +122,12 @@ def estimate_mi(
     split = split_examples(split_key, len(x), batch_size)
     task, pairs = clean_task(coded(x[split.order]), coded(z[split.order]), split)
     lifts = (0.0, _LIFT) if x[0].size + z[0].size <= _FEW_COLUMNS else (0.0,)
-    first, report = (
-        first_critic(jax.random.split(fit_key, 3)[0], *pairs),
-        Stages(progress, [1] * len(lifts)),
-    )
-    critics = [
-        fit_critic(
-            fit_key,
-            task,
-            pairs,
-            split,
-            steps,
-            start=first | {"lift": jnp.float32(lift)},
-            progress=report[k],
-        )
-        for k, lift in enumerate(lifts)
-    ]
+    first = first_critic(jax.random.split(fit_key, 3)[0], *pairs)
+    report, critics = Stages(progress, [1] * len(lifts)), []
+    for k, lift in enumerate(lifts):
+        start = first | {"lift": jnp.float32(lift)}
+        fitted = fit_critic(fit_key, task, pairs, split, steps, start=start, progress=report[k])
+        critics.append(fitted)
     validation = dataclasses.replace(split, test=split.validation)
     params = max(
         critics, key=lambda c: held_out_estimate(test_key, task, pairs, c, validation).nats

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 from jax import Array
+from scipy.stats import entropy
 
 from .._attacks.campaign import logits_under_pgd
 from .._core.callables import Encode, Traced, as_traced
 from .._core.messages import Progress, Stages
 from .._core.scaling import comparable
 from .._core.threat import Ball
-from .._information.entropy import entropy
 from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
 from ..nets import MLPHead

@@ -6,8 +6,8 @@ from jax.typing import ArrayLike
 from .._core.checks import check_number
 from .._core.messages import InputError
 from .._transport import kernels, pairwise
-from .._transport.classes import check_classes
 from .._transport.kernels import Kernel
+from .._transport.problem import check_classes
 
 
 def distortion(

@@ -3,9 +3,9 @@
 import math
 
 from scipy.optimize import brentq
+from scipy.stats import bernoulli
 
 from .._core.checks import check_count, check_number, check_switch
-from .entropy import binary_entropy
 
 
 def fano_limit(
@@ -38,7 +38,7 @@ def fano_limit(
         return min(1.0, 1 - (unknown - math.log(2)) / most)
 
     def slack(error: float) -> float:
-        return binary_entropy(error) + error * math.log(classes - 1) - unknown
+        return bernoulli.entropy(error) + error * math.log(classes - 1) - unknown
 
     chance = 1 - 1 / classes
     if unknown <= 0:

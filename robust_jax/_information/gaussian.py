@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 from scipy.special import ndtr
+from scipy.stats import bernoulli
 
 from .._core.arrays import check_data
 from .._core.messages import InputError
 from .._core.threat import Ball, check_points, flat_fixed, flat_radius
-from .entropy import binary_entropy
 
 _DUALS = {"linf": 1, "l2": 2, "l1": np.inf}
 
@@ -81,7 +81,7 @@ def gaussian_vulnerability(
 
     def lost(moved: float) -> float:
         """The entropy that a fair bit loses when this much mass moves to one side."""
-        return math.log(2) - binary_entropy(0.5 - min(moved, 0.5))
+        return math.log(2) - float(bernoulli.entropy(0.5 - min(moved, 0.5)))
 
     return GaussianVulnerability(
         risk, adversarial, gap, lost(near_boundary / 2), lost(gap / 2), lost(gap)

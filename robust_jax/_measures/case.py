@@ -12,7 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._backend.precision import true_float32
+from .._backend.devices import true_float32
 from .._core.callables import Encode, Traced
 from .._core.messages import Progress
 from .._core.threat import Ball, check_dataset
@@ -20,7 +20,7 @@ from .._data import attacker
 from .._data.dataset import Dataset
 from .._estimators.masking import unmasked
 from .._estimators.split import Split, split_examples
-from .._store import parts
+from .._store import files
 from .._training.heads import Classifier, train_head
 from ..nets import MLPHead
 from .effort import Effort
@@ -93,7 +93,7 @@ class Case:
         return stage_key(self.settings["seed"], stage)
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
-        return parts.once(self.folder, name, work) if self.folder else work()
+        return files.once(self.folder, name, work) if self.folder else work()
 
     @functools.cached_property
     def ball(self) -> Ball:

@@ -15,7 +15,6 @@ class Effort:
         critic_train: The most of them that the paper's critics see, since each is attacked.
         critic_tests: The most test examples that those are scored on.
         contested: A critic's steps under attack, over its clean steps.
-        probing: The steps of the probe behind `retained`, over a critic's clean steps.
         head: Options of every probe's `train_head`.
         attack_budget: The most gradients for one classifier's robust accuracy, for each example.
         cpu_batch: The examples that a CPU attacks at once. Few waste little on padding, and a
@@ -23,18 +22,17 @@ class Effort:
         values: The most numbers of each set of inputs that an estimator holds.
     """
 
-    examples: int
-    features: int
-    critic_steps: int
-    head_steps: int
-    batch_size: int
-    train: int | None
-    critic_train: int
-    critic_tests: int | None
-    feature_examples: int
-    contested: float
-    probing: float
-    head: dict[str, int]
+    examples: int = 1000
+    features: int = 16
+    critic_steps: int = 400
+    head_steps: int = 300
+    batch_size: int = 256
+    train: int | None = 10_000
+    critic_train: int = 1280
+    critic_tests: int | None = 512
+    feature_examples: int = 640
+    contested: float = 0.05
+    head: dict[str, int] = dataclasses.field(default_factory=dict)
     attack_budget: float = math.inf
     cpu_batch: int | None = 16
     values: int = 2**62
@@ -65,39 +63,17 @@ EFFORTS = {
         train=3000,
         critic_train=400,
         critic_tests=200,
-        feature_examples=640,
-        contested=0.05,
-        probing=0.5,
         head={"batch_size": 32, "attack_steps": 2, "clean_steps": 300},
         attack_budget=48,
     ),
-    "standard": Effort(
-        examples=1000,
-        features=16,
-        critic_steps=400,
-        head_steps=300,
-        batch_size=256,
-        train=10_000,
-        critic_train=1280,
-        critic_tests=512,
-        feature_examples=640,
-        contested=0.05,
-        probing=0.5,
-        head={"batch_size": 48, "attack_steps": 2, "clean_steps": 500},
-    ),
+    "standard": Effort(head={"batch_size": 48, "attack_steps": 2, "clean_steps": 500}),
     "thorough": Effort(
-        examples=1000,
         features=64,
-        critic_steps=400,
-        head_steps=300,
-        batch_size=256,
         train=None,
         critic_train=10_000,
         critic_tests=None,
         feature_examples=2000,
         contested=0.5,
-        probing=0.5,
-        head={},
     ),
 }
 # For the small encoders that we train: as `robust_accuracy` and `vulnerability` do by default.

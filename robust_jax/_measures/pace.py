@@ -9,8 +9,7 @@ import numpy as np
 from jax import Array
 from jax.tree_util import Partial
 
-from .._backend.devices import across_devices
-from .._backend.precision import true_float32
+from .._backend.devices import across_devices, true_float32
 from .._core.callables import Traced, as_traced, in_chunks
 from .._core.messages import note
 from .._reports.tables import as_text
@@ -91,7 +90,7 @@ def announce(name: str, seconds: float, parts: Iterable[Part], advice: str = "")
                 [part.name, f"{'~' * part.guessed}{count:,.0f}", duration(count * seconds)]
             )
     lines = [
-        f"{name}: a gradient takes {float(f'{1000 * seconds:.2g}'):g} ms an example. Compiling and the critics "
+        f"{name}: a gradient takes {1000 * seconds:.3g} ms an example. Compiling and the critics "
         "add a few minutes to this:",
         as_text(table, 1),
     ]

@@ -36,7 +36,7 @@ class Retained(Measure):
         return case.effort.head_cost(self._steps(case)) + scoring + masking.COST
 
     def _steps(self, case: Case) -> int:
-        return share(case.effort.probing, case.settings["critic_steps"])
+        return share(0.5, case.settings["critic_steps"])
 
     def run(self, case: Case, progress: Progress) -> Found:
         x, split = case.split(MOST_FOR_INFORMATION)

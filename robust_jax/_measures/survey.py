@@ -11,8 +11,7 @@ from .._backend.batches import check_model
 from .._core.checks import check_choice
 from .._core.messages import Bar, Doubt, Stages
 from .._data.dataset import Dataset
-from .._store.files import plain
-from .._store.parts import part_path
+from .._store.files import part_path, plain
 from .._store.upgrade import earlier_figures
 from . import MEASURES
 from .base import Found, Measure

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._backend.precision import true_float32
+from .._backend.devices import true_float32
 from .._core.arrays import is_concrete
 from .._core.callables import STATIC
 from .._core.demands import demand, demand_pixels
@@ -79,14 +79,12 @@ class Inputs:
         x = x if isinstance(x, Array) else np.asarray(x) if is_concrete(x) else jnp.asarray(x)
         first = -1 if any_size else 0
         framed = self.framing and x.shape[1:] == (*self.framing.sides, self.shape[-1])
-        if not (framed or x.shape[1:][first:] == self.shape[first:]) or not jnp.issubdtype(
-            x.dtype, jnp.floating
-        ):
+        fits = framed or x.shape[1:][first:] == self.shape[first:]
+        if not (fits and jnp.issubdtype(x.dtype, jnp.floating)):
+            hint = " Or give a table's own columns to prepare." if len(self.shape) == 1 else ""
             raise InputError(
                 f"This model takes floats of shape (n, {self._sizes}), not {x.dtype} of shape "
-                f"{x.shape}. Reshape or convert them."
-                + " Or give a table's own columns to prepare."
-                * (len(self.shape) == 1)
+                f"{x.shape}. Reshape or convert them.{hint}"
             )
         if is_concrete(x) and len(x):
             self._check_values(np.asarray(x))
@@ -104,20 +102,14 @@ class Inputs:
     @property
     def _shifts(self) -> list[tuple[int, float, str]]:
         """For each shifted column, with what to say if it has not been."""
-        schema = self.schema
-        return (
-            [
-                (
-                    schema.columns.index(name),
-                    shift,
-                    f"This model takes column {name!r} less {shift:.15g}, so that float32 holds "
-                    "it. Pass a DataFrame, or give the rows to prepare first.",
-                )
-                for name, shift in schema.shifts.items()
-            ]
-            if schema
-            else []
-        )
+        schema, found = self.schema, []
+        for name, shift in schema.shifts.items() if schema else ():
+            message = (
+                f"This model takes column {name!r} less {shift:.15g}, so that float32 holds it. "
+                "Pass a DataFrame, or give the rows to prepare first."
+            )
+            found.append((schema.columns.index(name), shift, message))  # type: ignore[union-attr]
+        return found
 
     def _check_values(self, x: np.ndarray) -> None:
         if not (finite := (np.abs(x) <= np.finfo(np.float32).max).reshape(len(x), -1).all(1)).all():

@@ -17,8 +17,7 @@ from .._core.messages import InputError
 from .._core.threat import Ball, check_points
 from .._data import seen
 from .._data.dataset import Dataset
-from .._store.claims import occupy
-from .._store.environment import environment
+from .._store.claims import environment, occupy
 from .._store.files import write_arrays
 from .._training.adopted import Adopted
 from .._training.classifier import TrainedClassifier

@@ -32,7 +32,7 @@ def check_settings(folder: Path, config: Config, name: str) -> None:
             raise InputError(f"{name} has {file}, so its output depends on {what}")
     parts = config, config.get("vision_config") or {}
     if key := next((key for key in _KEYS for part in parts if part.get(key)), None):
-        plain = "Use the checkpoint that it was made from. Or: " * ("config" in key)
+        plain = "Use the checkpoint that it was made from. Or: " if "config" in key else ""
         raise InputError(f"{name} has a {key}, which is not built in. {plain}{OTHERWISE}")
     for kind in config.get("architectures") or ():
         if not _CLASSES.fullmatch(kind):

@@ -1,12 +1,17 @@
 """Giving a folder to one run, so that the same command resumes it and others are refused."""
 
 import contextlib
+import importlib.metadata
+import os
+import platform
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import filelock
+import jax
 
+from .. import __version__
 from .._core.messages import InputError, flag, note
 from . import hosts
 from .files import PARTIAL, as_json, plain, read_json, remove_here, write_here
@@ -145,3 +150,17 @@ def _claim(folder: Path, run: dict[str, Any]) -> None:
     unfinished = not (folder / RESULTS).is_file()
     if unfinished and any(before.get(key) != run.get(key) for key in ("versions", "hardware")):
         note(f"{folder} was begun with other versions or hardware, which can shift its results.")
+
+
+_LIBRARIES = ("jax", "jaxlib", "flax", "optax", "numpy", "scipy", "scikit-learn", "pot")
+
+
+def environment() -> dict[str, Any]:
+    versions = {name: importlib.metadata.version(name) for name in _LIBRARIES}
+    devices = {"device": jax.devices()[0].device_kind, "devices": jax.device_count()}
+    training = jax.config.jax_default_matmul_precision or "default"  # type: ignore[attr-defined]
+    return {
+        "versions": {"robust-jax": __version__, "python": platform.python_version(), **versions},
+        "hardware": {**devices, "cpu_cores": os.cpu_count()},
+        "precision": {"scores": "highest", "training": training},
+    }

@@ -6,6 +6,7 @@ import io
 import json
 import math
 import os
+import urllib.parse
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -14,11 +15,12 @@ from typing import IO, Any
 import numpy as np
 from flax.traverse_util import flatten_dict, unflatten_dict
 
-from .._core.messages import InputError
+from .._core.messages import InputError, note
 from . import UNFINISHED, hosts
 
 FORMAT_VERSION = 1
 PARTIAL = ".partial"
+PARTS = "part-*.json"  # The finished parts of an unfinished run.
 _RESTORE = "Restore it from a copy, or run again in a new folder."
 
 
@@ -120,3 +122,16 @@ def remove_here(folder: Path, *patterns: str) -> None:
     for pattern in patterns:
         for path in folder.glob(pattern):
             path.unlink()
+
+
+def part_path(folder: Path, name: str) -> Path:
+    return folder / PARTS.replace("*", urllib.parse.quote(name, safe=" "))
+
+
+def once(folder: Path, name: str, work: Callable[[], Any]) -> Any:
+    path = part_path(folder, name)
+    if path.is_file():
+        note(f"Reusing {path.name}, which an earlier run finished.")
+    else:
+        write_json(path, {"result": work()})
+    return read_json(path, "result", fix="Delete it, and that part will be done again.")["result"]

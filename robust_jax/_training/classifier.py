@@ -17,7 +17,7 @@ from .._core.arrays import check_labels
 from .._core.callables import STATIC, Encode
 from .._core.messages import Progress
 from .._core.scaling import Scaler
-from .._core.settings import declared, refuse_unknown, taking
+from .._core.settings import declared, taking
 from .._core.threat import Ball, check_dataset
 from .._data.seen import Seen
 from ..nets import MLPHead
@@ -90,7 +90,6 @@ def train_classifier(
         >>> print((trained.logits(x).argmax(axis=1) == y).all())
         True
     """
-    refuse_unknown("train_classifier", options, declared(Training))
     ball = Ball("linf", 0, bounds=None) if ball is None else ball
     x = check_dataset(x, ball, least=2, lazily=True)
     labels = check_labels(y, len(x))

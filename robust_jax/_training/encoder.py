@@ -16,7 +16,7 @@ from .._backend.batches import in_batches
 from .._core.arrays import check_labels
 from .._core.callables import STATIC, Encode, as_traced
 from .._core.messages import InputError, Progress, TrainingError
-from .._core.settings import checked, declared, refuse_unknown, taking
+from .._core.settings import checked, declared, taking
 from .._core.threat import Ball, check_dataset
 from .._data import seen
 from .._data.seen import Seen
@@ -27,7 +27,6 @@ from .objectives.base import BuiltIn, Objective
 from .presets import get_preset
 from .settings import Training
 
-_OPTIONS = declared(Training) | objectives.options()
 _LEAST_NATS = 0.05
 _STEPS_TO_JUDGE = 100
 
@@ -56,7 +55,7 @@ class TrainedEncoder:
 
 
 @procedures.trains
-@taking(_OPTIONS)
+@taking(declared(Training) | objectives.options())
 def train_encoder(
     key: Array,
     x: ArrayLike,
@@ -110,7 +109,6 @@ def train_encoder(
         >>> print(trained.encode(x).shape, trained.history["nats"].shape)
         (100, 64) (50,)
     """
-    refuse_unknown("train_encoder", options, _OPTIONS)
     x = check_dataset(x, ball, least=2, lazily=True)
     if (x.min(axis=0) == x.max(axis=0)).all():
         raise InputError("All examples in x are equal, so there is nothing to encode.")

@@ -24,7 +24,7 @@ from .._core.checks import check_choice, check_count, check_switch
 from .._core.messages import InputError, Progress
 from .._core.pixels import Pixels
 from .._core.scaling import Scaler, fit_scaler
-from .._core.settings import declared, refuse_unknown, taking
+from .._core.settings import declared, taking
 from .._core.threat import Ball, check_dataset, rows
 from .._data.seen import Seen
 from ..nets import MLPHead
@@ -183,7 +183,6 @@ def train_head(
         >>> print((head.logits(x).argmax(axis=1) == y).all())
         True
     """
-    refuse_unknown("train_head", options, declared(HeadTraining))
     if ball is not None or isinstance(x, Pixels):
         x = check_dataset(x, ball or Ball("linf", 0, bounds=None), 2, lazily=True)
     else:

@@ -29,6 +29,8 @@ _HARDENING: dict[str, Any] = {
     "from_weights": True,
     "batch_size": 32,
     "steps": 1000,
+    "head_steps": 300,
+    "critic_steps": 400,
     "attack_steps": 2,
     "step_fraction": 0.75,
 }

@@ -10,13 +10,13 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import ArrayLike
 
-from .._backend.precision import true_float64
+from .._backend.devices import true_float64
 from .._core.arrays import check_data, is_concrete
 from .._core.checks import check_count, check_number
 from .._core.messages import InputError
 from . import kernels, simplex
-from .classes import check_classes, check_power
 from .kernels import Kernel
+from .problem import check_classes, check_power
 
 Adversary = Callable[[Any], Any]
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._backend.precision import true_float64
+from .._backend.devices import true_float64
 from .._core.messages import InputError
 from . import pairwise
 

@@ -7,12 +7,12 @@ import jax
 import numpy as np
 from jax.typing import ArrayLike
 
-from .._backend.precision import true_float64
+from .._backend.devices import true_float64
 from .._core.meshes import off_the_mesh
 from .._core.messages import InputError
 from .._core.threat import Ball, check_points, flat_fixed, flat_radius, project_offset
 from . import pairwise, simplex
-from .classes import check_classes, check_power
+from .problem import check_classes, check_power
 
 _BATCH = 512
 

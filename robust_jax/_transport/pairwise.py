@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from .._backend.precision import true_float64
+from .._backend.devices import true_float64
 
 # Takes two tiles of points, with features along axis 0, and gives a value for each pair.
 Kernel = Callable[[Array, Array], Array]

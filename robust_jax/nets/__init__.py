@@ -2,10 +2,9 @@
 
 from ._critics import DotCritic, LocalCritic, MLPCritic
 from ._deep import VGG16, DenseNet121, ResNet
-from ._encoders import Encoder, MLPEncoder
+from ._encoders import Encoder, LinearEncoder, MLPEncoder
 from ._heads import LinearHead, MLPHead
 from ._interval import IntervalEncoder
-from ._linear import LinearEncoder
 
 __all__ = [
     "VGG16",

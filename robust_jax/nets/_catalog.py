@@ -39,7 +39,7 @@ ENCODERS = {
     "baseline-h": Entry("_encoders:Encoder", width="width", folds=True),
     "mlp": Entry("_encoders:MLPEncoder"),
     "interval": Entry("_interval:IntervalEncoder", folds=True),
-    "linear": Entry("_linear:LinearEncoder"),
+    "linear": Entry("_encoders:LinearEncoder"),
     "vgg-16": Entry("_deep:VGG16", width="width", deep=True),
     "resnet-18": Entry("_deep:ResNet", {"depth": 18}, width="width", deep=True),
     "resnet-50": Entry("_deep:ResNet", {"depth": 50}, width="width", deep=True),

@@ -132,7 +132,9 @@ class Recipe:
         return {"mean": x.mean(axis=0, dtype=np.float64).tolist(), "gain": (1 / spread).tolist()}
 
     def _network(self) -> nn.Module:
-        name, width, data = self.settings["network"], self.settings["width"], self.data
+        name, data = self.settings["network"], self.data
+        usual = get_preset(self.settings["preset"], 1).encoder
+        width = self.settings["width"] or usual.width
         own = self._objective.network(self.training_ball, data.pixels)
         if name == "interval":
             own = suited(self.training_ball, data.pixels)
@@ -141,7 +143,6 @@ class Recipe:
         entry = ENCODERS[name or ("baseline-h" if is_image(data.shape) else "mlp")]
         if entry.kind is not Encoder:
             return entry.sized(width)
-        usual = get_preset(self.settings["preset"], 1).encoder
         usual = usual.clone(width=width, centred=usual.centred and data.pixels)
         large = self.settings["preset"] == "cpu" and len(data.x_train) >= _LARGE
         return self._objective.adapted(usual, large)
@@ -175,7 +176,8 @@ def get(
         0.1 0.13 500
     """
     _named.check_data(data)
-    named, base = _named.find(name, data), get_preset(preset, len(data.x_train))
+    named = _named.find(name, data)
+    check_choice("preset", preset, ("cpu", "paper"))
     name = name or _named.own_name(data)
     threat = {"radius": radius, "scale": radius, "bounds": changes.pop("bounds", None)}
     asked = changes.pop("objective", None)
@@ -183,14 +185,17 @@ def get(
     given = _parts.given(objective, changes, data)
     attack, data = _named.attack(named, data, norm, radius, threat["bounds"])
 
-    settings = _parts.defaults(objective) | attack | {"preset": preset, "width": base.encoder.width}
+    hardens = objectives.named(objective).hardens
+    base = get_preset(preset, len(data.x_train), hardens)
+    settings = _parts.defaults(objective) | attack | {"preset": preset}
+    settings["width"] = None if hardens else base.encoder.width
     for part in ("steps", "head_steps", "critic_steps", "attack_steps", "step_fraction"):
         settings[part] = getattr(base, part)
     settings |= _tuning(name, named, settings, data)
     unchosen = {*_parts.PARTS} - {*given}
     unchosen |= {part for part, value in (threat | {"objective": asked}).items() if value is None}
     recipe = Recipe(name, settings, frozenset(unchosen), data)
-    return recipe.replace(**given | _chosen_network(recipe, given))
+    return recipe.replace(**given if hardens else given | _chosen_network(recipe, given))
 
 
 def _tuning(
@@ -199,6 +204,8 @@ def _tuning(
     """What the recipe and the objective change in the preset."""
     objective, paper = objectives.named(settings["objective"]), settings["preset"] == "paper"
     tuning = dict(named.tuning if objective.tuning is None else objective.tuning)
+    if objective.hardens:  # The rest is for training from scratch.
+        tuning = {"mirror": True} if tuning.get("mirror") else {}
     if paper or (objective.tuning and len(data.x_train) < _LARGE):
         tuning = {}
     if paper or objective.as_published:

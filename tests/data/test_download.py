@@ -13,8 +13,7 @@ import numpy as np
 import pytest
 
 from robust_jax import load_dataset
-from robust_jax._data.named import cifar
-from robust_jax._data.named.sources import SOURCES
+from robust_jax._data.named.sources import CIFAR_ARCHIVE, CIFAR_FOLDER, SOURCES
 
 
 @pytest.fixture
@@ -78,14 +77,14 @@ def test_usps_is_checked_by_its_values(serve, usps_folder):
 
 def test_cifar_is_read_from_its_archive(serve, tmp_path, rng):
     records = rng.integers(0, 10, (6, 32, 3073), np.uint8)
-    with tarfile.open(tmp_path / cifar.ARCHIVE, "w:gz") as archive:
+    with tarfile.open(tmp_path / CIFAR_ARCHIVE, "w:gz") as archive:
         names = [f"data_batch_{i}.bin" for i in range(1, 6)] + ["test_batch.bin"]
         for name, batch in reversed([*zip(names, records, strict=True)]):
-            member = tarfile.TarInfo(f"{cifar.FOLDER}/{name}")
+            member = tarfile.TarInfo(f"{CIFAR_FOLDER}/{name}")
             member.size = batch.size
             archive.addfile(member, io.BytesIO(batch.tobytes()))
     (tmp_path / "only").mkdir()
-    shutil.move(tmp_path / cifar.ARCHIVE, tmp_path / "only")
+    shutil.move(tmp_path / CIFAR_ARCHIVE, tmp_path / "only")
     serve("cifar10", tmp_path / "only")
     data = load_dataset("cifar10")
     np.testing.assert_array_equal(np.append(data.y_train, data.y_test), records[..., 0].ravel())

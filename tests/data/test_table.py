@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 from robust_jax import load_dataset
-from robust_jax._data import text
 from robust_jax._data.schema import TableOptions
-from robust_jax._data.tables import dialect, table
+from robust_jax._data.tables import cells, dialect, table
+from robust_jax._data.tables.dialect import encoding_of
 
 NAMES = ["größe", "weight", "kind"]
 VALUES = np.random.default_rng(0).normal([0, 2000], [1, 1500], (30, 2)).round(2)
@@ -165,32 +165,30 @@ def test_a_huge_file_is_refused_from_its_first_lines(tmp_path):
 
 def test_reading_holds_little_more_than_the_numbers(tmp_path, rng, monkeypatch):
     def decoded(data):
-        encoding = text.encoding_of(data)
+        encoding = encoding_of(data)
         assert tracemalloc.get_traced_memory()[1] < 2.5 * len(data)
         return encoding
 
     def rows(*arguments):
-        tracemalloc.reset_peak()  # The text is gone by now.
-        return read_rows(*arguments)
+        tracemalloc.reset_peak()  # The text is held once by now.
+        return split(*arguments)
 
-    read_rows = table._read_rows
+    split = cells.split
     monkeypatch.setattr(dialect, "encoding_of", decoded)
-    monkeypatch.setattr(table, "_read_rows", rows)
+    monkeypatch.setattr(cells, "split", rows)
     x = rng.normal(size=(20_000, 20))
     np.savetxt(tmp_path / "t.csv", x, "%.3f", ",")
+    table.read(tmp_path / "t.csv", TableOptions())  # So that every import is done.
     tracemalloc.start()
     table.read(tmp_path / "t.csv", TableOptions())
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2.5 * 4 * x.size
+    assert peak < (tmp_path / "t.csv").stat().st_size + 2.5 * 4 * x.size
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp1252"])
 def test_short_files_and_late_accents_are_not_misjudged(encoding, tmp_path, rng):
     words = ["größe", "émeu", "µm", "°C", "Ñandú", "€", "Ø", "São Paulo", "½", "cat"]
-    if encoding == "cp1252":
-        # Alone, these bytes are as good in Polish or Arabic. The test below has more to go by.
-        words = [word for word in words if word not in ("Ø", "Ñandú", "½")]
     for plain_rows in (*[0] * 20, 3000):
         name, *labels = rng.choice(words, 3, replace=False).tolist()
         rows = "1.5,a\n" * plain_rows + "".join(f"{i}.5,{labels[i % 2]}\n" for i in range(4))
@@ -233,7 +231,7 @@ def test_an_option_overrules_each_guess(content, options, columns, values, tmp_p
     ("options", "message"),
     [
         ({"separator": ",,"}, "--separator takes one character"),
-        ({"decimal": ";"}, "--decimal takes"),
+        ({"decimal": ";"}, "--decimal must be one of"),
         ({"header": 0}, "--header takes"),
         ({"header": 99}, "nothing on line 99"),
         ({"encoding": "klingon"}, "another --encoding"),

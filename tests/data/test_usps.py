@@ -40,7 +40,10 @@ def test_files_as_people_save_them(change, usps_folder):
     ("change", "message"),
     [
         (lambda text: text[:-100], r"zip.train, line 60, has \d+ values"),
-        (lambda text: text.replace("\n2 ", "\ntwo "), "line 3, is not numbers"),
+        (
+            lambda text: text.replace("\n2 ", "\ntwo "),
+            "line 3, column '1', has 'two', which is not a number",
+        ),
         (lambda text: text.replace("\n2 ", "\n12 "), "line 3, is not a digit"),
         (lambda text: text + "1" + " nan" * 256, "line 61, is not a digit and 256 grey values"),
         (lambda text: "", "is empty"),

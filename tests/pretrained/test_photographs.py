@@ -11,7 +11,7 @@ from sklearn.datasets import load_sample_image
 import robust_jax as rj
 from robust_jax._cli.flags import DataFlags, data_flags
 from robust_jax._commands.common import examples
-from robust_jax._commands.common.finding import find
+from robust_jax._commands.common.subject import find
 
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..._backend.batches import in_batches
-from ..._backend.precision import true_float32
+from ..._backend.devices import true_float32
 from ..._core.callables import as_traced
 from ..._core.messages import InputError
 from ..._data import attacker
@@ -18,8 +18,7 @@ from ..._measures.case import Case, Head
 from ..._measures.effort import EFFORTS, Effort
 from ..._store import hosts
 from ..._store.claims import RESULTS
-from ..._store.files import read_arrays, write_arrays
-from ..._store.parts import PARTS
+from ..._store.files import PARTS, read_arrays, write_arrays
 from ..._training.presets import get_preset
 from ...nets import MLPHead
 from ..common import frame

@@ -18,8 +18,7 @@ from ..._data.named.sources import SOURCES
 from ..._data.schema import Schema
 from ..._data.seen import Seen
 from ..._store import claims
-from .finding import framed
-from .subject import Subject
+from .subject import Subject, framed
 
 Flags = dict[str, Any]
 

@@ -15,9 +15,8 @@ from matplotlib.figure import Figure
 from ..._core.messages import Bar, InputError, TrainingError, note
 from ..._reports import tables
 from ..._reports.figures import drawable, image_grid, save_figure, shorten, viewable
-from ..._store import claims, hosts, parts
-from ..._store.claims import RESULTS
-from ..._store.environment import environment
+from ..._store import claims, files, hosts
+from ..._store.claims import RESULTS, environment
 from ..._store.files import plain, remove, write_bytes, write_json
 
 if TYPE_CHECKING:
@@ -47,7 +46,7 @@ class Run:
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         """What `work()` gives, as JSON holds it. It is kept, so a repeated run does not redo it."""
-        return parts.once(self.folder, name, work)
+        return files.once(self.folder, name, work)
 
     def measure(
         self,
@@ -245,7 +244,7 @@ def concluded(
         measured = measure() | {"caveats": caveats}
         seconds = run._started and round(time.perf_counter() - run._started, 1)
         write_json(run.folder / RESULTS, {**measured, **run._record, "seconds": seconds})
-    remove(run.folder, parts.PARTS)
+    remove(run.folder, files.PARTS)
     return claims.read(run.folder / RESULTS, *keys)
 
 

@@ -6,27 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from ... import recipes
 from ..._core.callables import as_traced
-from ..._core.messages import TrainingError, note
+from ..._core.messages import InputError, TrainingError, flag, note
+from ..._core.settings import checked, declared
 from ..._data import attacker, seen
 from ..._data.dataset import Dataset
 from ..._measures import pace, survey
 from ..._measures.case import Case, Head, stage_key
+from ..._measures.effort import EFFORTS
 from ..._models import program
 from ..._models.description import PROGRAM, describe_model, weights_path
 from ..._models.load import load
 from ..._models.save import digest, weights
 from ..._pretrained.model import Pretrained, write_checkpoint
 from ..._store.claims import RESULTS
-from ..._store.files import read_arrays, remove, write_arrays
-from ..._store.parts import PARTS
+from ..._store.files import PARTS, read_arrays, remove, write_arrays
+from ..._training import objectives
 from ..._training.adopted import adopt, with_weights
 from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
 from ..._training.modules import Bound
 from ..._training.optimizers import relative_adam
-from ..._training.presets import get_preset
-from ..._training.settings import Training
+from ..._training.presets import get_preset, hardening_rate
+from ..._training.settings import Design, Hardening, Training
 from ...nets import LinearHead
 from ...recipes import Recipe, _parts
 from ..common import attacked, frame
@@ -34,7 +37,6 @@ from ..common.fitting import check
 from ..common.frame import Run
 from ..common.subject import Subject
 from .report import report
-from .settings import EFFORT, resolve
 
 PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
 
@@ -47,9 +49,9 @@ def harden(
     subject: Subject, data: Dataset, folder: Path, *, validate: bool, seed: int, **flags: Any
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
-    recipe = resolve(data, folder, **flags)
+    recipe = _recipe(data, folder, **flags)
     data = recipe.data
-    checked = check(subject, data, "none")
+    ready = check(subject, data, "none")
     original = adopt(subject.encode, data.x_train[:8])
     settings = {"validate": validate, "seed": seed, "from": subject.name}
     settings["weights_sha256"] = digest(original.variables["params"])
@@ -62,7 +64,7 @@ def harden(
     # Now, so that a model that cannot be stored is refused before it is trained.
     programs = program.traced(original, data.shape) if model["network"] == PROGRAM else None
     with frame.claimed(folder, recipe.settings | settings, **extra) as run:
-        job = _Job(run, recipe, original, checked, subject.encode if programs else None)
+        job = _Job(run, recipe, original, ready, subject.encode if programs else None)
         if not all(weights_path(folder, name).is_file() for name in _NAMES):
             remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
             job.announce()
@@ -83,6 +85,25 @@ def harden(
     page.show(folder)
     if isinstance(original, Pretrained):
         print(f"The weights, for Transformers or timm, are in {published}")
+
+
+def _recipe(data: Dataset, folder: Path, recipe: str | None, **flags: Any) -> Recipe:
+    given = checked(declared(Hardening), {name: flags.pop(name) for name in declared(Hardening)})
+    flags["objective"] = flags["objective"] or objectives.default("hardening", data.shape)
+    wrong = {name: flags[name] is not None for name in declared(Design)}
+    wrong["objective"] = not objectives.named(flags["objective"]).hardens
+    wrong["preset"] = flags["preset"] != "cpu"
+    for name in filter(wrong.get, wrong):
+        raise InputError(f"{flag(name)} is for an encoder that starts from scratch, not --from.")
+    steps = flags["steps"] or get_preset("cpu", 1, hardening=True).steps
+    usual = {"examples": Hardening.examples, "learning_rate": hardening_rate(steps)}
+    defaults = {name: value for name, value in usual.items() if name not in given}
+    given |= frame.with_stored(folder, "train", defaults)
+    found = recipes.get(recipe, data.first_tests(given["examples"]), **flags)
+    if not found.settings["radius"]:
+        raise InputError("--radius needs a value above 0, or there is no attack to harden against.")
+    settings, unchosen = found.settings | given, found.defaults | {*defaults}
+    return dataclasses.replace(found, settings=settings, defaults=unchosen)
 
 
 @dataclasses.dataclass
@@ -107,7 +128,7 @@ class _Job:
             encode or original,
             data,
             self.run.settings,
-            EFFORT.suiting(self.subject.costly),
+            EFFORTS["standard"].suiting(self.subject.costly),
             main=name == "robust",
             folder=self.run.folder,
             heads=dict.fromkeys(_HEADS if data.labels else ()),

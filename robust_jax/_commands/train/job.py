@@ -3,9 +3,13 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ... import recipes
-from ..._core.callables import as_traced
+from ..._backend.batches import FEW, in_batches, remember
+from ..._core.callables import Traced, as_traced
 from ..._core.messages import InputError, TrainingError, note
+from ..._core.threat import in_jax_floats
 from ..._data import attacker, seen
 from ..._data.dataset import Dataset
 from ..._measures import survey
@@ -15,8 +19,7 @@ from ..._models.description import build, describe_model, weights_path
 from ..._models.load import ENCODERS, load, read_run
 from ..._models.save import weights
 from ..._store.claims import RESULTS
-from ..._store.files import remove, write_arrays
-from ..._store.parts import PARTS
+from ..._store.files import PARTS, read_arrays, remove, write_arrays
 from ..._training import objectives
 from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
@@ -28,7 +31,6 @@ from ..common.fitting import check
 from ..common.frame import Run
 from ..common.subject import Subject
 from .report import report, stored
-from .teacher import with_its_codes
 
 _HEADS = "mlp", "linear", "mlp_standard", "linear_standard"
 
@@ -86,7 +88,7 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
     model, data, seed = read_run(run.folder)["model"], recipe.data, run.settings["seed"]
     options: dict[str, Any] = recipe.encoder | {"encoder": build(model)}
     if teacher:
-        options["teacher"] = with_its_codes(run, teacher, data)
+        options["teacher"] = _with_its_codes(run, teacher, data)
     heads = {}
     try:
         trained = train_encoder(
@@ -142,3 +144,15 @@ def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
         cases.append(case)
     survey.measure_all(cases, run.progress("scoring"), without={"ceiling"})
     return stored(survey.stored(cases))
+
+
+def _with_its_codes(run: Run, teacher: Subject, data: Dataset) -> Traced:
+    """`teacher` has been checked. The result knows its codes for the training examples."""
+    model, x = as_traced(teacher.encode), in_jax_floats(data.x_train)
+    if not (path := run.folder / "checkpoint-robust-teacher.npz").is_file():
+        starts, codes, progress = range(0, len(x), 8 * FEW), [], run.progress("teacher: codes")
+        for start in starts:
+            codes.append(in_batches(model, x[start : start + starts.step]))
+            progress(len(codes), len(starts))
+        write_arrays(path, {"codes": np.concatenate(codes).astype(np.float32)})
+    return remember(model, x, read_arrays(path, "Delete it, and it will be made again.")["codes"])

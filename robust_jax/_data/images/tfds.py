@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..._core.framing import Framing
-from ..._core.messages import InputError, flag
+from ..._core.messages import InputError, flag, needs
 from ..examples import Examples, Size, fit_array
 from ..limits import check_size
 from .pictures import fitted
@@ -19,12 +19,7 @@ _BLOCK = 256
 
 
 def read(name: str, folder: Path | None, label: str | None, size: Size) -> list[Examples]:
-    try:
-        import tensorflow_datasets as tfds
-    except ImportError:
-        raise InputError(
-            "tfds: data needs the tfds extra: pip install tensorflow-datasets importlib_resources"
-        ) from None
+    tfds = needs("tensorflow_datasets", "tfds")
     root = folder or Path(os.environ.get("TFDS_DATA_DIR") or "~/tensorflow_datasets").expanduser()
     if importlib.util.find_spec("array_record") is None:
         raise InputError(

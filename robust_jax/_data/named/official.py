@@ -12,14 +12,12 @@ from ..._core.messages import InputError, flag, note
 from ..._store.cache import cache_folder
 from ..._store.claims import READING
 from ..dataset import Dataset
-from . import cifar, files, idx, svhn, usps
-from .sources import SOURCES
+from .readers import Split, content, find
+from .sources import CIFAR_ARCHIVE, CIFAR_FOLDER, SOURCES
 
 _MIRROR = "ROBUST_JAX_MIRROR"
 _DIGITS_TEST = 360
 _LEAST_EXAMPLES = 32
-
-Split = tuple[np.ndarray, np.ndarray]
 
 
 def load(name: str, folder: Path | None, reading: int = READING) -> Dataset:
@@ -50,7 +48,7 @@ def _is_official(data: Dataset, folder: Path) -> bool:
         return data.checksum() == source.sha256
     paths = _paths(data.name, folder).items()
     return all(
-        path and hashlib.sha256(files.read(path)).hexdigest() == source.downloads[file]
+        path and hashlib.sha256(content(path)).hexdigest() == source.downloads[file]
         for file, path in paths
     )
 
@@ -74,11 +72,11 @@ def _digits(folder: Path | None) -> Dataset:
 
 
 def _paths(name: str, folder: Path) -> dict[str, Path | None]:
-    if name == "cifar10" and (folder / cifar.FOLDER).is_dir():
-        folder /= cifar.FOLDER
-    found = {file: files.find(folder, file) for file in SOURCES[name].files}
-    if name == "cifar10" and not any(found.values()) and (folder / cifar.ARCHIVE).is_file():
-        return {cifar.ARCHIVE: folder / cifar.ARCHIVE}
+    if name == "cifar10" and (folder / CIFAR_FOLDER).is_dir():
+        folder /= CIFAR_FOLDER
+    found = {file: find(folder, file) for file in SOURCES[name].files}
+    if name == "cifar10" and not any(found.values()) and (folder / CIFAR_ARCHIVE).is_file():
+        return {CIFAR_ARCHIVE: folder / CIFAR_ARCHIVE}
     return found
 
 
@@ -128,14 +126,7 @@ def _read(name: str, folder: Path) -> Dataset:
             f"{folder} lacks the {name} files {missing}. Add them from {SOURCES[name].site}, "
             f"gzipped or not, or pass another {flag('data_dir')}."
         )
-    if name == "usps":
-        train, test = map(usps.read_split, paths)
-    elif name == "svhn":
-        train, test = map(svhn.read_split, paths)
-    elif name == "cifar10":
-        train, test = cifar.read_archive(*paths) if len(paths) == 1 else cifar.read_files(*paths)
-    else:
-        train, test = idx.read_split(*paths[:2]), idx.read_split(*paths[2:])
+    train, test = SOURCES[name].read(*paths)
     first, second = train[0].shape, test[0].shape
     if first[1:] != second[1:] or min(first[1:3]) < 8 or min(first[0], second[0]) < _LEAST_EXAMPLES:
         raise InputError(

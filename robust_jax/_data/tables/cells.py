@@ -1,100 +1,114 @@
-"""Splitting a table's text into columns of cells, which pyarrow does."""
+"""Splitting a table's text into columns of cells, which pyarrow does a block at a time."""
 
 import functools
+import itertools
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
+from pyarrow import csv
 
 from ..._core.messages import InputError, flag
 from . import dialect
 from .layout import Layout, used
 
-_LONGEST_ROW = 2**24
+_BLOCK = 2**22  # Bytes, beside what a wide row needs.
+
+
+def unpadded(text: str, separator: str) -> bytes:
+    """Without the spaces that align columns, or that would hide an opening quote."""
+    if separator == " ":
+        text = re.sub(r'(?m)("[^"\n]*")|^[ \t]+|[ \t]+$|( ) +', r"\1\2", text)
+    elif separator != "\t" and ' "' in text:
+        text = re.sub(rf'(?m)(?:^|(?<={re.escape(separator)})) *("(?:[^"]|"")*+")', r"\1", text)
+    return text.encode()
+
+
+def _blocks(data: bytes, separator: str, width: int) -> Iterator[tuple[pa.Table, dict[int, str]]]:
+    """Rows of this width, and the text of those between them by their places in the block."""
+    names, done = [*map(str, range(width))], 0
+    waiting: dict[int, str] = {}
+
+    def set_aside(row: Any) -> str:
+        waiting[row.number - 1] = row.text
+        return "skip"
+
+    parsing: Any = {"newlines_in_values": True, "ignore_empty_lines": False}
+    reader = csv.open_csv(
+        pa.BufferReader(data),
+        csv.ReadOptions(use_threads=False, block_size=_BLOCK + 256 * width, column_names=names),
+        csv.ParseOptions(delimiter=separator, invalid_row_handler=set_aside, **parsing),
+        csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+    )
+    for block in itertools.chain(map(pa.table, reader), [reader.schema.empty_table()]):
+        others: dict[int, str] = {}
+        for number in [*waiting]:
+            if number - done <= len(block) + len(others):
+                others[number - done] = waiting.pop(number)
+        done += len(block) + len(others)
+        yield block, others
 
 
 def split(
-    text: str, separator: str, layout: Layout, width: int, empty_rows: bool, path: Path
-) -> tuple[pa.Table, np.ndarray]:
-    """The examples' cells, and the line that each one ends on. Most rows have `width` cells."""
-    data, width = _unpadded(text, separator).encode(), max(width, len(layout.names))
-    names, uneven = [*map(str, range(width))], []
-    try:
-        table = pyarrow.csv.read_csv(
-            pa.BufferReader(data),
-            pyarrow.csv.ReadOptions(False, _LONGEST_ROW, column_names=names),
-            pyarrow.csv.ParseOptions(
-                separator,
-                newlines_in_values=True,
-                ignore_empty_lines=False,
-                invalid_row_handler=lambda row: uneven.append(row) or "skip",  # type: ignore[func-returns-value]
-            ),
-            pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-        )
-    except pa.ArrowInvalid as error:
-        raise dialect.unclosed(path, error) from None
+    data: bytes, separator: str, layout: Layout, width: int, path: Path
+) -> Iterator[tuple[pa.Table, np.ndarray, np.ndarray]]:
+    """The rows below the header, the line that each ends on, and whether it has any value.
 
-    # Rows of another width, such as titles and comments, go back in their places.
-    places = np.array([row.number - 1 for row in uneven], int)
-    others = [next(dialect.rows([row.text], separator, path), (0, [""]))[1] for row in uneven]
-    fitted = [dict(zip(names, cells + [""] * width, strict=False)) for cells in others]
-    regular = np.delete(np.arange(len(table) + len(others)), places)
-    if others:
-        table = pa.concat_tables([table, pa.Table.from_pylist(fitted, table.schema)])
-        table = table.take(np.argsort(np.concatenate([regular, places])))
-    breaks = sum(pc.count_substring(column, "\n").to_numpy() for column in table.columns)
-    breaks[places] = [row.text.count("\n") for row in uneven]  # type: ignore[index]
-    lines = np.cumsum(breaks + 1)
-    for row in np.flatnonzero(breaks):
-        if _holds_rows([column[row].as_py() for column in table.columns], separator):
-            raise dialect.unclosed(f"{path}, line {lines[row] - breaks[row]},", "it runs over rows")  # type: ignore[index]
+    Most rows have `width` cells. The others, such as titles and comments, are split one by one.
+    """
+    width, last = max(width, len(layout.names)), 0
+    for block, others in _blocks(data, separator, width):
+        uneven = {
+            k: next(dialect.rows([t], separator, path), (0, []))[1] for k, t in others.items()
+        }
+        if uneven:
+            padded = ((cells + [""] * width)[:width] for cells in uneven.values())
+            more = pa.table([*map(list, zip(*padded, strict=True))], schema=block.schema)
+            places = np.append(np.delete(np.arange(len(block) + len(more)), [*uneven]), [*uneven])
+            block = pa.concat_tables([block, more]).take(np.argsort(places))
+        breaks: Any = sum(pc.count_substring(each, "\n").to_numpy() for each in block.columns)
+        breaks[[*others]] = [text.count("\n") for text in others.values()]
+        lines = last + np.cumsum(breaks + 1)
+        last = lines.max(initial=last)
+        for row in np.flatnonzero(breaks):
+            if _holds_rows(uneven.get(row) or _cells(block, row), separator):
+                place = f"{path}, line {lines[row] - breaks[row]},"
+                raise dialect.unclosed(place, "a quote runs over other rows")
 
-    table = pa.table([*map(pc.utf8_trim_whitespace, table.columns)], names)
-    filled = ~_rows_equal(table, [])
-    kept = filled.copy()
-    if empty_rows:  # So that outputs stay in line with their inputs. A blank line is no row.
-        sizes = np.diff(np.flatnonzero(np.frombuffer(data + b"\n", np.uint8) == 10), prepend=-1)
-        kept |= (sizes[lines - 1] > 1) & (lines < lines[filled].max(initial=0))
-    kept &= lines >= layout.first
-    kept &= ~_rows_equal(table, layout.header) if layout.header else True
-    whole = dict.fromkeys(
-        np.flatnonzero(~_rows_equal(table.select(names[len(layout.names) :]), []))
-    )
-    for row, cells in sorted((whole | dict(zip(places, others, strict=True))).items()):
-        cells = cells or [column[row].as_py() for column in table.columns]
-        if not any(cells) or (cells[0].startswith("#") and len(cells) < len(layout.names)):
-            kept[row] = False
-        elif lines[row] >= layout.first and cells != layout.header:
-            _check_width(cells, layout, f"{path}, line {lines[row]},")
-    if not kept.any():
-        raise InputError(f"{path} has a header and no rows.")
-    return table.select(names[: len(layout.names)]).filter(kept), lines[kept]
+        block = pa.table([*map(pc.utf8_trim_whitespace, block.columns)], schema=block.schema)
+        kept = lines >= layout.first
+        if layout.header:
+            kept &= ~_rows_equal(block, layout.header)
+        inside, beyond = range(len(layout.names)), range(len(layout.names), width)
+        for row in sorted({*uneven, *np.flatnonzero(~_rows_equal(block.select(beyond), []))}):
+            cells = uneven[row] if row in uneven else _cells(block, row)
+            if not cells or (cells[0].startswith("#") and len(cells) < len(inside)):
+                kept[row] = False
+            elif kept[row]:
+                _check_width(cells, layout, f"{path}, line {lines[row]},")
+        block = block.select(inside).filter(kept)
+        yield block, lines[kept], ~_rows_equal(block, [])
 
 
-def _unpadded(text: str, separator: str) -> str:
-    """Without the spaces that align columns, or that would hide an opening quote."""
-    if separator == " ":
-        return re.sub(r'(?m)("[^"\n]*")|^[ \t]+|[ \t]+$|( ) +', r"\1\2", text)
-    if separator == "\t" or ' "' not in text:
-        return text
-    return re.sub(rf'(?m)(?:^|(?<={re.escape(separator)})) *("(?:[^"]|"")*+")', r"\1", text)
+def _cells(block: pa.Table, row: Any) -> list[str]:
+    return [column[row].as_py() for column in block.columns]
 
 
-def _rows_equal(table: pa.Table, cells: list[str]) -> Any:
+def _rows_equal(block: pa.Table, cells: list[str]) -> Any:
     """Which rows have these cells, and after them none."""
-    pairs = zip(table.columns, cells + [""] * table.num_columns, strict=False)
+    pairs = zip(block.columns, cells + [""] * block.num_columns, strict=False)
     equal = (pc.equal(column, cell).to_numpy() for column, cell in pairs)
-    return functools.reduce(np.logical_and, equal, np.ones(len(table), bool))
+    return functools.reduce(np.logical_and, equal, np.ones(len(block), bool))
 
 
 def _holds_rows(cells: list[str], separator: str) -> bool:
     for line in (line for cell in cells for line in cell.splitlines()[1:]):
-        parts, count = line.split(separator), used(cells) if any(cells) else 0
-        if len(parts) >= max(count, 2) and (
+        parts = line.split(separator)
+        if len(parts) >= max(len(cells), 2) and (
             len(parts) == len(cells) > 2 or any(map(dialect.is_number, parts))
         ):
             return True

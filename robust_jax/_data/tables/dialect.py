@@ -5,6 +5,7 @@ import collections
 import csv
 import gzip
 import io
+import itertools
 import lzma
 import re
 import zipfile
@@ -13,13 +14,15 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
+import chardet
+
 from ..._core.messages import InputError, flag, note
 from ..limits import MOST_VALUES, check_size
-from ..text import encoding_of, not_text
 
 # A line number, and the cells without the space around them.
 Row = tuple[int, list[str]]
 
+_TELLING_WORD = re.compile(rb"(?<![@-~])[@-~]*+[\x80-\xff][@-~\x80-\xff]*")
 _SEPARATORS = ("\t", ";", ",", "|", " ")
 _DAMAGE = EOFError, OSError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile
 _SPACES = str.maketrans(
@@ -51,6 +54,16 @@ _UNPACKERS: dict[bytes, Any] = {
 }
 
 
+def encoding_of(data: bytes) -> str:
+    # A table is mostly numbers, which say nothing of its language and would drown its words.
+    # In UTF-16 and UTF-32 the start tells.
+    found = (word[0] for word in itertools.islice(_TELLING_WORD.finditer(data), 10_000))
+    words = data[:1024] if b"\0" in data[:1024] else b" ".join(dict.fromkeys(found))
+    guess = chardet.detect(words, encoding_era=chardet.EncodingEra.MODERN_WEB)
+    # A few signs, such as µm and °C, are as good in any code page. Most such files are Western.
+    return guess["encoding"] if guess["encoding"] and guess["confidence"] > 0.025 else "cp1252"
+
+
 def text(path: Path, encoding: str | None) -> str:
     with path.open("rb") as file:
         start = file.read(10)
@@ -69,7 +82,10 @@ def text(path: Path, encoding: str | None) -> str:
     except _DAMAGE as error:
         raise InputError(f"{path} is damaged or cut short ({error}). Save it again.") from None
     if "\0" in found:
-        raise not_text(path)
+        raise InputError(
+            f"{path} is not a table of text. Save it as CSV or .npz, or name its encoding, as in "
+            f"{flag('encoding', 'utf-16-le')}."
+        )
     return found.replace("\ufeff", "").rstrip("\x1a")  # Joined files have a mark each.
 
 

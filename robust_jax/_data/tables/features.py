@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 
-from ..._core.messages import InputError, flag, note
+from ..._core.messages import InputError, flag, listed, note
 from ..examples import Examples
 from ..labels import as_label, is_missing
 from ..limits import check_size
@@ -198,7 +198,7 @@ def inputs(grid: Grid, schema: Schema, told: list[str] | None = None) -> np.ndar
                 f"training. Fill it in: the median was {schema.fills[name]:g}."
             )
     if filled:
-        names = ", ".join(map(repr, [*filled][:5])) + " and more" * (len(filled) > 5)
+        names = listed(map(repr, filled), 5)
         said.append(f"{grid.place}: the median fills in for missing values ({count:,}) in {names}.")
     if told is None:
         for text in said:

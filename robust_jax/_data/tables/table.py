@@ -52,22 +52,38 @@ def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
     seen = [row for row in seen if row[0] >= layout.first][:_TYPED_ROWS]
     na = like.na if like and options.na is None else options.na
     numeric = _numeric(layout, seen, options, like, na)
-    telling = _decimal(layout, numeric, options)
-    mark = options.decimal or dialect.find_mark(
-        r[i] for _, r in seen for i in telling if i < len(r)
-    )
+    unused = {*map(folded, [options.label or "\0", *options.ignore])}
+    telling = numeric or [i for i, name in enumerate(layout.names) if folded(name) not in unused]
+    shown = (row[i] for _, row in seen for i in telling if i < len(row))
+    mark = options.decimal or dialect.find_mark(shown)
     if like and not mark and separator == like.separator:
         mark = like.decimal
 
-    width = statistics.mode(widths[::-1])
-    table, lines = cells.split(text, separator, layout, width, options.empty_rows, path)
-    check_size(path, (len(lines) * len(layout.names), 1))
     header = layout.first - 1 if layout.header else None
-    grid = Grid(str(path), {}, bool(header), lines, "line", separator, mark, header)
-    typed = {*numeric}
-    for i, (name, column) in enumerate(zip(distinct(layout.names), table.columns, strict=True)):
-        grid.columns[name] = _numbers(column, name, grid, na) if i in typed else _words(column)
-    return grid
+    grid = Grid(str(path), {}, bool(header), None, "line", separator, mark, header)
+    data, typed = cells.unpadded(text, separator), {*numeric}
+    del text, sample, seen
+    parts: dict[str, list[Any]] = {name: [] for name in distinct(layout.names)}
+    places, width = [], statistics.mode(widths[::-1])
+    try:
+        for block, lines, filled in cells.split(data, separator, layout, width, path):
+            places.append(np.stack([lines, filled]))
+            for i, (name, column) in enumerate(zip(parts, block.columns, strict=True)):
+                part = _numbers(column, name, lines, grid, na) if i in typed else column
+                parts[name].append(part)
+    except pa.ArrowInvalid as error:
+        raise dialect.unclosed(path, error) from None
+    lines, filled = np.concatenate(places, axis=1)
+    if not filled.any():
+        raise InputError(f"{path} has a header and no rows.")
+    kept = filled > 0
+    if options.empty_rows:  # A blank line is still no row.
+        ends = np.flatnonzero(np.frombuffer(data + b"\n", np.uint8) == ord("\n"))
+        kept |= (np.diff(ends, prepend=-1)[lines - 1] > 1) & (lines < lines[kept][-1])
+    for i, name in enumerate([*parts]):
+        own = parts.pop(name)
+        grid.columns[name] = (np.concatenate(own) if i in typed else _words(own))[kept]
+    return dataclasses.replace(grid, lines=lines[kept])
 
 
 def _sample(text: str, path: Path) -> list[str]:
@@ -103,24 +119,19 @@ def _numeric(
     return [i for i, name in enumerate(layout.names) if folded(name) not in as_text and fits(i)]
 
 
-def _decimal(layout: Layout, numeric: list[int], options: TableOptions) -> list[int]:
-    """The columns whose cells may show the decimal mark."""
-    others = {*map(folded, [options.label or "\0", *options.ignore])}
-    return numeric or [i for i, name in enumerate(layout.names) if folded(name) not in others]
-
-
-def _words(column: pa.ChunkedArray) -> Words:
-    coded = pc.utf8_normalize(column, "NFC").combine_chunks().dictionary_encode()
+def _words(parts: list[Any]) -> Words:
+    column = pa.concat_arrays([each.combine_chunks().cast(pa.large_string()) for each in parts])
+    coded = pc.utf8_normalize(column, "NFC").dictionary_encode()
     return Words(coded.dictionary.to_pylist(), coded.indices.to_numpy())
 
 
-def _numbers(column: pa.ChunkedArray, name: str, grid: Grid, na: Any) -> np.ndarray:
+def _numbers(column: Any, name: str, lines: np.ndarray, grid: Grid, na: Any) -> np.ndarray:
     """Plain numbers are converted at once. The others may be missing, or have other marks."""
     point = grid.decimal != "," and not (grid.decimal is None and grid.separator == ";")
     plain = pc.match_substring_regex(column, _PLAIN if point else r"^[+-]?\d+$")
-    values = np.array(pc.if_else(plain, column, "nan").cast(pa.float64()))
-    if len(rest := np.flatnonzero(np.isnan(values))):
-        others: Any = {name: _words(column.take(rest))}
-        lines = np.asarray(grid.lines)[rest]
-        values[rest] = dataclasses.replace(grid, columns=others, lines=lines).numbers(name, na)
+    values = pc.if_else(plain, column, "nan").cast(pa.float64()).to_numpy().copy()
+    if len(rest := np.flatnonzero(~(np.abs(values) < 1e38))):
+        others: Any = {name: _words([column.take(rest)])}
+        grid = dataclasses.replace(grid, columns=others, lines=lines[rest])
+        values[rest] = grid.numbers(name, na)
     return values

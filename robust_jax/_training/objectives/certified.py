@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from scipy.stats import entropy
 
 from ..._backend.cpu import on_a_cpu
 from ..._certificates.bounds import over
 from ..._certificates.region import Region
 from ..._core.threat import Ball, rows, scaled
-from ..._information.entropy import entropy
 from ...nets._interval import IntervalEncoder, suited
 from ..descriptors import clusters_of, of_one_length
 from ..loop import Batch, Data, Outcome

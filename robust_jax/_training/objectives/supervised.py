@@ -8,9 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from scipy.stats import entropy
 
 from ..._core.threat import Ball, rows
-from ..._information.entropy import entropy
 from ...nets import MLPHead
 from ..loop import Batch, Data, Outcome
 from ..modules import Variables, bind, initialise
