@@ -146,9 +146,8 @@ def evaluate(
     campaign.after_batch = tell
     if np.any(ball.radius):
         logits = campaign.logits.copy()
-        campaign.on_all(
-            campaign.pgd(ball.radius / 4 if step_size is None else step_size, pgd_steps)
-        )
+        size = ball.radius / 4 if step_size is None else step_size
+        campaign.on_all(campaign.pgd(size, pgd_steps))
         after_pgd = float(campaign.standing.mean())
         if earlier is not None:
             campaign.try_points(earlier)
@@ -269,9 +268,8 @@ def _finite(logits_fn: Traced, x: Array) -> Any:
 def robust_jax_finite(logits: Array) -> Array:
     logits = logits.astype(jnp.promote_types(logits.dtype, jnp.float32))
     # Two infinite logits have no order, and stay for the checks to refuse.
-    ranked = (jnp.isposinf(logits).sum(-1, keepdims=True) <= 1) & (
-        logits.max(-1, keepdims=True) > -jnp.inf
-    )
+    infinite = jnp.isposinf(logits).sum(-1, keepdims=True)
+    ranked = (infinite <= 1) & (logits.max(-1, keepdims=True) > -jnp.inf)
     return jnp.where((jnp.abs(logits) > _HUGE) & ranked, jnp.sign(logits) * _HUGE, logits)
 
 

@@ -99,9 +99,8 @@ def apgd(
         ahead = jnp.select([k == 0, k <= wide_steps + 1], [noise, ahead], mixed)
         now, logits = visit(project_offset(around, ahead, x), k / steps)
         # Points of the wider ball count for nothing.
-        best = jax.tree.map(
-            functools.partial(jnp.where, wide), state.best, state.best.update(now.offset, logits, y)
-        )
+        updated = state.best.update(now.offset, logits, y)
+        best = jax.tree.map(functools.partial(jnp.where, wide), state.best, updated)
         higher = (k <= wide_steps) | (now.value > state.top.value)
         top = jax.tree.map(functools.partial(where, higher), now, state.top)
 

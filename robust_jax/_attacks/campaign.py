@@ -144,9 +144,8 @@ class Campaign:
         """Such as those that an attack in a smaller ball found."""
 
         def attack(key: Array, i: np.ndarray) -> Best:
-            return Best(
-                jnp.asarray(points[i] - self.x[i]), jnp.zeros(len(i)), jnp.ones(len(i), bool)
-            )
+            offsets = jnp.asarray(points[i] - self.x[i])
+            return Best(offsets, jnp.zeros(len(i)), jnp.ones(len(i), bool))
 
         self.on_all(Attack(attack, 0.5))
 
@@ -178,9 +177,8 @@ class Campaign:
                 self.cut = True
                 break
             self.key, key = jax.random.split(self.key)
-            index, size = fitting(
-                functools.partial(self._batch, attack, key, rows), few or self.size
-            )
+            work = functools.partial(self._batch, attack, key, rows)
+            index, size = fitting(work, few or self.size)
             few, self.size = (size, self.size) if few else (0, size)
             survived = survived + len(index) if self.standing[index].all() else 0
             rows, self.spent = rows[len(index) :], self.spent + attack.cost * size

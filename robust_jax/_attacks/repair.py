@@ -98,9 +98,8 @@ class _Softened(Replay):
         if name in _CURVES and not _is_harmless(operation):
             return self._curve(operation)
         # A softmax subtracts the greatest value with no gradient, which changes nothing.
-        if name in _ROUNDINGS or (
-            name == "stop_gradient" and not _follows(operation, "reduce_max")
-        ):
+        stopped = name == "stop_gradient" and not _follows(operation, "reduce_max")
+        if name in _ROUNDINGS or stopped:
             return self._blend(operation(*values), values[0], self._site(jnp.ones(()), True))
         if name == "sign" and not _follows(operation, "reduce_sum", "exp"):  # As in logsumexp.
             width = self._site(values[0], True)
@@ -196,10 +195,8 @@ def _with_twin(operation: Operation) -> Varying | None:
         if function is None or any(twin is None for twin in twins):
             return None
         return Varying(operation(*values), function(*twins))
-    floats = [
-        (value if twin is None else twin).astype(jnp.float32)
-        for value, twin in zip(values, twins, strict=True)
-    ]
+    pairs = zip(values, twins, strict=True)
+    floats = [(value if twin is None else twin).astype(jnp.float32) for value, twin in pairs]
     if name in _COMPARISONS:
         return Varying(operation(*values), _COMPARISONS[name] * (floats[0] - floats[1]))
     return Varying(operation(*values), operation(*floats)) if name in _PASSING else None

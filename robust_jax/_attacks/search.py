@@ -73,11 +73,9 @@ def _patch(key: Array, shape: tuple[int, ...], share: Array) -> Array:
     for axis in spatial:
         side = jnp.maximum(jnp.round(shape[axis] * share ** (1 / len(spatial))), 1)
         draws = jax.random.uniform(jax.random.fold_in(place_key, axis), (shape[0],))
-        corner = jnp.floor(draws * (shape[axis] - side + 1)).reshape(
-            (-1,) + (1,) * (len(shape) - 1)
-        )
-        places = jnp.arange(shape[axis]).reshape(
-            [-1 if i == axis else 1 for i in range(len(shape))]
-        )
+        corner = jnp.floor(draws * (shape[axis] - side + 1))
+        corner = corner.reshape((-1,) + (1,) * (len(shape) - 1))
+        along = [-1 if i == axis else 1 for i in range(len(shape))]
+        places = jnp.arange(shape[axis]).reshape(along)
         patch = patch * ((places >= corner) & (places < corner + side))
     return patch

@@ -65,7 +65,7 @@ def remember(model: Traced, x: np.ndarray | None = None, outputs: Any = None) ->
     return model
 
 
-def _accepts(model: Traced, x: np.ndarray) -> bool:
+def accepts(model: Traced, x: np.ndarray) -> bool:
     try:
         jax.eval_shape(model, x)
     except Exception:
@@ -98,7 +98,7 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
                 f"{name} reads arrays on a mesh of your own, which cannot be moved from inside a "
                 "function. Pass them with it, as jax.tree_util.Partial(apply, weights)."
             ) from error
-        if not _accepts(traced, batch[0]):
+        if not accepts(traced, batch[0]):
             raise
         raise InputError(
             f"{name} takes one example, not a batch. Wrap it in jax.vmap, or an Equinox model in "

@@ -77,10 +77,8 @@ def upper_bounds(
             error = kinds.gamma(8, own.dtype) * (size(lines.slopes) * size(known[lines.root]))
             error += kinds.gamma(8, own.dtype) * size(known[node])
             total += region.greatest(own, lines.offsets, error)
-            send(
-                lines.root,
-                own * jnp.where(own > 0, lines.slopes.high[None], lines.slopes.low[None]),
-            )
+            slope = jnp.where(own > 0, lines.slopes.high[None], lines.slopes.low[None])
+            send(lines.root, own * slope)
         else:
             total += region.greatest(mix(own), known[node])
     if (own := pending.get(program.nodes[0])) is not None:
@@ -132,11 +130,8 @@ def root_of(node: Node) -> Node | None:
     """If the node is an activation, what it is applied to."""
     root = intervals.subject(node) if node.name == "select_n" else node.sources[0]
     fit = root and kinds.is_float(node) and root.like.dtype == node.like.dtype
-    return (
-        root
-        if fit and root and not kinds.is_affine(node) and intervals.follows(node, root, True)
-        else None
-    )
+    usable = fit and root and not kinds.is_affine(node) and intervals.follows(node, root, True)
+    return root if usable else None
 
 
 def _relaxed(node: Node, known: Known, region: Region) -> _Lines | None:
@@ -165,16 +160,13 @@ def _relaxed(node: Node, known: Known, region: Region) -> _Lines | None:
         found = jax.vmap(lambda piece: intervals.given(node, root, piece, known, region))(pieces)
         middles = (found.low + found.high) / 2
         slope = chord(middles[0], middles[-1]) * _PIECES / (_PIECES - 1)
-        slopes, ends = (
-            Interval(slope, slope),
-            [slope[None] * each for each in (pieces.low, pieces.high)],
-        )
+        slopes = Interval(slope, slope)
+        ends = [slope[None] * each for each in (pieces.low, pieces.high)]
         under, over = found.low - jnp.maximum(*ends), found.high - jnp.minimum(*ends)
     offsets = Interval(under.min(axis=0), over.max(axis=0))
     slopes = jax.tree.map(lambda slope: jnp.where(finite, slope, 0), slopes)
-    return _Lines(
-        root, slopes, jax.tree.map(lambda a, b: jnp.where(finite, a, b), offsets, known[node])
-    )
+    offsets = jax.tree.map(lambda a, b: jnp.where(finite, a, b), offsets, known[node])
+    return _Lines(root, slopes, offsets)
 
 
 def tightening(program: Program, region: Region, budget: float) -> Callable[[Node, Known], None]:
@@ -186,10 +178,8 @@ def tightening(program: Program, region: Region, budget: float) -> Callable[[Nod
     spent, layers, done = 0, 0, {program.nodes[0]}
     for node in program.nodes:
         products = node.name in kinds.PRODUCTS
-        spent, layers = (
-            spent + node.like.size * (kinds.terms(node) if products else 1),
-            layers + products,
-        )
+        spent += node.like.size * (kinds.terms(node) if products else 1)
+        layers += products
         work[node] = 2 * node.like.size * spent if layers > 1 else 0  # One layer's are exact.
 
     def tighten(node: Node, known: Known) -> None:

@@ -45,11 +45,8 @@ def step(
         return Interval(node.at(centre) - half, node.at(centre) + half)
     if node.like.size > source.like.size and name != "pad":
         return None  # A part of d would be used twice.
-    if (
-        name in _KEEPING | {"mul", "div"}
-        and kinds.is_affine(node)
-        and (name != "pad" or node.varying[0])
-    ):
+    keeping = name in _KEEPING | {"mul", "div"} and kinds.is_affine(node)
+    if keeping and (name != "pad" or node.varying[0]):
         own = region.allowing(kinds.slack(node, [largest], size(known[node])))
         reach, error = kinds.absolute(node, reach), kinds.absolute(node, error) + own
     elif name not in ("max", "min"):  # Clipping moves no two values further apart.

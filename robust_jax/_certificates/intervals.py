@@ -65,10 +65,8 @@ def bounded(node: Node, known: Known, region: Region) -> Interval:
     if region.careful is None:
         return found
     # Infinities meet as NaN, which a later comparison would take for a definite no.
-    return Interval(
-        jnp.where(found.low < jnp.inf, found.low, -jnp.inf),
-        jnp.where(found.high > -jnp.inf, found.high, jnp.inf),
-    )
+    low = jnp.where(found.low < jnp.inf, found.low, -jnp.inf)
+    return Interval(low, jnp.where(found.high > -jnp.inf, found.high, jnp.inf))
 
 
 def _exact(node: Node, values: list[Interval]) -> Interval:
@@ -93,9 +91,8 @@ def _exact(node: Node, values: list[Interval]) -> Interval:
     if name in ("lt", "le"):
         return Interval(call(highs[0], lows[1]), call(lows[0], highs[1]))
     if name in ("eq", "ne"):
-        always = (lows[0] == highs[1]) & (highs[0] == lows[1]) | (
-            len({*map(id, node.operands)}) == 1
-        )
+        itself = len({*map(id, node.operands)}) == 1
+        always = (lows[0] == highs[1]) & (highs[0] == lows[1]) | itself
         ever = (lows[0] <= highs[1]) & (lows[1] <= highs[0])
         return Interval(always, ever) if name == "eq" else Interval(~ever, ~always)
     if name in ("abs", "square") or (name == "mul" and node.operands[0] is node.operands[1]):
@@ -126,9 +123,8 @@ def _holds_zero(interval: Interval) -> Array:
 
 def _unless(undefined: Array, found: Interval) -> Interval:
     undefined = jnp.broadcast_to(undefined, found.low.shape)
-    return Interval(
-        jnp.where(undefined, -jnp.inf, found.low), jnp.where(undefined, jnp.inf, found.high)
-    )
+    low = jnp.where(undefined, -jnp.inf, found.low)
+    return Interval(low, jnp.where(undefined, jnp.inf, found.high))
 
 
 def _valley(function: Callable[[Array], Array], bottom: float, x: Interval) -> Interval:
@@ -191,9 +187,8 @@ def _selected(node: Node, known: Known, region: Region) -> Interval:
     test, *cases = node.operands
     found = [_interval(case, known) for case in cases]
     if not isinstance(test, Node):
-        return Interval(
-            *(node.call(test, *(vars(f)[end] for f in found)) for end in ("low", "high"))
-        )
+        low = node.call(test, *(each.low for each in found))
+        return Interval(low, node.call(test, *(each.high for each in found)))
     if len(cases) != 2 or not kinds.is_float(node):
         raise NoRule(f"select_n among {len(cases)} arrays of {node.like.dtype}")
     if root := subject(node):
@@ -204,7 +199,6 @@ def _selected(node: Node, known: Known, region: Region) -> Interval:
         found = [given(c, root, side, known, region) for c, side in zip(cases, sides, strict=True)]
     no, yes = found
     always, ever = known[test].low, known[test].high
-    return Interval(
-        jnp.minimum(jnp.where(always, yes.low, no.low), jnp.where(ever, yes.low, no.low)),
-        jnp.maximum(jnp.where(always, yes.high, no.high), jnp.where(ever, yes.high, no.high)),
-    )
+    low = jnp.minimum(jnp.where(always, yes.low, no.low), jnp.where(ever, yes.low, no.low))
+    high = jnp.maximum(jnp.where(always, yes.high, no.high), jnp.where(ever, yes.high, no.high))
+    return Interval(low, high)

@@ -70,9 +70,8 @@ class Node:
     def at(self, *values: Array, constant: Callable[[Any], Any] = lambda same: same) -> Array:
         """Its value when its sources have these."""
         given = iter(values)
-        return self.call(
-            *(next(given) if isinstance(o, Node) else constant(o) for o in self.operands)
-        )
+        operands = (next(given) if isinstance(o, Node) else constant(o) for o in self.operands)
+        return self.call(*operands)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -67,11 +67,8 @@ class Region:
         found = self.greatest(weights, self.box)
         if self.centre is None or self.radius is None:
             return found
-        flat, centre, radius = (
-            weights.reshape(len(weights), -1),
-            self.centre.ravel(),
-            self.radius.max(),
-        )
+        flat = weights.reshape(len(weights), -1)
+        centre, radius = self.centre.ravel(), self.radius.max()
         ends = jnp.where(flat > 0, self.box.high.ravel()[None], self.box.low.ravel()[None])
         reach = _reach(self.norm, jnp.abs(flat), jnp.abs(ends - centre[None]), radius)
         reach += self.allowing(gamma(centre.size + 8, flat.dtype) * 2 * reach)

@@ -13,7 +13,7 @@ from jax import Array, export
 
 from .._backend.batches import in_batches
 from .._backend.devices import true_float32
-from .._core.arrays import check_data
+from .._core.arrays import agree, check_data
 from .._core.callables import as_traced
 from .._core.messages import InputError
 from .._data import new
@@ -127,10 +127,7 @@ def refresh(run_folder: Path, model: str) -> None:
     before = fresh["outputs"]
     with contextlib.suppress(InputError, OSError):  # It may be damaged or missing.
         before = read_arrays(path).get("outputs", before)
-    if (
-        before.shape != fresh["outputs"].shape
-        or np.abs(before - fresh["outputs"]).max() > 1e-3 * np.abs(before).max()
-    ):
+    if not agree(before, fresh["outputs"], 1e-3):
         raise InputError(
             f"{model} gives other outputs than the model of {folder} did. Restore its source."
         )

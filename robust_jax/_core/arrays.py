@@ -46,6 +46,11 @@ def check_labels(labels: Any, count: int, least_classes: int = 2) -> np.ndarray:
     return y.astype(np.int32)
 
 
+def agree(ours: np.ndarray, other: np.ndarray, share: float) -> bool:
+    """To within this share of our largest value."""
+    return ours.shape == other.shape and np.abs(ours - other).max() <= share * np.abs(ours).max()
+
+
 def are_probabilities(outputs: np.ndarray) -> bool:
     return bool(outputs.min() >= 0 and np.allclose(outputs.sum(axis=1), 1, atol=1e-2))
 

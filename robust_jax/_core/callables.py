@@ -66,12 +66,9 @@ def as_traced(model: Callable[..., Any], pure: bool = False) -> Traced:
             "A Linen module holds no weights. Pass jax.tree_util.Partial(module.apply, variables)."
         )
     leaves, structure = jax.tree.flatten(model)
-    arrays = [
-        leaf if isinstance(leaf, Array | np.ndarray | np.generic) else None for leaf in leaves
-    ]
-    rest = tuple(
-        leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True)
-    )
+    kinds = Array | np.ndarray | np.generic
+    arrays = [leaf if isinstance(leaf, kinds) else None for leaf in leaves]
+    rest = tuple(None if isinstance(leaf, kinds) else leaf for leaf in leaves)
     skeleton = _Skeleton(structure, rest)
     if (pure or any(array is not None for array in arrays)) and _is_hashable(skeleton):
         return Traced(arrays, skeleton)

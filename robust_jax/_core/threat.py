@@ -208,11 +208,8 @@ def _at_least_float32(x: ArrayLike) -> Array:
 def check_inputs(x: ArrayLike, ball: Ball) -> Array:
     """Returns `x` in at least float32, having checked all that can be known of it now."""
     given = _check_against("x", x, ball)
-    if (
-        isinstance(given, np.ndarray)
-        and is_concrete(ball)
-        and (fault := rounding_fault(given, ball, True)[0])
-    ):
+    known = isinstance(given, np.ndarray) and is_concrete(ball)
+    if known and (fault := rounding_fault(given, ball, True)[0]):
         warnings.warn(fault, Doubt, stacklevel=3)
     return _at_least_float32(given)
 
@@ -286,9 +283,8 @@ def flat_radius(ball: Ball, x: np.ndarray) -> np.ndarray:
 
 def flat_fixed(ball: Ball, x: np.ndarray) -> np.ndarray:
     """For each feature of a flattened example of `x`, whether the ball fixes it."""
-    return (
-        np.broadcast_to(0 if ball.fixed is None else ball.fixed, (1, *x.shape[1:])).reshape(-1) != 0
-    )
+    fixed = 0 if ball.fixed is None else ball.fixed
+    return np.broadcast_to(fixed, (1, *x.shape[1:])).reshape(-1) != 0
 
 
 def mark_invalid(ball: Ball, x_adv: Array, x: Array) -> Array:

@@ -159,11 +159,9 @@ def _choose(path: Path, keys: list[str], label: str | None) -> list[tuple[str, s
 
     wanted = _LABELS if label is None else (label,)
     test = next((split for split in _TESTS if find(_INPUTS, split)), None)
-    splits = (
-        ["train", test]
-        if test and find(_INPUTS, "train")
-        else ["" if find(_INPUTS, "") else "train"]
-    )
+    splits = ["" if find(_INPUTS, "") else "train"]
+    if test and find(_INPUTS, "train"):
+        splits = ["train", test]
     pairs = [(find(_INPUTS, split), find(wanted, split)) for split in splits]
     if pairs[0][0] is None:
         y = find(wanted, "")

@@ -124,9 +124,8 @@ class Dataset:
         x, y, cut = self.x_train, self.y_train, len(self.x_train) * 5 // 6
         last = (cut + len(x)) // 2
         # Copies stand side by side, and must stay on one side.
-        cut = next(
-            (k for k in range(cut, last) if not self.caveats or (x[k] != x[k - 1]).any()), cut
-        )
+        changes = (k for k in range(cut, last) if not self.caveats or (x[k] != x[k - 1]).any())
+        cut = next(changes, cut)
         cut = self._cut or cut
         x_train, x_test, y_train, y_test = x[:cut], x[cut:], y[:cut], y[cut:]
         rows = self.rows and (self.rows[0][:cut], self.rows[0][cut:])

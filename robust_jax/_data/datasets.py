@@ -137,9 +137,9 @@ def _load(options: TableOptions, like: Schema | None) -> Dataset:
             _refuse("a table that is not text", options, *declared(FileOptions))
         parts = []
         for path, kind in zip(paths, kinds, strict=True):
-            parts += features.examples(
-                [TABLES[kind](path, options, like)], options, like, not parts
-            )
+            grid = TABLES[kind](path, options, like)
+            parts += features.examples([grid], options, like, not parts)
+            del grid
             like = parts[0].schema
     if len(parts) > 2:
         raise InputError(f"{name} has a test set of its own. Leave out {flag('test_data')}.")

@@ -210,9 +210,8 @@ def fit_array(x: np.ndarray, shape: tuple[int, ...], framing: Framing | None = N
     if x.shape == shape and not framing:
         return x
     planes = (Image.fromarray(plane) for plane in x.transpose(2, 0, 1))
-    return np.stack(
-        [np.asarray(fit_image(plane, shape[0], shape[1], framing)) for plane in planes], axis=-1
-    )
+    fitted = [np.asarray(fit_image(plane, shape[0], shape[1], framing)) for plane in planes]
+    return np.stack(fitted, axis=-1)
 
 
 def gather(

@@ -110,9 +110,8 @@ def _check(labels: list[Label], count: int, place: str) -> None:
             f"Every label of {place} is {labels[0]!r}. Give two classes, or no labels."
         )
     fractions = all(re.fullmatch(r"[+-]?[\d.,]+(e[+-]?\d+)?", str(label)) for label in labels)
-    measured = (
-        fractions and any(isinstance(as_label(str(c)), str) for c in labels) and len(labels) > 10
-    )
+    worded = any(isinstance(as_label(str(c)), str) for c in labels)
+    measured = fractions and worded and len(labels) > 10
     if measured or len(labels) > min(MOST_CLASSES, max(count // 2, 10)):
         raise InputError(
             f"The {count:,} labels of {place} take {len(labels):,} values, such as {labels[1]!r}, "
@@ -123,11 +122,8 @@ def _check(labels: list[Label], count: int, place: str) -> None:
     for label in labels:
         # Single letters may well differ by case alone.
         plain = " ".join(unicodedata.normalize("NFKC", str(label)).casefold().rstrip(".").split())
-        if (
-            len(plain) > 2
-            and not fractions
-            and (other := spellings.setdefault(plain, label)) != label
-        ):
+        comparable = len(plain) > 2 and not fractions
+        if comparable and (other := spellings.setdefault(plain, label)) != label:
             raise InputError(
                 f"{place} has the labels {other!r} and {label!r}. Spell them alike if they are "
                 "one class, or rename one."

@@ -36,9 +36,8 @@ def read(
     if name in SOURCES:
         data = official.load(name, folder)
         note(f"{name}: the {len(data.x_train):,} training images, and then the test images.")
-        return [
-            _images(examples.Examples(name, x), wanted) for x in (data.x_train, data.x_test)
-        ], []
+        parts = [_images(examples.Examples(name, x), wanted) for x in (data.x_train, data.x_test)]
+        return parts, []
     path = Path(name).expanduser()
     kind, is_table = kind_of(path), len(wanted.shape) == 1
     if kind != "arrays" and is_table == (kind == "folder"):
@@ -65,11 +64,8 @@ def read(
 
 def _images(part: examples.Examples, wanted: Wanted) -> Any:
     x = examples.laid_out(part, least=1)
-    if (
-        x.ndim != 4
-        or x.shape[3] != wanted.shape[2]
-        or not (wanted.resized or x.shape[1:] == wanted.shape)
-    ):
+    fits = wanted.resized or x.shape[1:] == wanted.shape
+    if x.ndim != 4 or x.shape[3] != wanted.shape[2] or not fits:
         raise InputError(
             f"The model takes examples of shape {wanted.shape}, and {part.place} has {x.shape[1:]}."
         )

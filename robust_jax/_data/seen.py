@@ -81,10 +81,8 @@ def _near(x: Any, units: np.ndarray) -> np.ndarray:
     if len(units) > 1:
         weights[np.arange(len(units)), np.arange(len(units)) % _VIEWS] = 0
     weights /= np.linalg.norm(weights, axis=0, keepdims=True) * units[:, None, None] * _STEP
-    offsets, mixing = (
-        random.uniform(size=_PROJECTIONS),
-        random.randint(2**62, size=_PROJECTIONS, dtype=np.int64),
-    )
+    offsets = random.uniform(size=_PROJECTIONS)
+    mixing = random.randint(2**62, size=_PROJECTIONS, dtype=np.int64)
     cells = (np.floor(np.tensordot(_features(b), weights, 1) + offsets) for b in _blocks(x))
     return np.concatenate([each.astype(np.int64) @ mixing for each in cells]).astype("<u8")
 
@@ -186,9 +184,8 @@ def _split_again(
     if found.sum() < _LEAST_TESTS:
         return data
     test, rest, places = np.flatnonzero(found), np.flatnonzero(~found), np.argsort(order)
-    test = test[
-        np.argsort(places[np.searchsorted(order, every[test], sorter=places)], kind="stable")
-    ]
+    ranks = places[np.searchsorted(order, every[test], sorter=places)]
+    test = test[np.argsort(ranks, kind="stable")]
     rest = rest[np.argsort(new[rest], kind="stable")]  # Validation takes the last.
     y, rows = np.concatenate([data.y_train, data.y_test]), np.concatenate(data.rows or ())
     x_train, x_test = (_taken([data.x_train, data.x_test], index) for index in (rest, test))

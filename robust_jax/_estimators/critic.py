@@ -88,9 +88,8 @@ class Clean:
                 return value
             return jnp.where(elapsed < _LINEAR_SHARE, lax.stop_gradient(value), value)
 
-        critic = ScaledCritic(
-            {"weights": jax.tree.map_with_path(held, params), **state}, self.scalers
-        )
+        weights = jax.tree.map_with_path(held, params)
+        critic = ScaledCritic({"weights": weights, **state}, self.scalers)
         x, z = self.trained_on(key, lax.stop_gradient(critic), batch, elapsed)
         return -donsker_varadhan(critic(x, z)), (state, {})
 

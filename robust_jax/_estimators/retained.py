@@ -70,16 +70,8 @@ def retained_information(
     learning = probing["steps"] * probing["batch_size"] * probing.get("attack_steps", 3)
     scoring = [2 * attack_steps * batches.size for batches in (split.validation, split.test)]
     report = Stages(progress, [learning, *scoring])
-    probe = train_head(
-        fit_key,
-        encode,
-        x[: split.train],
-        seen,
-        ball,
-        head=MLPHead(count),
-        progress=report[0],
-        **probing,
-    ).logits
+    probing = {"head": MLPHead(count), "progress": report[0], **probing}
+    probe = train_head(fit_key, encode, x[: split.train], seen, ball, **probing).logits
     log_prior = np.log((np.bincount(seen, minlength=count) + 1) / (len(seen) + count))
 
     def attacked(index: np.ndarray) -> np.ndarray:

@@ -46,9 +46,6 @@ def split_examples(key: Array, count: int, batch_size: int, held_out: int = 0) -
     validation = size * min(max((count - test) // 8 // size, 1), _VALIDATION_BATCHES)
     test -= test % size
     end = seen if held_out else count - test
-    return Split(
-        order,
-        end - validation,
-        np.arange(end - validation, end).reshape(-1, size),
-        np.arange(end, end + test).reshape(-1, size),
-    )
+    validating = np.arange(end - validation, end).reshape(-1, size)
+    testing = np.arange(end, end + test).reshape(-1, size)
+    return Split(order, end - validation, validating, testing)

@@ -38,11 +38,9 @@ def check_negatives(negatives: ArrayLike, n: int) -> Array:
 def _terms(scores: ArrayLike, negatives: ArrayLike | None) -> tuple[Array, Array, Array]:
     """The joint term and the log of the marginal term, both less a shift, and the shift."""
     scores = _as_scores(scores)
-    mask = (
-        jnp.ones(scores.shape, bool)
-        if negatives is None
-        else check_negatives(negatives, len(scores))
-    )
+    mask = jnp.ones(scores.shape, bool)
+    if negatives is not None:
+        mask = check_negatives(negatives, len(scores))
     chosen = jnp.where(mask, scores, -jnp.inf)
     # Shifting both terms keeps their difference precise when the scores are large.
     shift = lax.stop_gradient(chosen.max())

@@ -45,9 +45,8 @@ class Findings:
     @property
     def raw(self) -> str:
         """The label of the baseline's row."""
-        return (
-            f"raw inputs at {next(iter(self.names)):.4g}" if self.axis == "radius" else "raw inputs"
-        )
+        main = next(iter(self.names))
+        return f"raw inputs at {main:.4g}" if self.axis == "radius" else "raw inputs"
 
     def having(self, key: str, part: str | None = None) -> dict[str, Any]:
         """That figure of each row that has it, and any such part of it, by the row's label."""

@@ -56,9 +56,8 @@ class Certificates(Measure):
 
     def section(self, findings: Findings) -> Section | None:
         heads, notes = findings.main.get("accuracy", {}), []
-        tried = {
-            name: heads[h] for h, name in findings.spoken.items() if "certified" in heads.get(h, ())
-        }
+        spoken = {name: heads.get(head, {}) for head, name in findings.spoken.items()}
+        tried = {name: found for name, found in spoken.items() if "certified" in found}
         if not tried:
             return None
         for operation in {found["unbounded"] for found in tried.values()} - {None}:

@@ -86,9 +86,8 @@ def announce(name: str, seconds: float, parts: Iterable[Part], advice: str = "")
     table = [["part", "gradients", "time"]]
     for part in (*totals.values(), whole):
         if count := part.gradients:
-            table.append(
-                [part.name, f"{'~' * part.guessed}{count:,.0f}", duration(count * seconds)]
-            )
+            about = "~" if part.guessed else ""
+            table.append([part.name, f"{about}{count:,.0f}", duration(count * seconds)])
     lines = [
         f"{name}: a gradient takes {1000 * seconds:.3g} ms an example. Compiling and the critics "
         "add a few minutes to this:",

@@ -75,6 +75,5 @@ def report(
     picture = Picture(_figure(findings), "summary.png", "The figures of the tables below")
     sections = [Section(picture=picture, explanation=about)]
     sections += [found for measure in MEASURES if (found := measure.section(findings))]
-    return Report(
-        title, headline, conclusion(findings, advice), [*sections, *more], findings.results
-    )
+    said = conclusion(findings, advice)
+    return Report(title, headline, said, [*sections, *more], findings.results)

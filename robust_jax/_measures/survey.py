@@ -106,7 +106,6 @@ def row(results: Found, place: Any) -> Found:
     """What `stored` has of one case: by its name, or by its place in the lists."""
     keys = (measure.key for measure in MEASURES if not measure.once and results.get(measure.key))
     found: Found = {}
-    merge(
-        found, {k: results[k][place] for k in keys if isinstance(place, int) or place in results[k]}
-    )
+    own = (key for key in keys if isinstance(place, int) or place in results[key])
+    merge(found, {key: results[key][place] for key in own})
     return found

@@ -123,21 +123,15 @@ def load(
     """
     folder = Path(run_folder).expanduser()
     run, path = read_run(folder), weights_path(folder, encoder)
-    check_choice(
-        "encoder", encoder, ("robust", "original") if "from" in run["settings"] else ENCODERS
-    )
+    hardened = "from" in run["settings"]
+    check_choice("encoder", encoder, ("robust", "original") if hardened else ENCODERS)
     if not path.is_file():
         raise InputError(f"{path} is missing. Repeat the command or call that was to write it.")
     arrays = jax.tree.map(jnp.asarray, read_arrays(path))
     try:
         settings, model = run["settings"], run["model"]
-        ball = make_ball(
-            settings["norm"],
-            settings["radius"],
-            settings["bounds"],
-            model.get("units"),
-            model.get("fixed"),
-        )
+        threat = settings["norm"], settings["radius"], settings["bounds"]
+        ball = make_ball(*threat, model.get("units"), model.get("fixed"))
         slack = None
         if model["pixels"]:
             slack = 0.9 + (0 if settings["bounds"] == [0, 1] else float(np.max(ball.radius)))
@@ -151,9 +145,8 @@ def load(
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
             top = Bound(build(heads[head]), stored["variables"])
-            logits = Checked(
-                Classifier(encode, Scaler(**stored["scaler"]), top), inputs, exact, origin
-            )
+            classifier = Classifier(encode, Scaler(**stored["scaler"]), top)
+            logits = Checked(classifier, inputs, exact, origin)
         labels = tuple(model["labels"]) if heads else ()
     except (KeyError, TypeError, AttributeError) as error:
         raise InputError(
@@ -170,8 +163,7 @@ def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode |
             return program.read(folder, variables["params"])
         return Bound(build(model), variables).folded()
     own = adopt(like, None)
-    if jax.tree.map(jnp.shape, own.variables["params"]) != jax.tree.map(
-        jnp.shape, variables["params"]
-    ):
+    shapes = [jax.tree.map(jnp.shape, each["params"]) for each in (own.variables, variables)]
+    if shapes[0] != shapes[1]:
         raise InputError(f"like has other weights than {folder}. Give the model that was hardened.")
     return with_weights(own, {**own.variables, **variables})

@@ -102,9 +102,8 @@ def traced(model: Bound, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
         with exporting():
             z = jax.eval_shape(forward, leaves, x)
             both = {"forward": serialised(forward, x), "backward": serialised(backward, x, z)}
-            return both | {
-                "outputs": np.asarray(jax.jit(forward)(leaves, _probe(shape)), np.float32)
-            }
+            outputs = jax.jit(forward)(leaves, _probe(shape))
+            return both | {"outputs": np.asarray(outputs, np.float32)}
     except (NotImplementedError, ValueError) as error:
         raise InputError(
             f"jax.export cannot store this model ({str(error).strip().splitlines()[0]}). Harden it "
@@ -150,15 +149,11 @@ def read(folder: Path, params: Any) -> Program:
         unknown = next(filter(None, map(_unknown, both)), None)
         for each in () if unknown else both:
             least = export.minimum_supported_calling_convention_version
-            if (
-                not least
-                <= each.calling_convention_version
-                <= export.maximum_supported_calling_convention_version
-            ):
+            most = export.maximum_supported_calling_convention_version
+            if not least <= each.calling_convention_version <= most:
                 raise ValueError(f"its calling convention is {each.calling_convention_version}")
-            arguments, _ = jax.tree.unflatten(
-                each.in_tree, [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in each.in_avals]
-            )
+            shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in each.in_avals]
+            arguments, _ = jax.tree.unflatten(each.in_tree, shapes)
             jax.jit(each.call).lower(*arguments)
     except Exception as error:  # The format is JAX's, and it promises to read it for six months.
         said = next(iter(str(error).strip().splitlines()), "")

@@ -11,6 +11,7 @@ import jax
 import numpy as np
 
 from .._backend.batches import in_batches
+from .._core.arrays import agree
 from .._core.callables import as_traced
 from .._core.meshes import off_the_mesh
 from .._core.messages import InputError
@@ -71,19 +72,16 @@ def save(
     shape = trained.shape or (data and data.shape)
     if not shape or (data and data.shape != shape):
         raise InputError(f"The model takes examples of shape {shape}. Pass the data that it had.")
-    unbounded = (
-        Ball.tree_unflatten(ball.norm, (ball.radius, None, ball.fixed))
-        if isinstance(ball, Ball)
-        else ball
-    )
+    unbounded = ball
+    if isinstance(ball, Ball):
+        unbounded = Ball.tree_unflatten(ball.norm, (ball.radius, None, ball.fixed))
     check_points("an example", np.zeros((2, *shape)), unbounded)
     variables, tops = trained.variables, _classifiers(trained, heads, shape, data)
     if isinstance(trained, TrainedClassifier):
         variables = variables["encoder"]
     modules = {name: top.head.module for name, top in tops.items()}
-    model = describe_model(
-        trained.module, modules, shape, data, isinstance(trained.module, Adopted)
-    )
+    adopted = isinstance(trained.module, Adopted)
+    model = describe_model(trained.module, modules, shape, data, adopted)
     if tops and data and model["classes"] != data.classes:
         raise InputError(
             f"The heads have {model['classes']} classes, and {data.name} has {data.classes}. Pass "
@@ -171,7 +169,7 @@ def _classifiers(
         if not re.fullmatch(r"[\w.-]+", str(name)):
             raise InputError(f"Give the head {name!r} a name of letters, digits, _, . and -.")
         own, its = (in_batches(as_traced(f), x) for f in (trained.encode, head.logits.encode))
-        if own.shape != its.shape or np.abs(own - its).max() > 1e-3 * np.abs(own).max():
+        if not agree(own, its, 1e-3):
             raise InputError(
                 f"The head {name!r} was trained on another encoder. Save it with that."
             )

@@ -113,9 +113,8 @@ def _transformers_resnet(config: Config, tensors: Tensors, pixels: Config) -> La
         )
     found = _resnet(tensors, pair("embedder.embedder"), block, stride, **pixels)
     depths, layers = config.get("depths", (3, 4, 6, 3)), {"basic": 2, "bottleneck": 3}
-    if [*map(len, found[0].blocks)] != [layers[config.get("layer_type", "bottleneck")]] * sum(
-        depths
-    ):
+    expected = [layers[config.get("layer_type", "bottleneck")]] * sum(depths)
+    if [*map(len, found[0].blocks)] != expected:
         raise ValueError("its depths or layer_type are other than the tensors'")
     return Layout(*found, "classifier.1")
 
@@ -196,10 +195,8 @@ def _vit(config: Config, tensors: Tensors, pixels: Config) -> Layout:
         if config.get("pooler_act", "tanh") != "tanh":
             raise InputError(f"The pooler {config['pooler_act']!r} is not built in. {OTHERWISE}")
         pixels = {**pixels, "top": "pooler", "top_width": len(pooler)}
-    config, outer = (
-        _BASE | {"layer_norm_eps": 1e-12} | config,
-        _EMBEDDINGS | {"pooler": "pooler.dense"},
-    )
+    config = _BASE | {"layer_norm_eps": 1e-12} | config
+    outer = _EMBEDDINGS | {"pooler": "pooler.dense"}
     found = _transformer(config, tensors, top, "encoder.layer", outer, inner, **pixels)
     return Layout(*found, "classifier")
 
@@ -229,17 +226,8 @@ def _clip(config: Config, tensors: Tensors, pixels: Config) -> Layout:
     own = config.get("vision_config", config) if own is None else own
     config = _BASE | {"layer_norm_eps": 1e-5, "hidden_act": "quick_gelu"} | own
     top = _prefix(tensors, outer["class_token"])
-    module, names = _transformer(
-        config,
-        tensors,
-        top,
-        "encoder.layers",
-        outer,
-        inner,
-        norm_first=True,
-        logits_skip_norm=True,
-        **pixels,
-    )
+    options = {"norm_first": True, "logits_skip_norm": True, **pixels}
+    module, names = _transformer(config, tensors, top, "encoder.layers", outer, inner, **options)
     return Layout(module, names | {"projection": "visual_projection"}, "classifier")
 
 

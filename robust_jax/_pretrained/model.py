@@ -77,9 +77,8 @@ class Pretrained(Bound):
         if side := self.module.fixed_side:
             return dataclasses.replace(self, framing=Framing((side, side), (side, side)))
         resize = sides[0] if sides[0] == sides[1] else sides
-        return dataclasses.replace(
-            self, framing=Framing(resize, sides, timm=getattr(self.framing, "timm", False))
-        )
+        framing = Framing(resize, sides, timm=getattr(self.framing, "timm", False))
+        return dataclasses.replace(self, framing=framing)
 
     def save_pretrained(self, folder: str | os.PathLike[str]) -> None:
         """Writes a new folder that the checkpoint's own library, Transformers or timm, loads.
@@ -144,14 +143,12 @@ def pretrained(
     given = {} if mean is None else {"mean": mean, "deviation": deviation}
     try:
         own = processor.read(folder, str(name), config, _channels(config, tensors), given)
-        layout = describe(
-            config, tensors, {"mean": own.mean, "deviation": own.deviation, "size": size}
-        )
+        pixels = {"mean": own.mean, "deviation": own.deviation, "size": size}
+        layout = describe(config, tensors, pixels)
         shapes = _shapes(layout)
         used = [key for _, key, _ in _places(shapes, layout.names)]
-        used += [
-            key for part in ("weight", "bias") if (key := f"{layout.classifier}.{part}") in tensors
-        ]
+        keys = f"{layout.classifier}.weight", f"{layout.classifier}.bias"
+        used += [key for key in keys if key in tensors]
         understood.check_tensors(tensors, used, str(name))
         variables, top = _filled(shapes, layout, tensors), _classifier(config, layout, tensors)
     except (KeyError, TypeError, ValueError) as error:
@@ -192,9 +189,8 @@ def _labels(config: Config, count: int) -> Any:
     names = names or {}
     if isinstance(names, dict):
         names = [names.get(str(index)) for index in range(count)]
-    named = len(names) == count and all(
-        n not in (None, "") and not re.fullmatch(r"LABEL_\d+", str(n)) for n in names
-    )
+    unnamed = any(n in (None, "") or re.fullmatch(r"LABEL_\d+", str(n)) for n in names)
+    named = len(names) == count and not unnamed
     return tuple(names) if named else ()
 
 
@@ -250,9 +246,8 @@ def _move_positions(
 ) -> None:
     """ViT and CLIP take only their configured size, so they get our embeddings for this one."""
     stored, grid = tensors[name], side // module.patch
-    places = resized_positions(
-        jnp.asarray(stored, jnp.float32).reshape(-1, module.width), grid, grid
-    )
+    places = jnp.asarray(stored, jnp.float32).reshape(-1, module.width)
+    places = resized_positions(places, grid, grid)
     tensors[name] = np.asarray(places).reshape(*stored.shape[:-2], -1, module.width)
     tensors.pop(f"{name.partition('position_embedding')[0]}position_ids", None)
     for part in (config.get("vision_config", config), config.get("vision_config_dict") or {}):

@@ -74,9 +74,8 @@ def read(folder: Path, name: str, config: Config, channels: int, given: Config) 
     else:
         found = _of_timm(own, name) if is_timm(config) else _of_transformers(own, config, name)
     found = dataclasses.replace(found, **given)
-    mean, deviation = (
-        np.broadcast_to(np.array(v, float), channels) for v in (found.mean, found.deviation)
-    )
+    mean = np.broadcast_to(np.array(found.mean, float), channels)
+    deviation = np.broadcast_to(np.array(found.deviation, float), channels)
     if not (np.isfinite([mean, deviation]).all() and deviation.all()):
         raise InputError(f"{name} needs a finite mean and a deviation other than 0.")
     return dataclasses.replace(found, mean=(*mean.tolist(),), deviation=(*deviation.tolist(),))
@@ -86,9 +85,8 @@ def _of_timm(own: Config, name: str) -> Processor:
     _, height, width = own.get("input_size") or (3, 224, 224)
     share, mode = own.get("crop_pct") or 0.875, own.get("crop_mode") or "center"
     resize = math.floor(height / share), math.floor(width / share)
-    if own.get("crop_border_pixels") or not (
-        mode == "squash" or (mode, height) == ("center", width)
-    ):
+    understood = mode == "squash" or (mode, height) == ("center", width)
+    if own.get("crop_border_pixels") or not understood:
         raise InputError(
             f"{name} crops images to {height}×{width} by the mode {mode!r}, which is not built in. "
             f"{OTHERWISE}"
@@ -109,9 +107,8 @@ def _of_transformers(given: Config, config: Config, name: str) -> Processor:
     own = _KINDS[kind] | {key: value for key, value in given.items() if value is not None}
     if "size" not in given and config["model_type"] not in ("resnet", "dinov2"):
         own["size"] = own["crop_size"] = config.get("vision_config", config).get("image_size", 224)
-    mean, deviation = (
-        (own["image_mean"], own["image_std"]) if own.get("do_normalize", True) else (0, 1)
-    )
+    normalised = own.get("do_normalize", True)
+    mean, deviation = (own["image_mean"], own["image_std"]) if normalised else (0, 1)
     # Without rescaling it takes what it is given, and pixels in [0, 1] are the usual thing to give.
     gain = 255 * own.get("rescale_factor", 1 / 255) if own.get("do_rescale", True) else 1
     framing, unbatched = _framing(own, kind, name)
@@ -165,10 +162,8 @@ def for_timm(own: Config, processor: Processor) -> Config:
     size = [len(processor.mean), *sides]
     own |= {"input_size": size, "test_input_size": size, "crop_pct": share, "test_crop_pct": share}
     names = {number: name for name, number in _FILTERS.items()}
-    return own | {
-        "crop_mode": "squash" if squashed else "center",
-        "interpolation": names[framing.resample],
-    }
+    mode = "squash" if squashed else "center"
+    return own | {"crop_mode": mode, "interpolation": names[framing.resample]}
 
 
 def for_transformers(processor: Processor) -> Config:
@@ -182,15 +177,10 @@ def for_transformers(processor: Processor) -> Config:
         return own | {"do_resize": False, "do_center_crop": False}
 
     def size(value: Any) -> Config:
-        return (
-            {"shortest_edge": value}
-            if isinstance(value, int)
-            else {"height": value[0], "width": value[1]}
-        )
+        if isinstance(value, int):
+            return {"shortest_edge": value}
+        return {"height": value[0], "width": value[1]}
 
     own |= {"do_resize": bool(framing.resize), "size": size(framing.resize or framing.sides)}
-    return own | {
-        "resample": framing.resample,
-        "do_center_crop": True,
-        "crop_size": size(framing.sides),
-    }
+    crop = {"do_center_crop": True, "crop_size": size(framing.sides)}
+    return own | {"resample": framing.resample, **crop}

@@ -86,11 +86,8 @@ class _Host:
     """The module, on NumPy arrays. A gradient reuses the graph of the pass just before it."""
 
     def __init__(self, module: Any, channels_first: bool) -> None:
-        self.torch, self.module, self.channels_first = (
-            needs("torch", "torch"),
-            module,
-            channels_first,
-        )
+        self.torch = needs("torch", "torch")
+        self.module, self.channels_first = module, channels_first
         self._shapes: dict[tuple[int, ...], tuple[int, ...]] = {}
         self._last: Any = None
         self._lock = threading.Lock()
@@ -100,10 +97,8 @@ class _Host:
         modal = ("Dropout", "DropPath", "BatchNorm", "StochasticDepth")
         for layer in self.module.modules():
             # TorchScript keeps a layer's name apart, and a subclass may have any.
-            names = [
-                getattr(layer, "original_name", ""),
-                *(k.__name__ for k in type(layer).__mro__),
-            ]
+            names = [kind.__name__ for kind in type(layer).__mro__]
+            names.insert(0, getattr(layer, "original_name", ""))
             if getattr(layer, "training", False) and any(w in n for w in modal for n in names):
                 name = names[0] or names[1]
                 raise InputError(f"The module's {name} is in training mode. Call module.eval().")

@@ -36,9 +36,8 @@ def tidy(axes: Any, **properties: Any) -> None:
 
 def drawable(names: Sequence[object]) -> list[str]:
     """Each name, or its number if the font lacks a letter, which would be drawn as a box."""
-    letters = font_manager.get_font(
-        font_manager.findfont(font_manager.FontProperties())
-    ).get_charmap()
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    letters = font.get_charmap()
     texts = enumerate(map(str, names), 1)
     return [t if all(c.isspace() or ord(c) in letters for c in t) else f"no. {k}" for k, t in texts]
 

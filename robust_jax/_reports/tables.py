@@ -34,9 +34,8 @@ def as_csv(table: Table) -> str:
     def cell(text: str) -> str:
         text = text.strip()
         # A spreadsheet would run such a cell as a formula.
-        return (
-            f"'{text}" if text.startswith(tuple("=+-@")) and not _FIGURE.fullmatch(text) else text
-        )
+        formula = text.startswith(tuple("=+-@")) and not _FIGURE.fullmatch(text)
+        return f"'{text}" if formula else text
 
     csv.writer(file := io.StringIO()).writerows([*map(cell, row)] for row in table)
     return file.getvalue()

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .._core.arrays import agree
 from .._core.messages import InputError
 from . import hosts
 from .files import read_arrays, write_arrays
@@ -80,8 +81,7 @@ class Checkpoint:
             if (there := options.get(name, here)) != here
         ]
         for name, here in self._outputs.items():
-            there = stored.get(f"outputs/{name}", here)
-            if there.shape != here.shape or np.abs(there - here).max() > 0.02 * np.abs(here).max():
+            if not agree(here, stored.get(f"outputs/{name}", here), 0.02):
                 changes.append(f"{name} differs")
         return changes[:5]
 

@@ -41,9 +41,8 @@ def read(path: Path, *required: str) -> dict[str, Any]:
 
 
 def _others(folder: Path) -> Iterator[Path]:
-    return (
-        p for p in folder.iterdir() if p.name not in (RUN, _LOCK) and not p.match(f".*{PARTIAL}")
-    )
+    finished = (path for path in folder.iterdir() if not path.match(f".*{PARTIAL}"))
+    return (path for path in finished if path.name not in (RUN, _LOCK))
 
 
 def stored_defaults(folder: Path, writer: str, names: Iterable[str]) -> dict[str, Any]:
@@ -143,9 +142,8 @@ def _claim(folder: Path, run: dict[str, Any]) -> None:
         raise InputError(f"{folder} holds the results of {command(before['settings'])}. {fix}")
     if found := changes(before, run):
         if (there := before.get("recipe", run.get("recipe"))) != run.get("recipe"):
-            found.insert(
-                0, f"the recipe is {there or 'none'} there and {run.get('recipe') or 'none'} here"
-            )
+            here = run.get("recipe") or "none"
+            found.insert(0, f"the recipe is {there or 'none'} there and {here} here")
         raise InputError(f"{folder} holds a run with other settings: {'; '.join(found)}. {fix}")
     unfinished = not (folder / RESULTS).is_file()
     if unfinished and any(before.get(key) != run.get(key) for key in ("versions", "hardware")):

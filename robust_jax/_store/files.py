@@ -71,9 +71,8 @@ def plain(value: Any) -> Any:
 
 
 def as_json(content: dict[str, Any]) -> bytes:
-    text = json.dumps(
-        {"format_version": FORMAT_VERSION, **plain(content)}, indent=2, allow_nan=False
-    )
+    content = {"format_version": FORMAT_VERSION, **plain(content)}
+    text = json.dumps(content, indent=2, allow_nan=False)
     return f"{text}\n".encode()
 
 

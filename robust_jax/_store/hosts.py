@@ -1,5 +1,6 @@
 """Several hosts in one command. All work alike on a shared folder, and the first writes."""
 
+import functools
 import os
 import time
 from collections.abc import Callable
@@ -32,18 +33,13 @@ def join() -> None:
         jax.config.update("jax_enable_preemption_service", False)
     # JAX's own default is every interface, with no password.
     bind = os.environ.get("JAX_COORDINATOR_BIND_ADDRESS") or address
+    initialize = functools.partial(
+        jax.distributed.initialize, address, coordinator_bind_address=bind
+    )
     if numbered:
-        jax.distributed.initialize(
-            address,
-            int(count),
-            int(index),
-            cluster_detection_method="deactivate",
-            coordinator_bind_address=bind,
-        )
+        initialize(int(count), int(index), cluster_detection_method="deactivate")
     else:
-        jax.distributed.initialize(
-            address, coordinator_bind_address=bind
-        )  # JAX asks Slurm, Open MPI or the TPU pod.
+        initialize()  # JAX asks Slurm, Open MPI or the TPU pod.
     note(
         f"Joined {jax.process_count()} processes with {jax.device_count()} devices in all. This "
         f"one has {jax.local_device_count()}."

@@ -105,9 +105,8 @@ def _trainable(tree: Any) -> list[bool]:
         return "params" in keys and len(keys) > 1
 
     def marked(node: Any) -> bool:
-        return collections(node) or bool(
-            kinds(node) & {"flax.Variable", "equinox.State", "equinox.StateIndex"}
-        )
+        stateful = kinds(node) & {"flax.Variable", "equinox.State", "equinox.StateIndex"}
+        return collections(node) or bool(stateful)
 
     found = []
     for node in jax.tree.leaves(tree, is_leaf=marked):

@@ -44,9 +44,8 @@ def describe(
 def clusters_of(points: np.ndarray, count: int, seen: int | None = None) -> np.ndarray:
     """Each point's k-means cluster. Equal points may leave fewer than `count`."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        means = KMeans(count, n_init=3, max_iter=50, random_state=0).fit(
-            _some(points, 10_000, seen)
-        )
+        sample = _some(points, 10_000, seen)
+        means = KMeans(count, n_init=3, max_iter=50, random_state=0).fit(sample)
     return means.predict(points).astype(np.int32)
 
 

@@ -129,9 +129,8 @@ def _code_intervals(encode: Traced, ball: Ball, x: Array) -> Array:
     found = over(encode, Region.of(ball, x, careful=False))
     ends = jnp.stack([rows(found.low), rows(found.high)], axis=1)
     # An example without a useful bound must not stop the training.
-    return jnp.clip(
-        jnp.where(jnp.isnan(ends), jnp.array([[[-1], [1]]]) * _WIDEST, ends), -_WIDEST, _WIDEST
-    )
+    ends = jnp.where(jnp.isnan(ends), jnp.array([[[-1], [1]]]) * _WIDEST, ends)
+    return jnp.clip(ends, -_WIDEST, _WIDEST)
 
 
 @procedures.trains

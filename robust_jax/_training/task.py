@@ -165,9 +165,8 @@ def train(
         progress=progress,
         checkpoint=open_checkpoint(checkpoint, key, preset, optimizer, params, options),
     )
-    before, after = (
-        jax.tree.leaves(s["encoder"].get("batch_stats")) for s in (state, trail.last.state)
-    )
+    before = jax.tree.leaves(state["encoder"].get("batch_stats"))
+    after = jax.tree.leaves(trail.last.state["encoder"].get("batch_stats"))
     if weights is None and before and all(map(np.array_equal, before, after)):
         warnings.warn(
             "The encoder's batch statistics were never updated. Give its __call__ an argument "

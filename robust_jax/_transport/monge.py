@@ -158,10 +158,8 @@ def _projected(ball: Ball, offsets: np.ndarray) -> np.ndarray:
     """Each offset's projection on the ball, in float64 and in batches of one compiled shape."""
     radius = flat_radius(ball, offsets)
     unboxed = Ball(ball.norm, radius if ball.norm == "linf" else radius[0], bounds=None)
-    padded = np.pad(
-        pairwise.flat(offsets) * ~flat_fixed(ball, offsets)[None],
-        ((0, -len(offsets) % _BATCH), (0, 0)),
-    )
+    free = pairwise.flat(offsets) * ~flat_fixed(ball, offsets)[None]
+    padded = np.pad(free, ((0, -len(offsets) % _BATCH), (0, 0)))
     with true_float64():
         for batch in np.split(padded, len(padded) // _BATCH):
             batch[:] = _project(unboxed, batch)

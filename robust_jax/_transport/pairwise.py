@@ -34,11 +34,8 @@ def tiles(
             block = _padded(x[i : i + height], height)
             strip = {j: kernel(block, blocks[j]) for j in blocks if not upper or j + width > i}
         for j, values in strip.items():
-            yield (
-                slice(i, i + height),
-                slice(j, j + width),
-                np.asarray(values)[: len(x) - i, : len(z) - j],
-            )
+            tile = np.asarray(values)[: len(x) - i, : len(z) - j]
+            yield slice(i, i + height), slice(j, j + width), tile
 
 
 def matrix(kernel: Kernel, x: np.ndarray, z: np.ndarray) -> np.ndarray:
@@ -115,9 +112,8 @@ def _residuals(norm: str, reach: Array, x: Array, z: Array) -> Array:
         return _positive(_distances("l2", x, z) - reach[0])
     if norm == "l1":
         return _l1_residuals(reach[0], x, z)
-    return jnp.sqrt(
-        _fold(lambda total, gap, limit: total + _positive(gap - limit) ** 2, x, z, reach)
-    )
+    squares = _fold(lambda total, gap, limit: total + _positive(gap - limit) ** 2, x, z, reach)
+    return jnp.sqrt(squares)
 
 
 residuals = _kernel(_residuals, "norm")

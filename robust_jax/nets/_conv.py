@@ -27,10 +27,8 @@ def _precision() -> str | None:
 
 def _native(x: Array, kernel: Array) -> Array:
     numbers = ("NHWC", "HWIO", "NHWC")
-    sizes, precision = (
-        ((2, 2), ((1, 1), (1, 1))),
-        "default" if _precision() == ROUNDED.name else None,
-    )
+    sizes = (2, 2), ((1, 1), (1, 1))
+    precision = "default" if _precision() == ROUNDED.name else None
     return lax.conv_general_dilated(
         x, kernel, *sizes, dimension_numbers=numbers, precision=precision
     )

@@ -74,9 +74,8 @@ class _Normalised(nn.Module):
 
     @nn.compact
     def __call__(self, v: Array, train: bool) -> Array:
-        hidden = activate(
-            nn.Dense(self.features, name="hidden")(v), "hidden", self.batch_norm, train
-        )
+        hidden = nn.Dense(self.features, name="hidden")(v)
+        hidden = activate(hidden, "hidden", self.batch_norm, train)
         shortcut = nn.Dense(self.features, False, kernel_init=_padded_identity, name="shortcut")
         summed = _full(nn.Dense(self.features, name="out")(hidden) + shortcut(v))
         return nn.LayerNorm(epsilon=1e-5, name="scale")(summed)

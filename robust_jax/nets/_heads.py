@@ -30,7 +30,6 @@ class MLPHead(nn.Module):
 
     @nn.compact
     def __call__(self, z: Array, *, train: bool = False) -> Array:
-        z = nn.Dropout(self.dropout, deterministic=not train)(
-            nn.Dense(self.hidden, name="hidden")(z)
-        )
+        z = nn.Dense(self.hidden, name="hidden")(z)
+        z = nn.Dropout(self.dropout, deterministic=not train)(z)
         return nn.Dense(self.classes, name="logits")(activate(z, "hidden", self.batch_norm, train))

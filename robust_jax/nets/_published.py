@@ -51,11 +51,8 @@ class Published(nn.Module):
 
     def pixels(self, images: Array) -> Array:
         x, channels, fixed_side = jnp.asarray(images), len(self.mean), self.fixed_side
-        if (
-            x.ndim != 4
-            or x.shape[3] not in (1, channels)
-            or not jnp.issubdtype(x.dtype, jnp.floating)
-        ):
+        floating = jnp.issubdtype(x.dtype, jnp.floating)
+        if x.ndim != 4 or x.shape[3] not in (1, channels) or not floating:
             raise InputError(
                 f"This model takes floats in [0, 1] of shape (n, height, width, {channels}), not "
                 f"{x.dtype} of shape {x.shape}. Put the channels last, and divide bytes by 255."
@@ -74,9 +71,8 @@ class Published(nn.Module):
         x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
         if self.framing:
             x = _framed(x, Framing.of(self.framing))
-        mean, deviation = (
-            jnp.array(v, x.dtype)[None, None, None] for v in (self.mean, self.deviation)
-        )
+        mean = jnp.array(self.mean, x.dtype)[None, None, None]
+        deviation = jnp.array(self.deviation, x.dtype)[None, None, None]
         x, side = (x - mean) / deviation, self.size or fixed_side
         if side is None or self.framing:
             return x

@@ -57,9 +57,8 @@ class PublishedTransformer(Published):
             for k, branch in enumerate((self._attention, self._mlp)):
                 y = branch(f"block{b}", self._norm(f"block{b}_norm{k}", x))
                 if self.scaled:
-                    y *= self.param(f"block{b}_gain{k}", nn.initializers.ones, self.width)[
-                        None, None
-                    ]
+                    gain = self.param(f"block{b}_gain{k}", nn.initializers.ones, self.width)
+                    y *= gain[None, None]
                 x += y
         if for_logits and self.logits_skip_norm:
             return x[:, 1:].mean(axis=1)
@@ -84,10 +83,8 @@ class PublishedTransformer(Published):
         count, down, across, _ = x.shape
         places = self.param("positions", start, (1 + self.grid**2, self.width))
         first = self.param("class_token", start, (self.width,)) + places[0]
-        x = (
-            x.reshape(count, down * across, self.width)
-            + resized_positions(places, down, across)[None, 1:]
-        )
+        x = x.reshape(count, down * across, self.width)
+        x += resized_positions(places, down, across)[None, 1:]
         return jnp.concatenate([jnp.broadcast_to(first, (count, 1, self.width)), x], axis=1)
 
     def _norm(self, name: str, x: Array) -> Array:

@@ -75,9 +75,9 @@ def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
         if wide and a.dtype == b.dtype == jnp.float32:
             return _replaced(equation, _multiply_rounded, (("axes", axes),))
         return equation.replace(params={**params, "precision": None})
+    types = (getattr(each.aval, "dtype", None) for each in (*equation.invars, *equation.outvars))
     if equation.primitive is core.primitives.dot_general_p and all(
-        getattr(each.aval, "dtype", None) == jnp.bfloat16
-        for each in (*equation.invars, *equation.outvars)
+        t == jnp.bfloat16 for t in types
     ):
         return _replaced(equation, _multiply, (("axes", params["dimension_numbers"]),))
     if equation.primitive is core.primitives.reduce_sum_p and not exact:
@@ -93,9 +93,8 @@ def _equation(equation: core.JaxprEqn, exact: bool) -> core.JaxprEqn:
         same = _same(branches, params["branches"])
         return equation if same else equation.replace(params={**params, "branches": branches})
     changed = {name: _rewritten(value, exact) for name, value in params.items()}
-    return (
-        equation if _same(changed.values(), params.values()) else equation.replace(params=changed)
-    )
+    same = _same(changed.values(), params.values())
+    return equation if same else equation.replace(params=changed)
 
 
 def _multiply(a: Array, b: Array, axes: Any) -> Array:

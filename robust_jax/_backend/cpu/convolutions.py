@@ -56,9 +56,8 @@ def convolve(x: Array, kernel: Array, *, exact: bool, **params: Any) -> Array:
         y = _native(x, kernel, window, groups)
     else:
         # A CPU's kernels for half precision convert to float32 too, and more slowly.
-        wide = (
-            jnp.promote_types(dtype, jnp.float32) if jnp.issubdtype(dtype, jnp.floating) else dtype
-        )
+        floating = jnp.issubdtype(dtype, jnp.floating)
+        wide = jnp.promote_types(dtype, jnp.float32) if floating else dtype
         exact = exact or params["precision"] is not None
         y = _best(x.astype(wide), kernel.astype(wide), window, groups, exact)
     return y.astype(dtype).transpose(np.argsort([of_result[0], *of_result[2:], of_result[1]]))
@@ -68,9 +67,8 @@ def _best(x: Array, kernel: Array, window: Window, groups: int, exact: bool) -> 
     """Here and below the channels are last, and a kernel is (*taps, inputs, outputs)."""
     taps, outputs = math.prod(kernel.shape[:-2]), math.prod(window.outputs(x, kernel))
     steady = {*window.strides, *window.dilation} == {1}
-    tiled = all(
-        low == gap - 1 for (low, _), gap in zip(window.padding, window.inflation, strict=True)
-    )
+    axes = zip(window.padding, window.inflation, strict=True)
+    tiled = all(low == gap - 1 for (low, _), gap in axes)
     if steady and tiled and groups == 1 and taps > 1 and window.inflation == kernel.shape[:-2]:
         return _by_patch(x, kernel, window)
     if steady and max(window.inflation) > 1 and math.prod(window.inflation) <= 16:
@@ -97,10 +95,8 @@ def _native(x: Array, kernel: Array, window: Window, groups: int) -> Array:
     if kernel.size and math.prod(kernel.shape[:-2]) >= math.prod(x.shape[1:-1]) > 0:
         # XLA would swap the operands, into a slow layout.
         ones = (1,) * len(window.strides)
-        x, window = (
-            window.padded(x),
-            Window(window.strides, ((0, 0),) * len(ones), ones, window.dilation),
-        )
+        x = window.padded(x)
+        window = Window(window.strides, ((0, 0),) * len(ones), ones, window.dilation)
     last, spatial = x.ndim - 1, range(1, x.ndim - 1)
     layout = (0, last, *spatial)
     numbers = lax.ConvDimensionNumbers(layout, (last, last - 1, *range(last - 1)), layout)
@@ -126,9 +122,8 @@ def _shifts(padded: Array, window: Window, outputs: Sizes, taps: Sizes) -> Itera
 def _depthwise(x: Array, kernel: Array, window: Window) -> Array:
     """XLA would run one convolution for each channel."""
     padded = window.padded(jnp.repeat(x, kernel.shape[-1] // x.shape[-1], axis=-1))
-    shifts = _shifts(
-        lax.optimization_barrier(padded), window, window.outputs(x, kernel), kernel.shape[:-2]
-    )
+    padded = lax.optimization_barrier(padded)
+    shifts = _shifts(padded, window, window.outputs(x, kernel), kernel.shape[:-2])
     weights = kernel.reshape(-1, *[1] * (x.ndim - 1), kernel.shape[-1])
     return functools.reduce(jnp.add, (shifted * weights[i] for i, shifted in enumerate(shifts)))
 

@@ -49,8 +49,7 @@ def convolve(x: Array, kernel: Array, padding: tuple[tuple[int, int], ...]) -> A
     count = len(_INPUTS)
     x = jnp.matmul(_INPUTS, x.reshape(count, -1)).reshape(count, -1, channels)
     mixed = (_TAPS @ kernel.reshape(9, -1)).reshape(count, channels, features)
-    y = jnp.matmul(_OUTPUTS, (x @ mixed).reshape(count, -1)).reshape(
-        _TILE, _TILE, n, down, across, features
-    )
+    y = jnp.matmul(_OUTPUTS, (x @ mixed).reshape(count, -1))
+    y = y.reshape(_TILE, _TILE, n, down, across, features)
     y = y.transpose(2, 3, 0, 4, 1, 5).reshape(n, down * _TILE, across * _TILE, features)
     return y[:, :height, :width]

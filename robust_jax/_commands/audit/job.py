@@ -9,6 +9,7 @@ import numpy as np
 
 from ..._backend.batches import in_batches
 from ..._backend.devices import true_float32
+from ..._core.arrays import agree
 from ..._core.callables import as_traced
 from ..._core.messages import InputError
 from ..._data import attacker
@@ -170,11 +171,8 @@ def _check_same_weights(folder: Path, subject: Subject, data: Dataset) -> dict[s
     }
     if (folder / _OUTPUTS).is_file():
         stored = read_arrays(folder / _OUTPUTS)
-        same = stored.keys() == outputs.keys() and all(
-            now.shape == stored[name].shape
-            and np.abs(now - stored[name]).max() <= 1e-4 * np.abs(now).max()
-            for name, now in outputs.items()
-        )
+        same = stored.keys() == outputs.keys()
+        same = same and all(agree(now, stored[name], 1e-4) for name, now in outputs.items())
         if not same:
             raise InputError(
                 f"{folder} holds an audit of other weights: {subject.name} now gives different "

@@ -58,9 +58,8 @@ def _by_number(text: str) -> list[tuple[int, str]]:
     """class2 comes before class10."""
     if isinstance(whole := as_label(text), int):
         return [(whole, "")]
-    return [
-        (int(part), "") if part.isdecimal() else (0, part) for part in re.findall(r"\d+|\D+", text)
-    ]
+    parts = re.findall(r"\d+|\D+", text)
+    return [(int(part), "") if part.isdecimal() else (0, part) for part in parts]
 
 
 def labels_of(subject: Subject, count: int, data: Dataset, order: str | None) -> tuple[Label, ...]:
@@ -74,9 +73,8 @@ def labels_of(subject: Subject, count: int, data: Dataset, order: str | None) ->
         labels = ()
     if not labels and count == data.classes:
         if not (order or subject.earlier) and _orders_differ(data):
-            first, second = (
-                ", ".join(map(str, _in_order(data, o)[:3])) for o in ("numeric", "alphabetical")
-            )
+            first = ", ".join(map(str, _in_order(data, "numeric")[:3]))
+            second = ", ".join(map(str, _in_order(data, "alphabetical")[:3]))
             raise InputError(
                 f"{subject.name} does not name its classes, and the folders of {data.name} sort in "
                 f"two ways. Use --logits numeric for {first} and so on, or --logits alphabetical "

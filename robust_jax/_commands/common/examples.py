@@ -110,9 +110,8 @@ def _recovered(
             data = load_like(like if tried is plain else own, reading=run["reading"], **tried)
             if (used := _as_trained(data, run, folder)) is not None:
                 return (Seen.of_data(used),), data if tried is plain else None
-    other = flags["test_data"] and Path(flags["test_data"]).expanduser().absolute() != Path(
-        stored.get("test_data") or ""
-    )
+    own_tests = Path(stored.get("test_data") or "")
+    other = flags["test_data"] and Path(flags["test_data"]).expanduser().absolute() != own_tests
     if other:
         note(
             f"{subject.name} is too old to list its training examples. --test-data must have none."

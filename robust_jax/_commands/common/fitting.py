@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..._attacks.accuracy import with_finite_logits
-from ..._backend.batches import FEW, check_model, remember
+from ..._backend.batches import FEW, accepts, check_model, remember
 from ..._core.callables import Encode, Traced, as_traced
 from ..._core.messages import InputError, note
 from ..._core.threat import in_jax_floats
@@ -39,11 +39,8 @@ def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
     if not data.labels or order == "none":
         return alone
     given = subject.logits
-    if (
-        subject.either
-        and not subject.earlier
-        and classes.gives_logits(subject, encode, data, order)
-    ):
+    undecided = subject.either and not subject.earlier
+    if undecided and classes.gives_logits(subject, encode, data, order):
         given = subject.encode
     if given is None:
         return alone
@@ -64,16 +61,12 @@ def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
 
 def _check_not_shrunk(model: Traced, name: str, data: Dataset) -> None:
     """Images were resized to a side that nobody chose. That is right only if no other fits."""
-    if not isinstance(data.resized, int) or (data.source or {}).get("size"):
-        return
-    try:
-        jax.eval_shape(model, np.zeros((2, 224, 224, data.shape[2]), np.float32))
-    except Exception:
-        return
-    raise InputError(
-        f"The images of {data.name} must be resized, and {name} takes them at any size. Give the "
-        "side that it gets in use as --size."
-    )
+    unasked = isinstance(data.resized, int) and not (data.source or {}).get("size")
+    if unasked and accepts(model, np.zeros((2, 224, 224, data.shape[2]), np.float32)):
+        raise InputError(
+            f"The images of {data.name} must be resized, and {name} takes them at any size. Give "
+            "the side that it gets in use as --size."
+        )
 
 
 def _check_same_inputs(model: dict[str, Any], name: str, data: Dataset) -> None:
@@ -118,10 +111,8 @@ def _wrapped(module: Any, name: str, x: np.ndarray, channels_first: bool, told: 
     try:
         jax.eval_shape(model, x)
     except InputError as error:
-        model, channels_first = (
-            from_torch(module, channels_first=not channels_first),
-            not channels_first,
-        )
+        channels_first = not channels_first
+        model = from_torch(module, channels_first=channels_first)
         try:
             jax.eval_shape(model, x)
         except InputError:

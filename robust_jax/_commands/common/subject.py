@@ -58,12 +58,8 @@ def blamed(what: str, fix: str = "") -> Iterator[None]:
     except InputError as error:
         raise InputError(f"{what}. {error}") from None
     except (Exception, SystemExit) as error:
-        foreign = (
-            "site-packages",
-            "<frozen",
-            str(Path(__file__).parents[2]),
-            sys.base_prefix + "/lib",
-        )
+        ours = str(Path(__file__).parents[2])
+        foreign = "site-packages", "<frozen", ours, sys.base_prefix + "/lib"
         frames = traceback.extract_tb(error.__traceback__)
         own = [f for f in frames if not any(part in f.filename for part in foreign)]
         where = f" at {own[-1].filename}, line {own[-1].lineno}" if own else ""
@@ -110,13 +106,8 @@ def _found(model: str, encoder: str | None, size: int | None) -> Subject:
         made = make()
     name = f"{Path(place).name}:{function}"
     if isinstance(made, Pretrained):
-        return Subject(
-            name,
-            made,
-            made.logits,
-            made.labels,
-            framing=made.framing and (made.framing.at(size) if size else made.framing),
-        )
+        framing = made.framing.at(size) if made.framing and size else made.framing
+        return Subject(name, made, made.logits, made.labels, framing=framing)
     if isinstance(made, Model):
         return _of_a_run(name, made)
     if is_torch(made):

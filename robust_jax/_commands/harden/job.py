@@ -141,16 +141,13 @@ class _Job:
         settings, cases = self.recipe.settings, [*map(self._case, _NAMES)]
         batch = settings["batch_size"] or get_preset("cpu", 1, hardening=True).batch_size
         # A step takes the weights' gradient too, and the original's codes.
-        training = pace.Part(
-            "hardening", settings["steps"] * batch * (settings["attack_steps"] + 2)
-        )
+        training = settings["steps"] * batch * (settings["attack_steps"] + 2)
         for case in cases if self.recipe.data.labels else ():
             case.heads["probe"] = Head(case.encode)  # It trains on clean codes alone.
         seconds = pace.seconds_per_gradient(cases[0].encode, self.recipe.data.x_test)
         advice = "Fewer --steps or --examples, a smaller --size or an accelerator take less."
-        pace.announce(
-            self.subject.name, seconds, [training, *survey.plan(cases, _LEFT_OUT)], advice
-        )
+        parts = [pace.Part("hardening", training), *survey.plan(cases, _LEFT_OUT)]
+        pace.announce(self.subject.name, seconds, parts, advice)
 
     def train(self, programs: dict[str, np.ndarray] | None) -> None:
         run, data, settings = self.run, self.recipe.data, self.run.settings
@@ -192,10 +189,8 @@ class _Job:
         for case in (before, self._case("robust", hardened)):
             bar = self.run.progress(f"{case.name}: linear head")
             path = self.run.folder / f"checkpoint-{case.name}-linear.npz"
-            heads[case.name] = {
-                "linear": case.probe(head, bar, checkpoint=path),
-                "probe": probe.logits,
-            }
+            linear = case.probe(head, bar, checkpoint=path)
+            heads[case.name] = {"linear": linear, "probe": probe.logits}
         return heads
 
     def measure(self) -> dict[str, Any]:

@@ -49,8 +49,7 @@ def report(results: dict[str, Any], loss: np.ndarray, shown: Section) -> Report:
     advice = "To do better, try more --steps or another --learning-rate under --validate."
     if lead(found.leading(found.main), found.rivals()["the original"]) == 1:
         advice = "Next, try more --steps under --validate, or other radii with robust-jax audit."
-    headline = (
-        f"{results['settings']['from']}, hardened without labels on {wording.scored_on(results)}."
-    )
+    source = results["settings"]["from"]
+    headline = f"{source}, hardened without labels on {wording.scored_on(results)}."
     title = "Before and after hardening"
     return summary.report(found, title, headline, _ABOUT, advice, [_training(loss), shown])

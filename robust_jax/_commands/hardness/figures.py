@@ -99,15 +99,13 @@ def moves(results: dict[str, Any], steps: list[dict[str, Any]], sample: Sample) 
             row = [sample.x[point]] if clean_column else []
             for index in shown:
                 pairs, weights = (steps[index][key] for key in ("monge_pairs", "monge_weights"))
-                i, j = sample.find(
-                    pairs[np.argmax(weights * (pairs[:, side] == sample.rows[point]))]
-                )
+                own = pairs[:, side] == sample.rows[point]
+                i, j = sample.find(pairs[np.argmax(weights * own)])
                 ball = Ball(settings["norm"], results["radius"][index], bounds=None)
                 moved = monge_adversary(sample.x[[i]], sample.x[[j]], ball)
                 row.append((moved.positives, moved.negatives)[side][0])
             images.append(_drawable(row, results, sample))
             labels.append(f"class {shorten(_drawn(results, label))}")
     columns = ["0"] * clean_column + [f"{results['radius'][index]:.4g}" for index in shown]
-    return image_grid(
-        images, labels, columns, "Images as the Monge adversary moves them, by radius"
-    )
+    title = "Images as the Monge adversary moves them, by radius"
+    return image_grid(images, labels, columns, title)

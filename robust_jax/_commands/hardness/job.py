@@ -49,20 +49,15 @@ def hardness(data: Dataset, folder: Path, *, classes: tuple[str, ...], **given: 
     defaults: Settings = {n: None for n in ("per_class", "split", "radius") if given[n] is None}
     sizes = data.class_sizes(given["split"] or "train", chosen)
     # Published figures take the first so many of each class of a named set, whose classes are even.
-    even = (
-        data.rows is None
-        and given["per_class"]
-        and sizes.max(initial=0) <= 1.25 * sizes.min(initial=2**31)
-    )
+    balanced = sizes.max(initial=0) <= 1.25 * sizes.min(initial=2**31)
+    even = data.rows is None and given["per_class"] and balanced
     defaults["sampling"] = "first" if even else "shares"
     flags = given | frame.with_stored(folder, "hardness", defaults)
     split = flags["split"] or ("all" if data.joined else "train")
     sizes = data.class_sizes(split, chosen)
     if (most := flags["per_class"]) is None:
-        most = max(
-            min(_LARGEST_CLASS, int(sizes.max(initial=1) * _MOST_EXAMPLES // max(sizes.sum(), 1))),
-            1,
-        )
+        share = int(sizes.max(initial=1) * _MOST_EXAMPLES // max(sizes.sum(), 1))
+        most = max(min(_LARGEST_CLASS, share), 1)
     check_count("--per-class", most)
     sample = data.sample(split, chosen, most, flags["seed"], shares=flags["sampling"] == "shares")
 
@@ -104,10 +99,8 @@ def hardness(data: Dataset, folder: Path, *, classes: tuple[str, ...], **given: 
 def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label], fixed: Any) -> list[dict[str, Any]]:
     """Each radius's arrays."""
     path, settings = run.folder / _EVIDENCE, run.settings
-    balls = [
-        Ball(settings["norm"], r, bounds=settings["bounds"], fixed=fixed)
-        for r in settings["radius"]
-    ]
+    norm, bounds = settings["norm"], settings["bounds"]
+    balls = [Ball(norm, radius, bounds=bounds, fixed=fixed) for radius in settings["radius"]]
     steps = read_arrays(path) if path.is_file() else {}
     if stored := len(steps):
         note(f"Reusing {stored} of {len(balls)} radii from {run.folder}.")
@@ -116,10 +109,8 @@ def _sweep(run: Run, sample: Sample, pair: tuple[Label, Label], fixed: Any) -> l
         bar = run.progress("Distances, then each radius")
         ceiling_at = ceiling.ceilings(sample.x, np.unique_inverse(sample.y).inverse_indices, balls)
         for index in range(stored, len(balls)):
-            steps[str(index)] = {
-                **_ceiling_step(ceiling_at(index), sample),
-                **_monge_step(balls[index], settings, sample, pair),
-            }
+            step = _ceiling_step(ceiling_at(index), sample)
+            steps[str(index)] = step | _monge_step(balls[index], settings, sample, pair)
             write_arrays(path, steps)
             bar(index + 1, len(balls))
     return [steps[str(index)] for index in range(len(balls))]

@@ -63,10 +63,8 @@ def _headline(results: Results) -> str:
         if settings["sampling"] == "shares":
             chosen = "with the classes' shares kept; more can only collide more"
         images = f"{examples['used']:,} of {examples['available']:,} {split}examples ({chosen})"
-    return (
-        f"{settings['data']}, {named or f'{len(classes)} classes'}, {images}, "
-        f"{wording.threat(settings)}."
-    )
+    named = named or f"{len(classes)} classes"
+    return f"{settings['data']}, {named}, {images}, {wording.threat(settings)}."
 
 
 def _ceilings(results: Results) -> Section:

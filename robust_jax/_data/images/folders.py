@@ -87,11 +87,8 @@ def _stem(folder: Path) -> set[str]:
 
 
 def _words(folder: Path) -> set[str]:
-    return {
-        *re.split(
-            r"[\W_\d]+|set\b|data\b", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder.name).lower()
-        )
-    }
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", folder.name).lower()
+    return {*re.split(r"[\W_\d]+|set\b|data\b", spaced)}
 
 
 def _only_splits(inside: list[Path], trains: list[Path], tests: list[Path]) -> bool:

@@ -128,9 +128,8 @@ def _check_whole(image: Image.Image) -> None:
     for arguments in (tile[3] for tile in getattr(image, "tile", ())):
         raw, *rest = arguments if isinstance(arguments, tuple) else (arguments,)
         wide = image.format == "PPM" and rest and rest[0] > 255
-        if not image.mode.startswith("I") and (
-            wide or any(f";16{end}" in str(raw) for end in "BLN")
-        ):
+        deep = wide or any(f";16{end}" in str(raw) for end in "BLN")
+        if deep and not image.mode.startswith("I"):
             raise InputError(
                 f"has 16 bits in several channels, of which 8 would be read. {as_array}"
             )

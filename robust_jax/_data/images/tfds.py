@@ -50,9 +50,8 @@ def read(name: str, folder: Path | None, label: str | None, size: Size) -> list[
     keys = info.supervised_keys or ()
     inputs, target = keys[:2] if keys else ("image", "label" if "label" in info.features else None)
     target = label or target
-    if not all(
-        isinstance(key, str) and key in info.features for key in filter(None, (inputs, target))
-    ):
+    asked = filter(None, (inputs, target))
+    if not all(isinstance(key, str) and key in info.features for key in asked):
         raise InputError(
             f"tfds:{name} has the features {', '.join(info.features)}, but {inputs} and {target} "
             f"are needed. Name the labels with {flag('label')}, or export the data as .npz."
@@ -61,22 +60,16 @@ def read(name: str, folder: Path | None, label: str | None, size: Size) -> list[
     shape, count = getattr(feature, "shape", None), sum(map(len, sources))
     if isinstance(feature, tfds.features.Image) and (size or None in feature.shape[:2]):
         sizes = [example[inputs].shape for example in _block(sources[0], 0, place)]
-        sides, size = fitted(
-            [s[:2] for s in sizes] if len({*sizes}) > 1 else [sizes[0][:2]], sizes[0][2], size
-        )
+        each = [s[:2] for s in sizes] if len({*sizes}) > 1 else [sizes[0][:2]]
+        sides, size = fitted(each, sizes[0][2], size)
         shape = (*sides, sizes[0][2])
     else:
         size = None
     framing = size if isinstance(size, Framing) else None
     if not isinstance(shape, tuple) or None in shape or isinstance(feature, tfds.features.Text):
         raise InputError(f"{inputs} in tfds:{name} is not an image or a tensor of fixed shape.")
-    check_size(
-        f"tfds:{name}",
-        (count, *shape),
-        len(shape) == 3,
-        feature.np_dtype == np.uint8,
-        bool(framing),
-    )
+    as_bytes = feature.np_dtype == np.uint8
+    check_size(f"tfds:{name}", (count, *shape), len(shape) == 3, as_bytes, bool(framing))
 
     parts = []
     for split, source in zip(splits, sources, strict=True):
@@ -85,9 +78,8 @@ def read(name: str, folder: Path | None, label: str | None, size: Size) -> list[
             for i, example in enumerate(_block(source, start, place), start):
                 x[i] = fit_array(np.asarray(example[inputs]), shape, framing)
                 y += [example[target]] if target else []
-        parts.append(
-            Examples(f"{split} in tfds:{name}", x, np.array(y) if target else None, size=size)
-        )
+        where = f"{split} in tfds:{name}"
+        parts.append(Examples(where, x, np.array(y) if target else None, size=size))
     return parts
 
 

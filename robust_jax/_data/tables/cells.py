@@ -74,7 +74,7 @@ def split(
         breaks[[*others]] = [text.count("\n") for text in others.values()]
         lines = last + np.cumsum(breaks + 1)
         last = lines.max(initial=last)
-        for row in np.flatnonzero(breaks):
+        for row in np.flatnonzero(breaks).tolist():
             if _holds_rows(uneven.get(row) or _cells(block, row), separator):
                 place = f"{path}, line {lines[row] - breaks[row]},"
                 raise dialect.unclosed(place, "a quote runs over other rows")
@@ -84,7 +84,8 @@ def split(
         if layout.header:
             kept &= ~_rows_equal(block, layout.header)
         inside, beyond = range(len(layout.names)), range(len(layout.names), width)
-        for row in sorted({*uneven, *np.flatnonzero(~_rows_equal(block.select(beyond), []))}):
+        overlong = np.flatnonzero(~_rows_equal(block.select(beyond), [])).tolist()
+        for row in sorted({*uneven, *overlong}):
             cells = uneven[row] if row in uneven else _cells(block, row)
             if not cells or (cells[0].startswith("#") and len(cells) < len(inside)):
                 kept[row] = False
@@ -108,9 +109,8 @@ def _rows_equal(block: pa.Table, cells: list[str]) -> Any:
 def _holds_rows(cells: list[str], separator: str) -> bool:
     for line in (line for cell in cells for line in cell.splitlines()[1:]):
         parts = line.split(separator)
-        if len(parts) >= max(len(cells), 2) and (
-            len(parts) == len(cells) > 2 or any(map(dialect.is_number, parts))
-        ):
+        rowlike = len(parts) == len(cells) > 2 or any(map(dialect.is_number, parts))
+        if len(parts) >= max(len(cells), 2) and rowlike:
             return True
     return False
 

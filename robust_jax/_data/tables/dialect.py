@@ -133,12 +133,10 @@ def find_separator(sample: list[str], path: Path) -> str:
         numbers = sum(map(is_number, cells)) / max(len(cells), 1)
         # Splitting at decimal commas leaves the true separator in every row.
         later = found[len(found) // 2 :]
-        others = (
-            {"".join(row).count(other) for row in later} for other in "\t;|" * (separator == ",")
-        )
-        if width == 1 or (
-            not any('"' in line for line in tail) and any(len(c) == 1 and c != {0} for c in others)
-        ):
+        rivals = "\t;|" if separator == "," else ""
+        others = ({"".join(row).count(other) for row in later} for other in rivals)
+        quoted = any('"' in line for line in tail)
+        if width == 1 or (not quoted and any(len(c) == 1 and c != {0} for c in others)):
             return 0, numbers * (separator == ",")
         if separator == " ":  # Text has spaces of its own.
             return 0.9 * count / len(found) * (numbers > 0), numbers

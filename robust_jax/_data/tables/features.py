@@ -36,11 +36,8 @@ def examples(
         label = options.label or schema.label
         if first and options.label:
             label = find_column(grid.columns, options.label, "label", grid.place)
-        usual = (
-            n
-            for n in grid.columns
-            if folded(n) in LABEL_NAMES and n not in (*schema.features, *schema.left_out)
-        )
+        known = *schema.features, *schema.left_out
+        usual = (n for n in grid.columns if folded(n) in LABEL_NAMES and n not in known)
         label = next(iter(matches(grid.columns, label)) if label else usual, None)
         suspects.refuse_summaries(grid, label)
         rows = len(grid)
@@ -92,9 +89,8 @@ def _by_name(grid: Grid, schema: Schema) -> Grid:
         unlabelled = [name for name in whole if name != schema.label]
         choices = [[*schema.features]] if schema.named else [whole, unlabelled, [*schema.features]]
         names = next((each for each in choices if len(each) == len(names)), names)
-        grid = dataclasses.replace(
-            grid, columns=dict(zip(names, grid.columns.values(), strict=True))
-        )
+        columns = dict(zip(names, grid.columns.values(), strict=True))
+        grid = dataclasses.replace(grid, columns=columns)
     found = {
         name: [name] if name in grid.columns else matches(names, name) for name in schema.features
     }
@@ -105,9 +101,8 @@ def _by_name(grid: Grid, schema: Schema) -> Grid:
             f"{', '.join(names[:20])}. Add what is missing, under the same name."
         )
     renamed = {own[0]: name for name, own in found.items()}
-    return dataclasses.replace(
-        grid, columns={renamed.get(n, n): c for n, c in grid.columns.items()}
-    )
+    columns = {renamed.get(name, name): column for name, column in grid.columns.items()}
+    return dataclasses.replace(grid, columns=columns)
 
 
 def _place(name: str) -> int:
@@ -124,11 +119,10 @@ def _complete(grid: Grid, schema: Schema, label: str | None) -> Grid:
     lacking = np.zeros(len(grid), bool)
     for name in (*schema.features, *filter(None, [label])):
         worded = name == label or name in schema.categories
-        lacking |= (
-            _absent(grid.words(name), schema.na)
-            if worded
-            else np.isnan(grid.numbers(name, schema.na))
-        )
+        if worded:
+            lacking |= _absent(grid.words(name), schema.na)
+        else:
+            lacking |= np.isnan(grid.numbers(name, schema.na))
     if lacking.all():
         raise InputError(f"Every row of {grid.place} lacks a value. Use {flag('missing', 'fill')}.")
     return grid.only(~lacking)

@@ -89,14 +89,10 @@ class _Body:
 
     def _is_named(self, cells: list[str]) -> bool:
         """A class may be called "target" too, but then other rows have it."""
-        names = {*map(folded, cells)} & self.asked or {folded(cells[0]), folded(cells[-1])} & {
-            *LABEL_NAMES
-        }
-        return (
-            bool(names)
-            and self._is_full(cells)
-            and not (self._numbers(cells) and self._recurs(cells))
-        )
+        ends = {folded(cells[0]), folded(cells[-1])}
+        named = {*map(folded, cells)} & self.asked or ends & {*LABEL_NAMES}
+        example = self._numbers(cells) and self._recurs(cells)
+        return bool(named) and self._is_full(cells) and not example
 
     def _is_full(self, cells: list[str]) -> bool:
         # R writes no name above its row names, and Pandas a blank one.
@@ -113,9 +109,8 @@ class _Body:
         ):
             # A padded title has only its first cell.
             return len(self.counts) > 1 or 0 in self.numeric
-        fit = self._numbers(cells) + sum(
-            is_missing(cells[i]) for i in self.numeric if i < len(cells)
-        )
+        gaps = sum(is_missing(cells[i]) for i in self.numeric if i < len(cells))
+        fit = self._numbers(cells) + gaps
         lone = sum(map(bool, cells)) <= (len(self.filled) > 1)  # Such as a year, as a title.
         comment = cells[0][:1] == "#" and 0 in self.numeric
         return bool(self._numbers(cells)) and 2 * fit > len(self.numeric) and not (lone or comment)
@@ -137,12 +132,8 @@ class _Body:
         if (counted := given == [*map(str, range(len(given)))]) and len(given) > 2:
             return True
         table = [cells, *(row for row in self.later if row is not cells)]
-        if (
-            len(table) < 6
-            or len(self.numeric) < 2
-            or len(cells) < self.width
-            or self._recurs(cells)
-        ):
+        small = len(table) < 6 or len(self.numeric) < 2
+        if small or len(cells) < self.width or self._recurs(cells):
             return False
         values = np.array([[_value(row[i]) for i in self.numeric] for row in table])
         own, below, steps = values[0], values[1:], np.diff(values[0])
@@ -178,9 +169,8 @@ class _Body:
         named = [row for row in rows[: start + 1] if self._is_named(row[1])]
         if self.numeric and not named:  # Settings above it may have looked like examples.
             below = (row for row in rows[start:] if not self._numbers(row[1]))
-            named = [row for row in below if self._is_named(row[1]) and not self._recurs(row[1])][
-                :1
-            ]
+            headers = [row for row in below if self._is_named(row[1]) and not self._recurs(row[1])]
+            named = headers[:1]
         # A row of numbers under a header of words is an example, whatever its class is called.
         named = [row for row in named if not self._numbers(row[1])] or named * (not wordy)
         fullest = max((sum(map(bool, cells)) for _, cells in named), default=0)

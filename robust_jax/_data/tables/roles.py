@@ -109,9 +109,8 @@ def _is_empty(grid: Grid, name: str, na: tuple[str, ...] | None) -> bool:
 def _is_text(grid: Grid, name: str, na: tuple[str, ...] | None) -> bool:
     if not isinstance(column := grid.columns[name], Words):
         return False
-    known = {
-        t: n for t, n in zip(column.texts, column.counts, strict=True) if not is_missing(t, na)
-    }
+    counted = zip(column.texts, column.counts, strict=True)
+    known = {text: count for text, count in counted if not is_missing(text, na)}
     if all(text.lower() in YES_NO for text in known):
         return False
     if name in grid.categorical:

@@ -111,9 +111,8 @@ def caveats(grid: Grid, schema: Schema) -> list[str]:
                 f"The value {values[row]:g} at {grid.line(row)} of column {name!r} is so far out "
                 "that it sets that column's standard deviation, and so any radius in sd."
             )
-    return (
-        found if len(found) <= 8 else [*found[:8], f"So it is with {len(found) - 8} more columns."]
-    )
+    rest = f"So it is with {len(found) - 8} more columns."
+    return found if len(found) <= 8 else [*found[:8], rest]
 
 
 def refuse_giveaways(
