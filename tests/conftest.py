@@ -23,11 +23,17 @@ if (_WORKER := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
     _COUNT = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(_CORES))
     os.sched_setaffinity(0, _CORES[int(_WORKER[2:]) % _COUNT :: _COUNT])
     threadpoolctl.threadpool_limits(len(os.sched_getaffinity(0)))
+    jax.config.update("jax_cpu_enable_async_dispatch", len(os.sched_getaffinity(0)) > 1)
 gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them in cycles.
 # Compiling takes most of the tests' time, and these halve it.
-_FLAGS = ["--xla_backend_optimization_level=1"]
+_FLAGS = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
+_FLAGS.append(
+    "--xla_backend_extra_options=xla_cpu_disable_slp_vectorizer=,xla_cpu_disable_loop_unrolling=,"
+    "xla_cpu_optimize_for_size="
+)
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
     _FLAGS += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For subprocesses, as `_quick_compiles` does.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])

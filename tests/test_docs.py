@@ -1,5 +1,6 @@
 """The docs' examples run, and their links lead somewhere."""
 
+import contextlib
 import re
 import runpy
 import shlex
@@ -7,11 +8,12 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from robust_jax._cli import main
 from robust_jax._commands.common.frame import claimed
-from robust_jax._data.named.sources import SOURCES
+from robust_jax._data.named import official
 from robust_jax._store.claims import command
 
 ROOT = Path(__file__).parents[1]
@@ -36,6 +38,13 @@ def stop_a_command(folder, settings, **extra):
     return claimed(folder, settings, **extra)
 
 
+def stand_in(name, folder):
+    """Random images of that set's shape."""
+    shape = (32, 32, 3) if name in ("cifar10", "svhn") else (28, 28, 1)
+    x, y = np.random.default_rng(0).random((200, *shape), np.float32), np.arange(200) % 10
+    return official._dataset(name, (x[:150], y[:150]), (x[150:], y[150:]))
+
+
 @pytest.mark.parametrize(
     "page", [page for page, text in PAGES.items() if "```python" in text or "\nrobust-jax " in text]
 )
@@ -45,6 +54,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys, hub):
     monkeypatch.setattr(sys, "path", [*sys.path])
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr("robust_jax._commands.common.frame.claimed", stop_a_command)
+    monkeypatch.setattr(official, "_download", stand_in)
     names = {}
     for language, block in re.findall(r"```(python|sh)\n(.*?)```", PAGES[page], re.DOTALL):
         if file := re.match(r"# (\w+\.py)\n", block):
@@ -57,13 +67,8 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys, hub):
                 runpy.run_path(sys.argv[0], run_name="__main__")
         for line in re.findall(r"^robust-jax (.*)", block, re.MULTILINE):
             words = shlex.split(line, comments=True)
-            try:
-                if main(words) == 0:
-                    continue
-            except Reached:
-                continue
-            error = capsys.readouterr().err
-            assert {*words} & {*SOURCES} and "Cannot find or download" in error, error
+            with contextlib.suppress(Reached):
+                assert main(words) == 0, capsys.readouterr().err
 
 
 @pytest.mark.parametrize("page", PAGES)

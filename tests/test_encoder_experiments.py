@@ -10,11 +10,12 @@ import numpy as np
 import pytest
 
 import robust_jax as rj
+from robust_jax._core.messages import Bar
 from robust_jax.experiments.common import controls
 from robust_jax.experiments.common.lab import Lab, for_encoder
 from robust_jax.experiments.ranking import FIGURES, Ranking, breakaway, correlations
 from robust_jax.experiments.representations import Representations, summarise
-from robust_jax.experiments.saliency import Saliency
+from robust_jax.experiments.saliency import Saliency, roughness
 from robust_jax.experiments.vulnerability import Vulnerability, kernels_on_patch
 
 
@@ -87,11 +88,27 @@ def test_correlations_are_of_ranks_and_negate_the_drops():
     assert correlations(rows) == pytest.approx({name: 0.5 * s for name, s in FIGURES.items()})
 
 
-def test_vulnerability_measures_every_kernel(tmp_path):
-    for row in results_of(Vulnerability, tmp_path, ["kernels", "networks"])["rows"]:
-        assert len(row["kernels"]["RV"]) == 4
-        assert max(row["kernels"]["clean"]) <= np.log(64)
-        assert row["gap"] == row["accuracy"]["clean"] - row["accuracy"]["robust"] >= 0
+def test_vulnerability_measures_every_kernel(tmp_path, monkeypatch):
+    def keeping(*arguments):
+        model = train(*arguments)
+        models.append(model)
+        return model
+
+    def with_a_dead_one(encode, patch):
+        return kernels_on_patch(encode, patch).at[:, 0].set(0)
+
+    models, train = [], Lab.classifier
+    monkeypatch.setattr(Lab, "classifier", keeping)
+    monkeypatch.setattr("robust_jax.experiments.vulnerability.kernels_on_patch", with_a_dead_one)
+    rows = results_of(Vulnerability, tmp_path, ["kernels", "networks"])["rows"]
+    data = rj.load_dataset("digits").first_tests(64)
+    for row, model in zip(rows, models, strict=True):
+        found = row["kernels"]
+        assert len(found["RV"]) == 4 and max(found["clean"]) <= np.log(64)
+        assert (found["clean"][0], found["RV"][0]) == pytest.approx((0, 0), abs=1e-3)
+        assert max(found["clean"]) > 1e-3
+        clean = np.mean(jax.jit(model.logits)(data.x_test).argmax(1) == data.y_test)
+        assert row["gap"] == pytest.approx(clean - row["accuracy"]["robust"]) and row["gap"] >= 0
 
 
 @pytest.mark.usefixtures("full_precision")
@@ -105,6 +122,14 @@ def test_a_patch_is_all_that_a_kernel_sees(side, place, key, rng):
     window = slice(4 * place - 3, 4 * place + 7)
     found = kernels_on_patch(encode.encode, x[:, window, window])
     np.testing.assert_allclose(found, expected, atol=1e-5)
+
+
+def test_roughness_is_one_less_the_correlation_of_neighbours(rng):
+    noise = rng.normal(size=(20, 65, 65, 1))
+    blurred = noise[:, 1:] + noise[:, :-1]  # Correlated by 1/2 down, and not at all across.
+    assert roughness(noise) == pytest.approx(1, abs=0.01)
+    assert roughness(blurred) == pytest.approx(0.75, abs=0.01)
+    assert roughness(np.indices((8, 8)).sum(0)[None, ..., None] % 2) == pytest.approx(2)
 
 
 def test_saliency_rates_every_map(tmp_path):
@@ -123,20 +148,22 @@ def test_a_collapsed_encoder_is_scored_and_does_not_end_the_table(tmp_path, monk
 
 
 def test_an_experiment_resumes_inside_an_encoders_training(tmp_path, monkeypatch):
-    def progress(self, label):
-        def report(done, total):
-            seen.append((label, done))
+    class Interrupting(Bar):
+        def __init__(self, label):
+            super().__init__(label, quiet=True)
+            self.label = label
+
+        def __call__(self, done, total):
+            seen.append((self.label, done))
             if len(seen) == 2:
                 raise KeyboardInterrupt
-
-        return report
 
     row = {"encoders": ("infomax",), "trainings": ("standard",), "heads": ("mlp",), "seeds": (0,)}
     (straight,) = results_of(Representations, tmp_path / "a", ["accuracy"], **row)["trials"]
     seen = []
     monkeypatch.setattr("robust_jax._training.loop._DISPATCH_SECONDS", 0)
     monkeypatch.setattr("robust_jax._training.loop._REPORT_SECONDS", -1)
-    monkeypatch.setattr(rj.Run, "progress", progress)
+    monkeypatch.setattr("robust_jax._store.hosts.bar", Interrupting)
     with pytest.raises(KeyboardInterrupt):
         Representations(preset="smoke", out=tmp_path / "b", **row).run()
     (resumed,) = results_of(Representations, tmp_path / "b", ["accuracy"], **row)["trials"]

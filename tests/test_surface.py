@@ -165,7 +165,7 @@ def loaded_by(code):
 
 
 def test_importing_loads_no_heavy_library():
-    heavy = {"flax", "optax", "ot", "matplotlib", "sklearn", "torch", "tensorflow"}
+    heavy = {"flax", "optax", "ot", "ott", "matplotlib", "sklearn", "torch", "tensorflow"}
     assert not heavy & loaded_by("from robust_jax import Ball, pgd, attacked_mi")
 
 

@@ -65,7 +65,7 @@ def test_all_classes_sweep_from_no_attack_to_chance(tmp_path, capsys):
 def test_no_collisions_leave_nothing_to_draw(tmp_path, usps_folder):
     assert run(tmp_path / "out", f"--data usps --data-dir {usps_folder[0]} --radius 8/255") == 0
     assert results(tmp_path / "out")["ceiling"] == [1]
-    assert "nothing to draw" in (tmp_path / "out/report.html").read_text("utf-8")
+    assert "No two examples collide" in (tmp_path / "out/report.html").read_text("utf-8")
 
 
 def test_an_interrupted_sweep_resumes_to_the_same_result(tmp_path, pair_run, monkeypatch):

@@ -20,8 +20,6 @@ from robust_jax.experiments.monge_boosting import MongeBoosting
 from robust_jax.experiments.monge_digits import MongeDigits
 from robust_jax.experiments.saliency import Saliency
 
-pytestmark = pytest.mark.optimised  # As its subprocesses are, whose results must match.
-
 SHORT = "--steps 100 --head-steps 50 --critic-steps 10"
 AUDIT = "--critic-steps 10 --features 2"
 RUNS = Path(__file__).parents[1] / "runs"
@@ -59,12 +57,12 @@ def on_two_hosts(*commands):
         address = f"127.0.0.1:{free.getsockname()[1]}"
     shared = dict.fromkeys(("JAX_COORDINATOR_ADDRESS", "JAX_COORDINATOR_BIND_ADDRESS"), address)
     shared |= {"JAX_NUM_PROCESSES": "2", "JAX_NUM_CPU_DEVICES": "1", "JAX_PLATFORMS": "cpu"}
-    shared["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"
     # The second host fails if it so much as tries to write.
     second = "from robust_jax._store import files as f, claims as c; "
     second += "f.write_here = f.remove_here = c.write_here = c.remove_here = None; "
     # Every exchange between processes is slow, and the other heads would show nothing new.
     start = "from robust_jax._commands.train import job; job._HEADS = ['mlp']; "
+    start += "from robust_jax._measures import band; band._SHARES = [1]; "
     start += "from robust_jax._store import hosts; hosts._PATIENCE = 1; "
     start += "from robust_jax._cli import main; raise SystemExit(main())"
     hosts = [
@@ -114,13 +112,25 @@ def test_half_of_the_hosts_settings_is_an_error(monkeypatch, capsys):
 
 
 def test_a_killed_run_on_a_table_resumes_to_the_same_result(flags, straight, tmp_path):
-    killed, one_device = tmp_path / "killed", {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
+    """It is killed within the first encoder, and stopped again between the two."""
+
+    def only_the_first(run, name, *rest):
+        if name == "infomax":
+            raise KeyboardInterrupt
+        train(run, name, *rest)
+
+    train = job._train
+    killed = tmp_path / "killed"
+    one_device = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
     command = [sys.executable, "-m", "robust_jax", *flags, killed]
     with subprocess.Popen(command, env=one_device) as process:
         while not (killed / "checkpoint-robust-encoder.npz").exists():
             assert process.poll() is None
             time.sleep(0.02)
         process.kill()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(job, "_train", only_the_first)
+        assert main([*flags, str(killed)]) == 130 and (killed / "robust.npz").is_file()
     assert main([*flags, str(killed)]) == 0
     assert results(killed) == {**results(straight), "seconds": None}
     assert {p.name for p in killed.iterdir()} == {p.name for p in straight.iterdir()}
@@ -132,14 +142,6 @@ def test_a_killed_run_on_a_table_resumes_to_the_same_result(flags, straight, tmp
     predicted = np.array(model.labels)[model.logits(data.data).argmax(axis=1)]
     assert np.mean(predicted == NAMES[data.target]) > 0.9
     assert "<b>Grig" not in (killed / "report.html").read_text("utf-8")
-
-
-def test_a_run_stopped_between_encoders_resumes_to_the_same_result(flags, straight, tmp_path):
-    copy = shutil.copytree(straight, tmp_path / "copy")
-    for name in ("infomax.npz", "results.json", "report.html"):
-        (copy / name).unlink()
-    assert main([*flags, str(copy)]) == 0
-    assert results(copy) == {**results(straight), "seconds": None}
 
 
 def released(name, tmp_path):
@@ -183,11 +185,12 @@ def test_a_released_finished_run_and_its_audit_open_as_they_were(flags, wine, tm
 def test_a_released_unfinished_run_goes_on_although_the_defaults_have_changed(
     flags, tmp_path, monkeypatch, capsys
 ):
-    def changed(name, examples):
-        return get_preset(name, examples).overridden(attack_steps=5, steps=7)
+    def changed(*arguments):
+        return get_preset(*arguments).overridden(attack_steps=5, steps=7)
 
     folder, get_preset = released("unfinished_1", tmp_path), rj.recipes.get_preset
     monkeypatch.setattr(rj.recipes, "get_preset", changed)
+    monkeypatch.setattr(job, "_measure", lambda *_: results(RUNS / "finished_1"))
     monkeypatch.setattr(rj.recipes.Recipe, "_network", lambda self: rj.nets.MLPEncoder(32))
     assert main([*flags, str(folder)]) == 0
     assert "was begun with attack_steps 3" in capsys.readouterr().err

@@ -176,6 +176,7 @@ def test_reading_holds_little_more_than_the_numbers(tmp_path, rng, monkeypatch):
     split = cells.split
     monkeypatch.setattr(dialect, "encoding_of", decoded)
     monkeypatch.setattr(cells, "split", rows)
+    monkeypatch.setattr(cells, "_BLOCK", 2**18)  # As if the file were large.
     x = rng.normal(size=(20_000, 20))
     np.savetxt(tmp_path / "t.csv", x, "%.3f", ",")
     table.read(tmp_path / "t.csv", TableOptions())  # So that every import is done.

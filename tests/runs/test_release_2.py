@@ -16,7 +16,7 @@ import pytest
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._commands.common import frame
+from robust_jax._commands.common import examples, frame, subject
 
 STORED = Path(__file__).parent / "release_2"
 INPUTS = runpy.run_path(str(Path(__file__).parent / "inputs.py"))
@@ -73,6 +73,15 @@ def test_an_unfinished_run_goes_on_to_the_same_weights(name, monkeypatch):
     assert 0 < len(begun) < 60 and (ours["history/loss"][: len(begun)] == begun).all()
     # Another processor rounds differently, and training amplifies that.
     np.testing.assert_allclose(ours["history/loss"], theirs["history/loss"], rtol=0.02, atol=0.01)
+
+
+def test_its_own_data_as_test_data_is_not_scored_where_it_was_trained():
+    shutil.copytree(STORED / "table/finished", "run")
+    flags = {"data": "other.csv", "test_data": Path("wine.csv"), "label": "kind", "size": None}
+    header, *rows = Path("wine.csv").read_text().splitlines()
+    Path("other.csv").write_text("\n".join([header, *(f"1{row}" for row in rows)]))
+    data, _ = examples.load(flags, False, None, [subject.find("run")])
+    assert 8 <= len(data.x_test) <= results("run")["examples"]["test"]
 
 
 def test_a_run_that_was_stopped_while_it_was_scored_keeps_its_figures(monkeypatch):

@@ -1,4 +1,3 @@
-import os
 from pathlib import Path
 
 import chex
@@ -69,13 +68,13 @@ def test_divergence_keeps_the_last_finite_state(step, tmp_path, key):
         assert all(np.isfinite(array).all() for array in kept.values())
 
 
-@pytest.mark.skipif(os.name == "nt", reason="Windows has no flock")
 def test_one_command_at_a_time_and_no_litter(tmp_path):
     Path(tmp_path, ".run.json.123.partial").write_text("{")
     with occupy(tmp_path, {"settings": {}}):
         with pytest.raises(ValueError, match="Another command"), occupy(tmp_path, {"settings": {}}):
             pass
-        assert [path.name for path in tmp_path.iterdir()] == ["run.json"]
+        (tmp_path / "result").touch()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["result", "run.json"]
 
 
 def test_a_run_killed_before_it_saved_anything_leaves_the_folder_free(tmp_path):

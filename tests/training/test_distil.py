@@ -89,7 +89,7 @@ def test_an_infinite_gradient_stops_the_training_and_no_nan_is_kept(key, x, tmp_
     [
         ({"encoder": lambda x: x}, "no weights"),
         ({"encoder": nn.Dense(2), "objective": "distil"}, "hardens a trained model"),
-        ({"objective": "infomax", "teacher": lambda x: x}, "'neighbour' objective"),
+        ({"objective": "infomax", "teacher": lambda x: x}, "'neighbour' or 'certified' objective"),
     ],
 )
 def test_bad_input(options, message, key, x):

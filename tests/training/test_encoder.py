@@ -159,6 +159,8 @@ def test_colour_images_are_neighbours_by_texture_and_not_by_brightness(rng):
         ({"objective": "infomax", "neighbours": 3}, "does not use neighbours"),
         ({"temperature": 0}, "temperature must be above 0"),
         ({"steps": 0}, "steps"),
+        ({"bfloat16": "no"}, "bfloat16 must be True or False"),
+        ({"steady": "no"}, "steady must be True or False"),
         ({"encoder": jnp.tanh}, "Linen"),
     ],
 )

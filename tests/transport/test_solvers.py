@@ -6,6 +6,8 @@ import jax.numpy as jnp
 import numpy as np
 import ot
 import pytest
+from ott.geometry.grid import Grid
+from ott.geometry.pointcloud import PointCloud
 from scipy.optimize import linear_sum_assignment
 from scipy.spatial.distance import cdist
 
@@ -123,6 +125,35 @@ def test_sinkhorn_gradients_agree_with_differences_of_pot(kind, epsilon, transpo
         moved = [*point[:k], point[k] + 1e-6 * direction, *point[k + 1 :]]
         slope = (pot_sinkhorn(*moved) - pot_sinkhorn(*point)) / 1e-6
         np.testing.assert_allclose((gradient * direction).sum(), slope, rtol=5e-3, atol=5e-4)
+
+
+@pytest.mark.parametrize("offset", [0, 3000])
+def test_a_point_cloud_agrees_with_pot_wherever_it_lies(offset, rng):
+    x, z = (np.float32(rng.normal(size=(n, 3)) + offset) for n in (7, 9))
+    costs = cdist(x, z, "sqeuclidean")
+    plan = ot.sinkhorn([], [], costs, 0.5, method="sinkhorn_log", stopThr=1e-10)
+    found = rj.sinkhorn(PointCloud(jnp.asarray(x), jnp.asarray(z), epsilon=0.5), tolerance=1e-6)
+    np.testing.assert_allclose(found.plan, plan, atol=1e-5)
+    assert found.cost == pytest.approx((plan * costs).sum(), rel=1e-4)
+
+
+def test_gradients_reach_a_geometrys_points(rng):
+    def through_a_cloud(x):
+        return rj.sinkhorn(PointCloud(x, z), epsilon=0.5, tolerance=1e-6).cost
+
+    def by_pot(x):
+        costs = cdist(x, z, "sqeuclidean")
+        return ot.sinkhorn2([], [], costs, 0.5, method="sinkhorn_log", stopThr=1e-12)
+
+    x, way = rng.normal(size=(2, 7, 3))
+    z = jnp.asarray(rng.normal(size=(9, 3)))
+    slope = (by_pot(x + 1e-4 * way) - by_pot(x - 1e-4 * way)) / 2e-4
+    assert (jax.jit(jax.grad(through_a_cloud))(x) * way).sum() == pytest.approx(slope, rel=1e-3)
+
+
+def test_a_geometry_without_a_matrix_is_refused():
+    with pytest.raises(rj.InputError, match="Grid has no cost matrix"):
+        rj.sinkhorn(Grid(grid_size=(3, 3)), epsilon=1.0)
 
 
 def test_sinkhorn_says_when_it_has_not_converged(rng):

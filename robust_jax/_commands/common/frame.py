@@ -181,9 +181,9 @@ def open_run(
         ...     squares = [run.once(f"square-{n}", lambda: n * n) for n in (2, 3)]
         ...     run.results["squares"] = squares
         ...     run.table([["n", "square"], *zip((2, 3), squares)], text_columns=1, name="squares")
-          n   square
-          2        4
-          3        9
+          n      square
+          2           4
+          3           9
     """
     path = Path(folder).expanduser()
     extra: dict[str, Any] = {}

@@ -62,12 +62,12 @@ def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
     header = layout.first - 1 if layout.header else None
     grid = Grid(str(path), {}, bool(header), None, "line", separator, mark, header)
     data, typed = cells.unpadded(text, separator), {*numeric}
-    del text, sample, seen
+    del text, sample, seen, shown
     parts: dict[str, list[Any]] = {name: [] for name in distinct(layout.names)}
     places, width = [], statistics.mode(widths[::-1])
     try:
         for block, lines, filled in cells.split(data, separator, layout, width, path):
-            places.append(np.stack([lines, filled]))
+            places.append(np.stack([lines, filled], dtype=np.int32))
             for i, (name, column) in enumerate(zip(parts, block.columns, strict=True)):
                 part = _numbers(column, name, lines, grid, na) if i in typed else column
                 parts[name].append(part)
@@ -80,6 +80,7 @@ def read(path: Path, options: TableOptions, like: Schema | None = None) -> Grid:
     if options.empty_rows:  # A blank line is still no row.
         ends = np.flatnonzero(np.frombuffer(data + b"\n", np.uint8) == ord("\n"))
         kept |= (np.diff(ends, prepend=-1)[lines - 1] > 1) & (lines < lines[kept][-1])
+    del data
     for i, name in enumerate([*parts]):
         own = parts.pop(name)
         grid.columns[name] = (np.concatenate(own) if i in typed else _words(own))[kept]
