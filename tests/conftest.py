@@ -1,8 +1,10 @@
 import atexit
+import ctypes
 import gc
 import gzip
 import json
 import os
+import platform
 import shutil
 import socket
 import struct
@@ -24,16 +26,16 @@ if (_WORKER := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
     os.sched_setaffinity(0, _CORES[int(_WORKER[2:]) % _COUNT :: _COUNT])
     threadpoolctl.threadpool_limits(len(os.sched_getaffinity(0)))
     jax.config.update("jax_cpu_enable_async_dispatch", len(os.sched_getaffinity(0)) > 1)
+if platform.libc_ver()[0] == "glibc":  # Freed memory is kept, and not faulted in again.
+    for _option, _name in ((-1, "TRIM"), (-3, "MMAP")):
+        ctypes.CDLL(None).mallopt(_option, 2**25)
+        os.environ[f"MALLOC_{_name}_THRESHOLD_"] = str(2**25)
 gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them in cycles.
 # Compiling takes most of the tests' time, and these halve it.
-_FLAGS = ["--xla_backend_optimization_level=1", "--xla_llvm_disable_expensive_passes=true"]
-_FLAGS.append(
-    "--xla_backend_extra_options=xla_cpu_disable_slp_vectorizer=,xla_cpu_disable_loop_unrolling=,"
-    "xla_cpu_optimize_for_size="
-)
+_FLAGS = ["--xla_backend_optimization_level=1"]
 if jax.__version_info__ < (0, 11):  # XLA aborts on a flag that it has dropped.
     _FLAGS += ["--xla_cpu_use_fusion_emitters=false", "--xla_cpu_parallel_codegen_split_count=1"]
-os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For subprocesses, as `_quick_compiles` does.
+os.environ["JAX_DISABLE_MOST_OPTIMIZATIONS"] = "1"  # For subprocesses, as below.
 os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "0"
 jax.config.update("jax_traceback_in_locations_limit", 0)
 os.environ["XLA_FLAGS"] = " ".join([*_FLAGS, os.environ.get("XLA_FLAGS", "")])
@@ -68,10 +70,9 @@ def _offline(tmp_path_factory):
         yield
 
 
-@pytest.fixture(autouse=True, scope="module")
-def _quick_compiles(request):
-    """Halves the time to compile and triples the time to run, so long-running modules opt out."""
-    optimised = request.node.get_closest_marker("optimised") is not None
+def pytest_runtest_setup(item):
+    """Halves the time to compile and triples the time to run, so long-running tests opt out."""
+    optimised = item.get_closest_marker("optimised") is not None
     jax.config.update("jax_disable_most_optimizations", not optimised)
 
 

@@ -90,6 +90,7 @@ def test_monge_boosting_keeps_its_bounds(tmp_path):
         assert row["measured"] <= row["boosting_rounds"] <= row["Theorem 12 as printed"]
 
 
+@pytest.mark.optimised
 def test_gaussian_simulation_agrees_with_the_closed_forms(tmp_path):
     for row in results_of(Gaussian, tmp_path, ["gaussian"])["l2"]:
         assert row["simulated gap"] == pytest.approx(row["gap"], abs=0.015)

@@ -11,8 +11,6 @@ import pytest
 
 from robust_jax._cli import main
 
-pytestmark = pytest.mark.optimised
-
 
 def counting(weights, counts):
     @jax.custom_vjp

@@ -60,7 +60,7 @@ def on_two_hosts(*commands):
     # The second host fails if it so much as tries to write.
     second = "from robust_jax._store import files as f, claims as c; "
     second += "f.write_here = f.remove_here = c.write_here = c.remove_here = None; "
-    # Every exchange between processes is slow, and the other heads would show nothing new.
+    # Every exchange between processes is slow, and more heads or radii would show nothing new.
     start = "from robust_jax._commands.train import job; job._HEADS = ['mlp']; "
     start += "from robust_jax._measures import band; band._SHARES = [1]; "
     start += "from robust_jax._store import hosts; hosts._PATIENCE = 1; "
