@@ -46,6 +46,11 @@ def test_a_lead_counts_only_beyond_the_intervals(robust, verdict, step):
     assert f"and {verdict} the 60.0% of the same head on the raw inputs" in text and step in text
 
 
+def test_a_figure_that_is_only_an_upper_bound_leads_nothing_clearly():
+    text = said(accuracy(0.7) | {"cut_short": True})
+    assert "at most 70.0%" in text and "clearly above" not in text
+
+
 def test_advice_suits_the_objective():
     assert "--steps or a --teacher under" in said(accuracy(0.5))
     assert "--steps or --clean-critic under" in said(accuracy(0.5), objective="local")
@@ -64,13 +69,13 @@ def test_the_headline_says_where_a_run_leaves_the_authors_method():
 
 
 def test_masking_and_measures_that_disagree_are_named():
-    assert "trust" not in said(accuracy(0.7))
-    assert "trust retained (1.50 against 0.50 nats)" in said(accuracy(0.7), papers=2.0)
+    assert "Go by" not in said(accuracy(0.7))
+    assert "(1.50 against 0.50 nats), though" in said(accuracy(0.7), papers=2.0)
     assert "look masked" in said(accuracy(0.7, masked=True))
 
 
 def test_hardness_names_the_last_radius_with_room():
     results = {"radius": [0.1, 0.2, 0.4], "ceiling": [1, 0.995, 0.7], "examples": {"used": 200}}
-    text = " ".join(of_hardness(results, 0.5))
+    text = " ".join(of_hardness(results | {"settings": {"scale": "sd"}}, 0.5))
     assert "radius 0.4, no classifier keeps more than 70.0%" in text
-    assert "within 8.7 points" in text and "well under 0.2" in text
+    assert "within 8.7 points" in text and "well under 0.2sd" in text

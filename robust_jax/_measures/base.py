@@ -81,6 +81,8 @@ class Findings:
         for name, other in self.rivals().items():
             value = f"{other['nats']:z.2f} nats" if "nats" in other else f"{other['robust']:.1%}"
             words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
+            if ours and ours.get("cut_short"):  # Then it is only an upper bound.
+                words[1] = "above, under these shorter attacks,"
             clauses.append(f"{words[lead(ours, other)]} the {value} of {name}")
         return f" That is {' and '.join(clauses)}." if clauses else ""
 

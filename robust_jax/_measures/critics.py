@@ -20,8 +20,8 @@ _EXPLANATION = (
     "clean less attacked. All are estimates, and none is a guarantee of robustness."
 )
 _WHY = (
-    "a code can still tell which input it came from, which is all that the paper's measure asks, "
-    "after the attacker has changed what it says about that input."
+    "Go by the retained information. The mutual information asks only whether a code tells which "
+    "input it came from, and it can do so after the attacker has changed what it says."
 )
 
 
@@ -103,9 +103,9 @@ def _ranks_otherwise(encoders: dict[str, Found]) -> str | None:
         favoured = lead(top["attacked"], other["attacked"]) < 1 or loss(other) <= loss(top)
         if lead(top["retained"], other["retained"]) == 1 and favoured:
             return (
-                f"The paper's mutual information does not put {best} ahead of {name} throughout, "
-                f"but trust retained ({top['retained']['nats']:z.2f} against "
-                f"{other['retained']['nats']:z.2f} nats): {_WHY}"
+                f"More information is retained by {best} than by {name} "
+                f"({top['retained']['nats']:z.2f} against {other['retained']['nats']:z.2f} nats), "
+                f"though the mutual information does not always favour it. {_WHY}"
             )
     return None
 
@@ -116,6 +116,6 @@ def _hides_a_loss(clean: Found, attacked: Found) -> str | None:
     if min(before, whole) < 0.1 or left / whole - after / before < 0.2:
         return None
     return (
-        f"The paper's mutual information keeps {min(left / whole, 1):.0%} of its clean value and "
-        f"retained only {after / before:.0%}; trust retained, since {_WHY}"
+        f"The attack leaves {min(left / whole, 1):.0%} of the mutual information, but only "
+        f"{after / before:.0%} of the retained information. {_WHY}"
     )

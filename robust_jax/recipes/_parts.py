@@ -44,7 +44,7 @@ def given(objective: str, changes: dict[str, Any], data: Dataset) -> dict[str, A
 
 def belongs_elsewhere(option: str) -> InputError:
     choices = " or ".join(flag("objective", user) for user in objectives.users(option))
-    return InputError(f"{flag(option)} belongs to another objective. Add {choices}.")
+    return InputError(f"{flag(option)} belongs to another objective. Choose {choices}.")
 
 
 def own_options(settings: dict[str, Any]) -> dict[str, Any]:

@@ -38,7 +38,8 @@ def conclusion(results: Results, commonest: float) -> list[str]:
     if len(free) == len(pairs):
         step = "The data leaves room at every radius here, so go on to robust-jax train."
     elif free:
-        step = f"Train at a radius well under {free[-1]:.4g}, the last that leaves {_ROOM:.0%}."
+        last = f"{free[-1]:.4g}{'sd' if results['settings']['scale'] == 'sd' else ''}"
+        step = f"Train at a radius well under {last}, the last here that leaves {_ROOM:.0%}."
     else:
         step = "Classes collide at every radius here, so try a smaller --radius, and 0."
     return [

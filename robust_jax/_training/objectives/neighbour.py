@@ -28,7 +28,7 @@ class ByNeighbours(BuiltIn):
     """For an objective that learns from which inputs are alike."""
 
     neighbours: int = setting(
-        10, "How many of an input's nearest the objective may pair it with.", check_count
+        10, "How many of an input's nearest it may be paired with, 10 by default.", check_count
     )
     teacher: Any = argument(None, "An encoder whose codes say which inputs are alike.")
     steady: bool = setting(
