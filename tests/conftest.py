@@ -1,10 +1,8 @@
 import atexit
-import ctypes
 import gc
 import gzip
 import json
 import os
-import platform
 import shutil
 import socket
 import struct
@@ -25,11 +23,6 @@ if (_WORKER := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_set
     _COUNT = min(int(os.environ["PYTEST_XDIST_WORKER_COUNT"]), len(_CORES))
     os.sched_setaffinity(0, _CORES[int(_WORKER[2:]) % _COUNT :: _COUNT])
     threadpoolctl.threadpool_limits(len(os.sched_getaffinity(0)))
-    jax.config.update("jax_cpu_enable_async_dispatch", len(os.sched_getaffinity(0)) > 1)
-if platform.libc_ver()[0] == "glibc":  # Freed memory is kept, and not faulted in again.
-    for _option, _name in ((-1, "TRIM"), (-3, "MMAP")):
-        ctypes.CDLL(None).mallopt(_option, 2**25)
-        os.environ[f"MALLOC_{_name}_THRESHOLD_"] = str(2**25)
 gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them in cycles.
 # Compiling takes most of the tests' time, and these halve it.
 _FLAGS = ["--xla_backend_optimization_level=1"]
