@@ -76,7 +76,8 @@ def test_results_keep_their_keys_and_appear_in_both_reports(run):
 
 def test_no_certificate_passes_the_attacks(run, tmp_path):
     proved = run[1]["certified"]
-    small = rj.recipes.get(None, load_dataset("digits").first_tests(64), radius=1e-6)
+    assert proved["band"]["accuracy"][0]["certified"] > 0.9
+    small = rj.recipes.get(None, load_dataset("digits").first_tests(64), radius=1e-5)
     with rj.open_run(tmp_path, {}, recipe=small) as own:
         assert own.measure(rj.load(run[0]), "certificates")["model"]["certified"] > 0.8
     assert "--objective certified" in " ".join(run[2].split())  # Its bounds are empty.
