@@ -131,6 +131,10 @@ class Case:
             found = self.heads[name] = Head(probe, bare)
         return found
 
+    def labels_for(self, head: Head) -> np.ndarray:
+        """The test labels, as that classifier numbers them."""
+        return self.data.y_test if head.y is None else head.y
+
     @property
     def information_keys(self) -> Any:
         """Those that `vulnerability` would draw."""

@@ -23,7 +23,7 @@ def prove(case: Case, head: Head, progress: Progress | None = None) -> Found:
     Most networks' bounds are empty, so the rest are not tried if none of the first few is proved.
     """
     model, x, ball = as_traced(head.bare or head.logits), case.tests, case.ball
-    y = case.data.y_test if head.y is None else head.y
+    y = case.labels_for(head)
     try:
         check_rules(model, x, ball)
     except NoRule as error:

@@ -36,7 +36,7 @@ def find(case: Case) -> dict[str, Any]:
     logits = y = None
     if case.heads:
         head = case.head([*case.heads][-1])
-        logits, y = head.logits, (case.data.y_test if head.y is None else head.y)[: len(x)]
+        logits, y = head.logits, case.labels_for(head)[: len(x)]
         maps["loss"] = saliency(key, logits, x, y)
     # A column's gradient is per unit, and the attacker's reach in it may differ.
     radius = np.asarray(case.ball.radius, np.float32)

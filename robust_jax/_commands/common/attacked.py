@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,6 +16,8 @@ from ..._backend.batches import in_batches
 from ..._core.callables import Encode, Traced, as_traced
 from ..._core.threat import Ball, rows
 from ..._data.dataset import Dataset, Label
+from ..._measures.case import stage_key
+from ..._models.load import Model
 from ..._reports.figures import drawable, image_grid, shorten, viewable
 from ..._reports.page import Picture, Section
 from ..._reports.tables import Table
@@ -75,6 +78,15 @@ def section(found: Attacked, data: Dataset, labels: Sequence[Label], radius: flo
     text += " In the last row, grey is no change, and the rest is magnified to full contrast."
     picture = Picture(_picture(found, data, names), "attacked.png", "Images before and after")
     return Section(title, None, 0, notes, text, picture, printed=False)
+
+
+def of_a_run(model: Model, data: Dataset, ball: Ball, settings: dict[str, Any]) -> Section:
+    """The section for what a run has just trained, on its own test examples."""
+    logits, y = (model.logits, data.y_test) if data.labels else (None, None)
+    found = find(
+        stage_key(settings["seed"], "examples"), model.encode, logits, data.x_test, y, ball
+    )
+    return section(found, data, data.labels, settings["radius"])
 
 
 def _table(found: Attacked, data: Dataset, names: list[list[str]]) -> Table:

@@ -76,10 +76,7 @@ def harden(
             write_checkpoint(dataclasses.replace(before, variables=trained["encoder"]), published)
         keys = "accuracy", "information", "examples"
         results = frame.concluded(run, data.caveats, job.measure, *keys)
-        loaded, key = load(folder, like=job.like), stage_key(seed, "examples")
-        logits, y = (loaded.logits, data.y_test) if data.labels else (None, None)
-        found = attacked.find(key, loaded.encode, logits, data.x_test, y, recipe.ball)
-        shown = attacked.section(found, data, data.labels, run.settings["radius"])
+        shown = attacked.of_a_run(load(folder, like=job.like), data, recipe.ball, run.settings)
         page = report(results, trained["history"]["loss"], shown)
         page.write(folder)
     page.show(folder)

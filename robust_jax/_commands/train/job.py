@@ -75,10 +75,8 @@ def train(
 
         keys = "accuracy", "information", "examples"
         results = frame.concluded(run, chosen.data.caveats, lambda: _measure(run, chosen), *keys)
-        robust, key = load(folder), stage_key(seed, "examples")
-        logits, y = (robust.logits, data.y_test) if data.labels else (None, None)
-        found = attacked.find(key, robust.encode, logits, data.x_test, y, robust.ball)
-        page = report(results, attacked.section(found, data, data.labels, run.settings["radius"]))
+        robust = load(folder)
+        page = report(results, attacked.of_a_run(robust, data, robust.ball, run.settings))
         page.write(folder)
     page.show(folder)
 
