@@ -2,8 +2,8 @@
 from . import nets as nets
 from . import recipes as recipes
 from ._attacks.accuracy import RobustAccuracy as RobustAccuracy
-from ._attacks.accuracy import robust_accuracy as robust_accuracy
 from ._attacks.pgd import pgd as pgd
+from ._attacks.robust import robust_accuracy as robust_accuracy
 from ._certificates.accuracy import CertifiedAccuracy as CertifiedAccuracy
 from ._certificates.accuracy import certified_accuracy as certified_accuracy
 from ._certificates.bounds import interval_bounds as interval_bounds
@@ -14,6 +14,7 @@ from ._commands.common.frame import Run as Run
 from ._commands.common.frame import open_run as open_run
 from ._core.messages import InputError as InputError
 from ._core.messages import TrainingError as TrainingError
+from ._core.stochastic import Stochastic as Stochastic
 from ._core.threat import Ball as Ball
 from ._data.dataset import Dataset as Dataset
 from ._data.datasets import load_dataset as load_dataset
@@ -52,7 +53,7 @@ from ._models.load import load as load
 from ._models.save import save as save
 from ._pretrained.model import Pretrained as Pretrained
 from ._pretrained.model import pretrained as pretrained
-from ._pretrained.pytorch import from_torch as from_torch
+from ._pytorch.model import from_torch as from_torch
 from ._training.classifier import TrainedClassifier as TrainedClassifier
 from ._training.classifier import train_classifier as train_classifier
 from ._training.encoder import TrainedEncoder as TrainedEncoder

@@ -3,7 +3,6 @@
 import dataclasses
 import functools
 import math
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,18 +11,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.tree_util import Partial
-from jax.typing import ArrayLike
 from scipy.special import betaincinv
 
-from .._backend import procedures
-from .._backend.batches import check_model, in_batches
-from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
+from .._core.arrays import are_probabilities
 from .._core.callables import Encode, Traced, as_traced
-from .._core.checks import check_count
-from .._core.messages import Doubt, Progress
-from .._core.threat import Ball, check_dataset
-from .campaign import PGD_STEPS, Campaign
-from .pgd import check_steps
+from .._core.messages import Progress
+from .campaign import Campaign
 from .repair import Sites, StandIn
 
 _ROUNDS = 5
@@ -54,7 +47,8 @@ class RobustAccuracy:
         interval: A 95% Clopper-Pearson interval for `robust`, over the sampling of examples.
         pgd: After cross-entropy PGD alone. For comparison with papers only.
         masked: Whether the gradients look masked, in which case `robust` is less sure.
-        survived: A boolean for each example: whether it counts in `robust`.
+        survived: A boolean for each example: whether it counts in `robust`. For a `Stochastic`
+            model it is the share of draws that are right at `x_adv`.
     """
 
     clean: float
@@ -64,67 +58,6 @@ class RobustAccuracy:
     pgd: float
     masked: bool
     survived: np.ndarray = dataclasses.field(default_factory=lambda: np.zeros(0, bool), repr=False)
-
-
-@procedures.scores
-def robust_accuracy(
-    key: Array,
-    logits_fn: Encode,
-    x: ArrayLike,
-    y: ArrayLike,
-    ball: Ball,
-    *,
-    pgd_steps: int = PGD_STEPS,
-    pgd_step_size: ArrayLike | None = None,
-    batch_size: int | None = None,
-    progress: Progress | None = None,
-) -> RobustAccuracy:
-    """The share of examples that no attack in the ball could make the model misclassify.
-
-    Every example still standing meets PGD, and Auto-PGD on the cross-entropy. Auto-PGD towards each
-    wrong class, a search without gradients and longer runs then go to the examples that came
-    closest to falling, for as long as some do. If its gradients mislead, the model is attacked
-    again with smooth stand-ins for whatever in it saturates, rounds or steps, and a
-    `RuntimeWarning` says so. Every point is judged by the model itself.
-
-    Args:
-        key: Seeds the attacks.
-        logits_fn: Maps a batch to logits of shape (n, classes), not to probabilities. A
-            class may be masked with minus infinity.
-        x, y: Inputs of shape (n, ...), and class indices of shape (n,).
-        ball: One budget for all examples.
-        pgd_steps: The steps of the attack behind `pgd`.
-        pgd_step_size: Their size. By default a quarter of the radius.
-        batch_size: Examples attacked at once: by default 64 on a CPU and otherwise 512. It is
-            halved whenever the device runs out of memory.
-        progress: Called now and then with the work done and a guess at the total.
-
-    Examples:
-        >>> x, y = jnp.array([[1.0, 0.0], [0.6, 0.5]]), jnp.array([0, 0])
-        >>> ball = rj.Ball("linf", 0.1, bounds=(0, 1))
-        >>> found = rj.robust_accuracy(jax.random.key(0), lambda x: x, x, y, ball)
-        >>> print(found.clean, found.robust, found.survived)
-        1.0 0.5 [ True False]
-    """
-    inputs = check_dataset(x, ball, least=1)
-    step_size = check_steps(pgd_steps, pgd_step_size, inputs[:1], ball)
-    if batch_size is not None:
-        check_count("batch_size", batch_size)
-    labels = check_labels(y, len(inputs), least_classes=1)
-    model = check_model("logits_fn", with_finite_logits(logits_fn), inputs)
-    logits = check_data("The output of logits_fn", in_batches(model, inputs))
-    check_logits(logits, labels, "logits_fn")
-    campaign = Campaign(key, model, inputs, labels, ball, logits, batch_size)
-    found, sign = evaluate(campaign, pgd_steps, step_size, progress)
-    if sign:
-        warnings.warn(
-            f"The model's gradients {sign}, so they look masked. It was attacked with repaired "
-            "derivatives and without any too, but its robust accuracy may still be lower than "
-            "reported. If it returns probabilities, return logits.",
-            Doubt,
-            stacklevel=procedures.CALLER,
-        )
-    return found
 
 
 def evaluate(
@@ -298,7 +231,8 @@ def _ranked(
 
 
 def clopper_pearson(successes: np.ndarray) -> tuple[float, float]:
-    k, n = int(successes.sum()), len(successes)
+    """Shares in place of booleans vary less, so that it is then wider than it need be."""
+    k, n = float(successes.sum()), len(successes)
     low = betaincinv(k, n - k + 1, 0.025) if k else 0
     high = betaincinv(k + 1, n - k, 0.975) if k < n else 1
     return float(low), float(high)

@@ -17,6 +17,7 @@ from .._backend.devices import across_devices, placed
 from .._backend.procedures import fitting
 from .._core.callables import Traced
 from .._core.messages import InputError
+from .._core.stochastic import NeedsKey, one_draw
 from .._core.threat import Ball, move
 from .apgd import apgd, probes
 from .margins import Best, margins
@@ -28,6 +29,7 @@ PGD_STEPS = 10
 
 # A search of the closest examples ends once this share of all examples in a row has survived.
 _PATIENCE = 0.02
+_FRESH = 2**30  # Folded into a key. No attack takes so many steps.
 _LARGE = 256  # Values in an example.
 
 
@@ -72,9 +74,13 @@ def visit(logits_fn: Traced, x: Array, y: Array, ball: Ball, offset: Array) -> t
 def logits_under_pgd(
     key: Array, logits_fn: Traced, x: np.ndarray, y: np.ndarray, ball: Ball, **options: Any
 ) -> np.ndarray:
-    """The logits at the points that `entropy_pgd` finds with these `options`."""
+    """The logits at the points that `entropy_pgd` finds with these `options`, on a new draw."""
     offset = entropy_pgd(key, logits_fn, x, y, ball, **options)
-    return np.asarray(visit(logits_fn, x, y, ball, offset)[1])
+    try:
+        return np.asarray(visit(logits_fn, x, y, ball, offset)[1])
+    except NeedsKey:
+        fresh = one_draw(logits_fn, jax.random.fold_in(key, _FRESH))
+        return np.asarray(visit(fresh, x, y, ball, offset)[1])
 
 
 class Campaign:

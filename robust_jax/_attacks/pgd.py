@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.tree_util import Partial
 from jax.typing import ArrayLike
 
 from .._backend.cpu import fast_on_a_cpu
@@ -14,6 +15,7 @@ from .._core.callables import as_traced, jit_with_models
 from .._core.checks import check_choice, check_count
 from .._core.meshes import on_any_mesh
 from .._core.messages import InputError
+from .._core.stochastic import NeedsKey, drawn, mean_over
 from .._core.threat import (
     Ball,
     as_lengths,
@@ -49,7 +51,8 @@ def pgd(
     Args:
         key: Draws the random starts, and a direction wherever the gradient is zero or NaN.
         objective: Maps a batch to shape (n,), to keep each example's best iterate, or to
-            shape (), to keep the batch's.
+            shape (), to keep the batch's. If it is or calls a `Stochastic`, each step follows the
+            mean gradient over new keys, and only the last iterates and `x` are compared.
         x: Clean inputs of shape (n, ...).
         ball: Where each input may move.
         steps: Gradient steps in each restart.
@@ -77,7 +80,11 @@ def pgd(
         if first.shape != x.shape:
             raise InputError(f"start has shape {first.shape} but x has {x.shape}; they must match.")
     counts = {"steps": steps, "restarts": restarts, "from_x": first is x}
-    return _best_of_restarts(key, as_traced(objective), x, ball, step_size, first, **counts)
+    arguments = key, as_traced(objective), x, ball, step_size, first
+    try:
+        return _best_of_restarts(*arguments, **counts, draws=0)
+    except NeedsKey as error:
+        return _best_of_restarts(*arguments, **counts, draws=error.draws)
 
 
 def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, ball: Ball) -> Any:
@@ -90,11 +97,11 @@ def check_steps(steps: int, step_size: ArrayLike | None, x: Array | np.ndarray, 
     return step_size
 
 
-def _frozen(objective: Objective, x: Array) -> Objective:
+def _frozen(objective: Callable[..., Array], *like: Any) -> Callable[..., Array]:
     """With no gradient to whatever it closes over, so that an attack is never differentiated."""
-    program = jax.make_jaxpr(lambda point: jnp.asarray(objective(point)))(x)
+    program = jax.make_jaxpr(lambda *given: jnp.asarray(objective(*given)))(*like)
     constants = lax.stop_gradient(program.consts)
-    return lambda point: jax.core.eval_jaxpr(program.jaxpr, constants, point)[0]
+    return lambda *given: jax.core.eval_jaxpr(program.jaxpr, constants, *given)[0]
 
 
 @on_any_mesh
@@ -110,12 +117,13 @@ def _search(
     steps: int,
     restarts: int,
     from_x: bool,
+    draws: int,
 ) -> Array:
     x, ball, step_size, first = lax.stop_gradient((x, ball, step_size, first))
-    objective = _frozen(objective, x)
+    function = _frozen(Partial(drawn, objective), key, x) if draws else _frozen(objective, x)
 
-    def evaluate(point: Array) -> tuple[Array, Array]:
-        value = jnp.asarray(objective(point))
+    def evaluate(point: Array, *keys: Array) -> tuple[Array, Array]:
+        value = function(*keys, point)
         if value.shape not in ((), x.shape[:1]):
             raise InputError(
                 f"objective must return shape () or ({len(x)},), not {value.shape}. "
@@ -123,6 +131,15 @@ def _search(
             )
         value = value.astype(jnp.promote_types(value.dtype, x.dtype))
         return value.sum(), jnp.where(jnp.isnan(value), -jnp.inf, value)
+
+    slope = jax.grad(evaluate, has_aux=True)
+
+    def score(point: Array) -> Array:
+        if not draws:
+            return evaluate(point)[1]
+        # Every point gets the same keys, so that luck does not choose between them.
+        shared = jax.random.fold_in(key, restarts)
+        return mean_over(shared, draws, lambda key: evaluate(point, key)[1])
 
     def keep(best: tuple[Array, Array], point: Array, value: Array) -> tuple[Array, Array]:
         # Ties go to the later point: a saturated objective is flat where the attack has won.
@@ -146,27 +163,34 @@ def _search(
         def step(k: Array, state: tuple[Array, Any]) -> tuple[Array, Any]:
             at, best = state
             point = locate(at)
-            gradient, value = jax.grad(evaluate, has_aux=True)(point)
+            if draws:
+                fresh = jax.random.fold_in(key, restarts + 1 + index * steps + k)
+                gradient = mean_over(fresh, draws, lambda key: slope(point, key)[0])
+            else:
+                gradient, value = slope(point)
+                best = keep(best, point, value)
             cosine = ball.radius * (1 + jnp.cos(jnp.pi * k / max(steps, 1)))
             size = spread(cosine if step_size is None else step_size, x)
             if ball.norm == "linf":
                 at = ascend_in_box(low, high, at, gradient, size, noise)
             else:
                 at = ascend(ball, x, at, gradient, size, noise)
-            return at, keep(best, point, value)
+            return at, best
 
         at, best = lax.fori_loop(0, steps, step, (start, best))
         point = locate(at)
-        return keep(best, point, evaluate(point)[1])
+        return keep(best, point, score(point))
 
-    value = evaluate(x)[1]
-    if from_x:  # The first step scores x anyway, and the compiler drops the unused pass.
+    value = score(x)
+    if (
+        from_x and not draws
+    ):  # The first step scores x anyway, and the compiler drops the unused pass.
         value = jnp.full_like(value, -jnp.inf)
     best, _ = lax.fori_loop(0, restarts, restart, (x, value))
     return lax.stop_gradient(mark_invalid(ball, best, x))
 
 
-_best_of_restarts = jit_with_models(_search, "steps", "restarts", "from_x")
+_best_of_restarts = jit_with_models(_search, "steps", "restarts", "from_x", "draws")
 
 
 def last_iterate(

@@ -14,6 +14,7 @@ from jax import Array, lax
 from jax.extend import core
 
 from .._backend.devices import across_devices
+from .._backend.foreign import OPAQUE
 from .._core.callables import Traced
 from .._core.replay import CALLS, Operation, Replay, Varying
 
@@ -59,7 +60,7 @@ class _Softened(Replay):
         if not operation.name.startswith("custom_"):
             return params.get("name") != LEFT_ALONE
         inner = params[CALLS[operation.name]].jaxpr
-        if _is_foreign(inner):
+        if inner.debug_info.func_name == OPAQUE:  # As PyTorch's, the only gradient there is.
             return False
         if inner.debug_info.func_name in _SATURATING:
             return True
@@ -200,11 +201,6 @@ def _with_twin(operation: Operation) -> Varying | None:
     if name in _COMPARISONS:
         return Varying(operation(*values), _COMPARISONS[name] * (floats[0] - floats[1]))
     return Varying(operation(*values), operation(*floats)) if name in _PASSING else None
-
-
-def _is_foreign(jaxpr: core.Jaxpr) -> bool:
-    """Whether it calls PyTorch or a stored program, whose gradient is the only one there is."""
-    return any(each.primitive.name == "custom_vmap_call" for each in jaxpr.eqns)
 
 
 def _is_harmless(operation: Operation) -> bool:

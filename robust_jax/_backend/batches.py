@@ -16,6 +16,7 @@ from .._core.demands import check_demands
 from .._core.messages import InputError
 from .._core.pixels import on_host
 from .._core.replay import traced_once
+from .._core.stochastic import NeedsKey, one_draw
 from .devices import across_devices, placed
 from .procedures import fitting
 
@@ -77,9 +78,14 @@ def _rounding(dtype: Any) -> float:
     return max(2 * float(jnp.finfo(dtype).eps), 1e-5) if jnp.issubdtype(dtype, jnp.floating) else 0
 
 
-def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
-    """Returns the model, having checked that it is finite and treats each example alone."""
-    traced = as_traced(model)
+def check_model(
+    name: str, model: Callable[..., Any], x: np.ndarray, random: bool = False
+) -> Traced:
+    """Returns the model, having checked that it is finite and treats each example alone.
+
+    Of a `random` one, it checks and returns one draw.
+    """
+    traced = one_draw(model) if random else as_traced(model)
     if traced in _REMEMBERED:
         return traced
     batch = x[:BATCH]
@@ -117,10 +123,19 @@ def check_model(name: str, model: Callable[..., Any], x: np.ndarray) -> Traced:
     tolerance = 1e-3 * np.ptp(together, axis=0) + rounding * (sizes + np.median(sizes))
     for i in (0, len(batch) - 1):
         alone = np.asarray(_apply(traced, batch[[i] * len(batch)]), np.float64)
-        if not (np.abs(alone - together[i]) <= tolerance).all():
+        if not (np.abs((alone[i] if random else alone) - together[i]) <= tolerance).all():
             raise InputError(
                 f"{name} gives an example different outputs in different batches, as a model in "
                 "training mode does (batch normalisation, dropout). Put it in evaluation mode: "
-                "train=False in Linen, model.eval() in NNX."
+                "train=False in Linen, model.eval() in NNX or PyTorch. If it is random on purpose, "
+                "use rj.Stochastic, or from_torch's stochastic=True."
             )
     return traced
+
+
+def check_with_draws(name: str, model: Callable[..., Any], x: np.ndarray) -> tuple[Traced, int]:
+    """`check_model` for one that may be random, and the keys for each of its gradients, or 0."""
+    try:
+        return check_model(name, model, x), 0
+    except NeedsKey as error:
+        return check_model(name, model, x, random=True), error.draws

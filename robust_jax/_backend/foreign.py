@@ -9,6 +9,17 @@ import numpy as np
 from jax import Array
 from jax.experimental.buffer_callback import buffer_callback
 
+OPAQUE = "robust_jax_opaque"
+
+
+def opaque(function: Callable[..., Array]) -> Any:
+    """`jax.custom_vjp`, under a name that tells the attacks not to look for another gradient."""
+
+    def robust_jax_opaque(*arguments: Any) -> Array:
+        return function(*arguments)
+
+    return jax.custom_vjp(robust_jax_opaque)
+
 
 def differentiable(
     forward: Callable[[Array], Array],
@@ -16,11 +27,7 @@ def differentiable(
     before_backward: Callable[[Array], Array] | None = None,
 ) -> Callable[[Array], Array]:
     """`backward(x, cotangent)` is the gradient in `x`. Both must treat each example alone."""
-
-    @jax.custom_vjp
-    def function(x: Array) -> Array:
-        return _by_example(forward)(x)
-
+    function = opaque(_by_example(forward))
     function.defvjp(
         lambda x: (_by_example(before_backward or forward)(x), x),
         lambda x, cotangent: (_by_example(backward)(x, cotangent),),
@@ -42,11 +49,25 @@ def _by_example(function: Callable[..., Array]) -> Callable[..., Array]:
     return wrapped
 
 
-def on_the_host(function: Callable[..., Any], like: Any, *arrays: Array) -> Any:
-    """`function` of NumPy copies of the arrays, from inside a program. `like` has the shapes."""
+def keeping(size: int, z: Array) -> Array:
+    """`z`, with an empty residual whose shape says that each example keeps so many bytes outside.
 
-    def called(*given: Any) -> Any:
-        return function(*(np.asarray(each).copy() for each in given))
+    `gradient_bytes` then counts them, whatever wraps the function.
+    """
+    same = opaque(lambda z: z)
+    same.defvjp(lambda z: (z, jnp.zeros((z.shape[0], 0, size), jnp.uint8)), lambda _, g: (g,))
+    return same(z)
+
+
+def on_the_host(function: Callable[..., Any], like: Any, *arrays: Any, borrowed: Any = None) -> Any:
+    """`function` of NumPy copies of the arrays, from inside a program. `like` has the shapes.
+
+    Any `borrowed` arrays are its first argument. They are not copied, so it must not keep them.
+    """
+
+    def called(lent: Any, *given: Any) -> Any:
+        first = () if borrowed is None else (jax.tree.map(np.asarray, lent),)
+        return function(*first, *jax.tree.map(lambda each: np.asarray(each).copy(), given))
 
     def in_place(context: Any, outputs: Any, *given: Any) -> None:
         for output, values in zip(*map(jax.tree.leaves, (outputs, called(*given))), strict=True):
@@ -54,5 +75,5 @@ def on_the_host(function: Callable[..., Any], like: Any, *arrays: Array) -> Any:
 
     # On a CPU pure_callback copies large arguments with the very threads that wait for it.
     if jax.default_backend() == "cpu":
-        return buffer_callback(in_place, like, vmap_method="sequential")(*arrays)
-    return jax.pure_callback(called, like, *arrays, vmap_method="sequential")
+        return buffer_callback(in_place, like, vmap_method="sequential")(borrowed, *arrays)
+    return jax.pure_callback(called, like, borrowed, *arrays, vmap_method="sequential")

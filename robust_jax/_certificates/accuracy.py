@@ -12,6 +12,7 @@ from jax.typing import ArrayLike
 
 from .._backend import procedures
 from .._backend.batches import check_model, in_batches
+from .._backend.converted import check_conversion
 from .._backend.devices import across_devices, placed
 from .._backend.procedures import fitting
 from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
@@ -19,7 +20,9 @@ from .._core.callables import Encode, Traced
 from .._core.checks import check_switch
 from .._core.messages import Doubt, Progress, Stages
 from .._core.threat import Ball, check_dataset
-from .bounds import margin_bounds, over
+from . import intervals
+from .bounds import margin_bounds
+from .program import program_of
 from .region import Region
 
 BUDGET = 4e6  # Multiplications for one example's layer, which covers small networks whole.
@@ -115,8 +118,20 @@ def proofs(
 
 
 def check_rules(model: Traced, x: np.ndarray, ball: Ball) -> None:
-    """Raises `NoRule` if the model cannot be bounded, at the cost of a trace."""
-    jax.eval_shape(lambda x: over(model, Region.of(ball, x, careful=False)), x[:1])
+    """Raises `NoRule` or `Unconvertible` if the model cannot be bounded.
+
+    It costs a trace, and for a PyTorch module a comparison with its conversion.
+    """
+    converted = []
+
+    def bound(x: Array) -> None:
+        program = program_of(model, x)
+        intervals.forward(program, Region.of(ball, x, careful=False))
+        converted.append(program.converted)
+
+    jax.eval_shape(bound, x[:1])
+    if any(converted):
+        check_conversion(model, x)
 
 
 @across_devices("x", "y", static=("budget",), exact=True)

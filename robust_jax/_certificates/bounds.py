@@ -7,7 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import ArrayLike
 
+from .._backend.converted import check_errors, conversion_errors
 from .._backend.cpu import fast_on_a_cpu
+from .._core.arrays import is_concrete
 from .._core.callables import Encode, as_traced, jit_with_models
 from .._core.meshes import on_any_mesh
 from .._core.threat import Ball, check_inputs, mark_invalid, per_example, rows
@@ -24,7 +26,8 @@ def interval_bounds(model: Encode, x: ArrayLike, ball: Ball) -> Interval:
     model's output. They are very wide for most networks that were not trained on them.
 
     Args:
-        model: Any JAX function of a batch that treats each example alone.
+        model: Any JAX function of a batch, or a module from `from_torch`, that
+            treats each example alone.
         x: Inputs of shape (n, ...).
         ball: Where each input may move.
 
@@ -37,18 +40,26 @@ def interval_bounds(model: Encode, x: ArrayLike, ball: Ball) -> Interval:
         >>> print(found.low, found.high)
         [[0.]] [[2.]]
     """
-    return _checked_bounds(as_traced(model), check_inputs(x, ball), ball)
+    found, errors = _checked_bounds(as_traced(model), check_inputs(x, ball), ball)
+    if errors and is_concrete(errors[0]):
+        check_errors(*errors)
+    return found
 
 
-def _bounds(model: Encode, x: Array, ball: Ball) -> Interval:
-    found = over(model, Region.of(ball, x))
+def _bounds(model: Encode, x: Array, ball: Ball) -> tuple[Interval, tuple[Array, ...]]:
+    """With the errors of any conversion. Under jit nothing can raise, so large ones give NaN."""
+    program = program_of(model, x)
+    found = intervals.output(program, intervals.forward(program, Region.of(ball, x)))
     valid = ~jnp.isnan(rows(mark_invalid(ball, x, x))).any(axis=1)
+    errors = conversion_errors(model, jax.lax.stop_gradient(x)) if program.converted else ()
+    for error in errors:
+        valid &= error <= 1
 
     def marked(end: Array) -> Array:
         by_example = end.shape[:1] == valid.shape
         return jnp.where(per_example(valid, end) if by_example else valid.all(), end, jnp.nan)
 
-    return jax.tree.map(lambda end: marked(jnp.asarray(end)), found)
+    return jax.tree.map(lambda end: marked(jnp.asarray(end)), found), errors
 
 
 _checked_bounds = jit_with_models(on_any_mesh(fast_on_a_cpu(_bounds, exact=True)))

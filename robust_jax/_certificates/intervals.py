@@ -51,7 +51,7 @@ def bounded(node: Node, known: Known, region: Region) -> Interval:
     """From the intervals of its sources."""
     values = [_interval(each, known) for each in node.operands]
     if not kinds.is_float(node) and node.like.dtype != bool:
-        raise NoRule(f"{node.name} on {node.like.dtype}")
+        raise NoRule(node.place or f"{node.name} on {node.like.dtype}")
     if node.name in kinds.PRODUCTS:
         found = _product(node, values, region)
     elif node.name == "select_n":
@@ -110,7 +110,7 @@ def _exact(node: Node, values: list[Interval]) -> Interval:
         ends = [(v.low, v.high)[: 1 + moves] for v, moves in zip(values, node.varying, strict=True)]
         found = _hull(*(call(a, b) for a in ends[0] for b in ends[1]))
         return _unless(_holds_zero(values[1]), found) if name == "div" else found
-    raise NoRule(name)
+    raise NoRule(node.place or name)
 
 
 def _hull(*points: Array) -> Interval:
@@ -190,7 +190,7 @@ def _selected(node: Node, known: Known, region: Region) -> Interval:
         low = node.call(test, *(each.low for each in found))
         return Interval(low, node.call(test, *(each.high for each in found)))
     if len(cases) != 2 or not kinds.is_float(node):
-        raise NoRule(f"select_n among {len(cases)} arrays of {node.like.dtype}")
+        raise NoRule(node.place or f"select_n among {len(cases)} arrays of {node.like.dtype}")
     if root := subject(node):
         (low, high), limit = vars(known[root]).values(), test.operands[test.varying[0]]
         cut = jnp.clip(jnp.broadcast_to(limit, low.shape), low, high)

@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend import core
 
+from .._backend.converted import in_plain_jax, place_of
 from .._core.meshes import undivided
 from .._core.messages import InputError
 from .._core.replay import CALLS
@@ -58,6 +59,7 @@ class Node:
     params: dict[str, Any]
     like: Any
     call: Callable[..., Array]
+    place: str | None = None  # Where a PyTorch module has it, in PyTorch's words.
 
     @property
     def sources(self) -> list["Node"]:
@@ -81,6 +83,10 @@ class Program:
     nodes: list[Node]
     output: Any
 
+    @property
+    def converted(self) -> bool:
+        return any(node.place for node in self.nodes)
+
 
 def program_of(model: Callable[[Array], Array], x: Array) -> Program:
     nodes, output = _traced(model, x)
@@ -95,7 +101,7 @@ def program_of(model: Callable[[Array], Array], x: Array) -> Program:
 
 def _traced(model: Callable[[Array], Array], x: Any) -> tuple[list[Node], Any]:
     try:
-        traced, shape = jax.make_jaxpr(lambda x: model(x), return_shape=True)(x)
+        traced, shape = jax.make_jaxpr(lambda x: in_plain_jax(model, x), return_shape=True)(x)
     except (jax.errors.TracerArrayConversionError, jax.errors.ConcretizationTypeError) as error:
         raise InputError(
             "The model reads its input's values outside JAX, so it cannot be bounded. Use "
@@ -146,7 +152,10 @@ def _walk(program: Any, arguments: Sequence[Any], nodes: list[Node]) -> list[Any
         return name.val if isinstance(name, core.Literal) else known[name]
 
     for equation in jaxpr.eqns:
+        before = len(nodes)
         found = _results(equation, [*map(read, equation.invars)], nodes)
+        for node in nodes[before:]:
+            node.place = node.place or place_of(equation)
         known.update(zip(equation.outvars, map(_unless_empty, found), strict=True))
     return [*map(read, jaxpr.outvars)]
 

@@ -20,11 +20,10 @@ from .._data import new
 from .._data.schema import TableOptions
 from .._models import program
 from .._models.description import PROGRAM, weights_path
-from .._models.load import load, read_run
+from .._models.load import adopted_as_in, load, read_run
 from .._models.save import digest
 from .._reports.tables import as_csv
 from .._store.files import as_json, read_arrays, write_arrays, write_bytes, write_with
-from .._training.adopted import adopt
 from .common.frame import slug
 from .common.subject import find
 
@@ -114,11 +113,12 @@ def refresh(run_folder: Path, model: str) -> None:
     """Traces the stored program again. The weights stay, and the old program is kept."""
     folder = run_folder.expanduser()
     run = read_run(folder)
-    if run["model"]["network"] != PROGRAM:
+    if run["model"]["network"] != PROGRAM or "unconverted" in run["model"]:
         raise InputError(f"{folder} has no stored program, so there is nothing to refresh.")
-    source, hardened = find(model).encode, "from" in run["settings"]
+    source = find(model, size=run["source"].get("size") if "torch" in run["model"] else None).encode
+    hardened = "from" in run["settings"]
     load(folder, like=source)  # It refuses weights of other shapes.
-    own = adopt(source, None)
+    own = adopted_as_in(run["model"], source)
     if hardened and digest(own.variables["params"]) != run["settings"]["weights_sha256"]:
         raise InputError(f"{model} has other weights than those that {folder} started from.")
     stored = read_arrays(weights_path(folder, "original" if hardened else "robust"))["encoder"]

@@ -13,6 +13,7 @@ from .._attacks.campaign import logits_under_pgd
 from .._core.callables import Encode, Traced, as_traced
 from .._core.messages import Progress, Stages
 from .._core.scaling import comparable
+from .._core.stochastic import draws_of
 from .._core.threat import Ball
 from .._training.descriptors import clusters_of, describe
 from .._training.heads import train_head
@@ -72,10 +73,11 @@ def retained_information(
     report = Stages(progress, [learning, *scoring])
     probing = {"head": MLPHead(count), "progress": report[0], **probing}
     probe = train_head(fit_key, encode, x[: split.train], seen, ball, **probing).logits
+    random = draws_of(encode, x)
     log_prior = np.log((np.bincount(seen, minlength=count) + 1) / (len(seen) + count))
 
     def attacked(index: np.ndarray) -> np.ndarray:
-        if not np.any(ball.radius):
+        if not np.any(ball.radius) and not random:
             return probe.on_clean(x[index])
         arguments = as_traced(probe), x[index], clusters[index], ball
         key = jax.random.fold_in(attack_key, index[0])

@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 
+from .._attacks import expected
 from .._attacks.accuracy import evaluate, with_finite_logits
 from .._attacks.campaign import Campaign
 from .._backend.batches import in_batches
 from .._backend.cpu import on_a_cpu
 from .._core.callables import as_traced
 from .._core.messages import Progress, Stages
+from .._core.stochastic import draws_of
 from .._data import attacker
 from .._reports.figures import PALETTE, tidy
 from .._reports.page import Section
@@ -37,17 +39,21 @@ def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
     """As `robust_accuracy`, within the effort's budget."""
     x, settings, effort = case.tests, case.settings, case.effort
     model = as_traced(with_finite_logits(head.logits))
-    known = isinstance(head.logits, Classifier)  # Its encoder may remember these codes.
-    clean = head.logits.on_clean(x) if known else in_batches(model, x)  # type: ignore[attr-defined]
-    y = case.labels_for(head)
+    y, key = case.labels_for(head), case.key("accuracy")
     size = settings["batch_size"] or (effort.cpu_batch if on_a_cpu() else None)
-    campaign = Campaign(case.key("accuracy"), model, x, y, case.ball, clean, size)
-    campaign.budget = effort.attack_budget * max(len(x), effort.examples)
-    step = attacker.pgd_step(settings, case.data)
-    found, _ = evaluate(campaign, settings["pgd_steps"], step, progress, head.worst)
+    pgd = settings["pgd_steps"], attacker.pgd_step(settings, case.data)
+    if draws_of(model, x):
+        options = *pgd, size, progress, head.worst
+        found, cut = expected.expected_accuracy(key, model, x, y, case.ball, *options)[0], False
+    else:
+        known = isinstance(head.logits, Classifier)  # Its encoder may remember these codes.
+        clean = head.logits.on_clean(x) if known else in_batches(model, x)  # type: ignore[attr-defined]
+        campaign = Campaign(key, model, x, y, case.ball, clean, size)
+        campaign.budget = effort.attack_budget * max(len(x), effort.examples)
+        found, cut = evaluate(campaign, *pgd, progress, head.worst)[0], campaign.cut
     head.worst = found.x_adv
     names = "clean", "pgd", "robust", "interval", "masked"
-    return {name: getattr(found, name) for name in names} | {"cut_short": campaign.cut}
+    return {name: getattr(found, name) for name in names} | {"cut_short": cut}
 
 
 class Accuracy(Measure):
@@ -64,7 +70,8 @@ class Accuracy(Measure):
     def _costs(self, case: Case) -> dict[str, tuple[float, float]]:
         """Of training and of attacking each classifier."""
         training = case.effort.head_cost(case.settings["head_steps"])
-        attacking = min(_GUESS, case.effort.attack_budget) * len(case.data.x_test)
+        each = expected.cost(case.draws) if case.draws else min(_GUESS, case.effort.attack_budget)
+        attacking = each * len(case.data.x_test)
         return {name: (0 if head else training, attacking) for name, head in case.heads.items()}
 
     def run(self, case: Case, progress: Progress) -> Found:

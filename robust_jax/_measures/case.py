@@ -15,6 +15,7 @@ from jax import Array
 from .._backend.devices import true_float32
 from .._core.callables import Encode, Traced
 from .._core.messages import Progress
+from .._core.stochastic import draws_of, one_draw
 from .._core.threat import Ball, check_dataset
 from .._data import attacker
 from .._data.dataset import Dataset
@@ -96,6 +97,11 @@ class Case:
         return files.once(self.folder, name, work) if self.folder else work()
 
     @functools.cached_property
+    def draws(self) -> int:
+        """The keys for each gradient of a random encoder, or 0."""
+        return draws_of(self.encode, self.data.x_test)
+
+    @functools.cached_property
     def ball(self) -> Ball:
         return attacker.ball_of(self.settings, self.data)
 
@@ -156,5 +162,9 @@ class Case:
     def attackable(self) -> tuple[Traced, bool]:
         """The encoder, with repaired derivatives if it needs them, and whether it does."""
         x, split = self.split(MOST_FOR_INFORMATION)
+        checked = one_draw(self.encode) if self.draws else self.encode
         with true_float32():
-            return unmasked(self.information_keys[2], self.encode, x[split.test[0]], self.ball)
+            encode, masked = unmasked(
+                self.information_keys[2], checked, x[split.test[0]], self.ball
+            )
+        return self.encode if self.draws else encode, masked

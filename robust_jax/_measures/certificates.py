@@ -3,6 +3,7 @@
 import numpy as np
 
 from .._backend.batches import FEW, in_batches
+from .._backend.converted import Unconvertible
 from .._certificates.accuracy import BUDGET, check_rules, proofs
 from .._certificates.program import NoRule
 from .._core.callables import as_traced
@@ -11,6 +12,7 @@ from .._reports.page import Section
 from .base import Findings, Found, Measure
 from .case import Case, Head
 
+_CONVERSION = "the PyTorch module cannot be converted to JAX: "
 _EXPLANATION = (
     "**Certified** counts the examples that are proved to survive every attack. On these examples "
     "the truth lies between it and **robust**. A blank was not tried."
@@ -28,6 +30,8 @@ def prove(case: Case, head: Head, progress: Progress | None = None) -> Found:
         check_rules(model, x, ball)
     except NoRule as error:
         return {"certified": None, "unbounded": error.operation}
+    except Unconvertible as error:
+        return {"certified": None, "unbounded": _CONVERSION + error.reason}
     if not np.any(ball.radius):
         proved = in_batches(as_traced(head.logits), x).argmax(axis=1) == y
     else:
@@ -62,10 +66,8 @@ class Certificates(Measure):
             return None
         for operation in {found["unbounded"] for found in tried.values()} - {None}:
             whose = " or ".join(name for name in tried if tried[name]["unbounded"] == operation)
-            notes.append(
-                f"Nothing is certified for {whose}, since there is no bound for the operation "
-                f"{operation}."
-            )
+            lacking = "" if _CONVERSION in operation else "there is no bound for the operation "
+            notes.append(f"Nothing is certified for {whose}, since {lacking}{operation}.")
         whose, found = next(iter(tried.items()))
         weak = found["certified"] is not None and 2 * found["certified"] < found["robust"]
         if weak and not findings.results.get("floor"):  # Only training on bounds gives that.

@@ -30,6 +30,9 @@ class Critics(Measure):
     title = "the paper's measure"
     shared = "information"
 
+    def applies(self, case: Case) -> bool:
+        return not case.draws
+
     def cost(self, case: Case) -> float:
         effort, train = case.effort, len(case.data.x_train[: case.effort.train])
         steps = share(effort.contested, case.settings["critic_steps"])

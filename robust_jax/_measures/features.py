@@ -35,7 +35,7 @@ class Features(Measure):
     once = True
 
     def applies(self, case: Case) -> bool:
-        return bool(case.settings.get("features"))
+        return bool(case.settings.get("features")) and not case.draws
 
     def cost(self, case: Case) -> float:
         steps = share(case.effort.contested, case.settings["critic_steps"] // 2)

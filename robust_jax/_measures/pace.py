@@ -1,5 +1,6 @@
 """How long the work on a user's model will take, and how much memory."""
 
+import math
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -54,7 +55,8 @@ def gradient_bytes(model: Traced, x: np.ndarray) -> float:
     """What a forward pass keeps for the gradient, for each example."""
     kept = jax.eval_shape(lambda model, x: jax.vjp(model, x)[1], model, x[[0] * _ODD])
     own = (a for a in jax.tree.leaves(kept) if a.shape[:1] == (_ODD,))
-    return sum(a.size * a.dtype.itemsize for a in own) / _ODD
+    # An empty one stands for what a foreign function keeps: see `keeping`.
+    return sum(math.prod(filter(None, a.shape)) * a.dtype.itemsize for a in own) / _ODD
 
 
 def within_memory(model: Traced, x: np.ndarray) -> Traced:

@@ -33,6 +33,7 @@ class Retained(Measure):
 
     def cost(self, case: Case) -> float:
         scoring = 2 * ATTACK_STEPS * (len(case.data.x_test) + case.effort.batch_size)
+        scoring *= case.draws or 1
         return case.effort.head_cost(self._steps(case)) + scoring + masking.COST
 
     def _steps(self, case: Case) -> int:

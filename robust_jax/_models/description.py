@@ -9,6 +9,7 @@ import flax.linen as nn
 
 from .._core.messages import InputError
 from .._data.dataset import Dataset
+from .._pytorch.model import host_of
 from .._training import objectives
 from ..nets._catalog import CATALOG, name_of
 from ..nets._standardised import Standardised, standardised
@@ -57,8 +58,12 @@ def describe(module: nn.Module) -> dict[str, Any]:
 
 
 def build(description: dict[str, Any]) -> nn.Module:
-    sizes = {field: _hashable(value) for field, value in description["sizes"].items()}
-    return standardised(_kind(description["network"])(**sizes), description.get("scaling"))
+    network = _kind(description["network"])(**sizes_of(description))
+    return standardised(network, description.get("scaling"))
+
+
+def sizes_of(description: dict[str, Any]) -> dict[str, Any]:
+    return {field: _hashable(value) for field, value in description["sizes"].items()}
 
 
 def _hashable(value: Any) -> Any:
@@ -75,6 +80,11 @@ def describe_model(
     """With `any_network`, one that has no name is to be stored as a program."""
     foreign = any_network and not _stored_name(getattr(encoder, "network", encoder))
     model: dict[str, Any] = {"network": PROGRAM, "sizes": {}} if foreign else describe(encoder)
+    if host := host_of(encoder):
+        own = {
+            name: getattr(encoder, name) for name in ("size", "framing") if hasattr(encoder, name)
+        }
+        model["torch"] = {"channels_first": host.channels_first, "sizes": own}
     model["heads"] = {name: describe(head) for name, head in heads.items()}
     classes = max((head.classes for head in heads.values()), default=0)
     model |= {"input_shape": shape, "classes": classes}

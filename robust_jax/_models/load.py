@@ -20,6 +20,8 @@ from .._core.messages import InputError
 from .._core.scaling import Scaler
 from .._core.threat import Ball
 from .._data.attacker import make_ball
+from .._pytorch.model import from_torch, host_of
+from .._pytorch.modules import is_torch
 from .._store import claims
 from .._store.claims import RUN
 from .._store.files import read_arrays
@@ -27,7 +29,7 @@ from .._training.adopted import adopt, with_weights
 from .._training.heads import Classifier
 from .._training.modules import Bound
 from . import program
-from .description import PROGRAM, build, weights_path
+from .description import PROGRAM, build, sizes_of, weights_path
 from .inputs import Checked, Inputs, Origin
 
 ENCODERS = ("robust", "infomax")
@@ -114,7 +116,8 @@ def load(
         encoder: "robust", or "infomax" for the baseline. After `train --from`, "original" is the
             model before hardening, and the heads are "linear" and the original's "probe".
         like: For a hardened model of your own, the model that it started from. `encode` is then a
-            model of the same kind with the new weights, in place of the stored program.
+            model of the same kind with the new weights, in place of the stored program. For a
+            PyTorch module, `encode.to_torch()` then gives a hardened copy.
 
     Examples:
         >>> model = rj.load("runs/digits", head="linear")  # After robust-jax train.
@@ -159,11 +162,29 @@ def load(
 
 def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:
     if like is None:
+        if reason := model.get("unconverted"):
+            raise InputError(
+                f"{folder} has no program, since its PyTorch module cannot be converted to JAX: "
+                f"{reason}. Give the original to rj.load as like=, or use its hardened weights in "
+                "PyTorch."
+            )
         if model["network"] == PROGRAM:
             return program.read(folder, variables["params"])
         return Bound(build(model), variables).folded()
-    own = adopt(like, None)
+    own = adopted_as_in(model, like)
     shapes = [jax.tree.map(jnp.shape, each["params"]) for each in (own.variables, variables)]
     if shapes[0] != shapes[1]:
         raise InputError(f"like has other weights than {folder}. Give the model that was hardened.")
     return with_weights(own, {**own.variables, **variables})
+
+
+def adopted_as_in(model: dict[str, Any], like: Any) -> Bound:
+    """`like`, taking its inputs as the PyTorch module of this description did."""
+    if not (stored := model.get("torch")):
+        return adopt(like, None)
+    if is_torch(like):
+        like = from_torch(like, channels_first=stored["channels_first"])
+    own = adopt(like, None)
+    if not (host := host_of(own.module)) or host.channels_first != stored["channels_first"]:
+        raise InputError("The run had a PyTorch module. Give that module itself as like.")
+    return dataclasses.replace(own, module=own.module.clone(**sizes_of(stored)))

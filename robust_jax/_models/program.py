@@ -13,12 +13,16 @@ from jax import Array, export
 from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
+from .._backend.converted import IN_PLAIN_JAX, Unconvertible, check_conversion
 from .._backend.cpu import fast_on_a_cpu
 from .._backend.foreign import differentiable
-from .._core.callables import STATIC, in_chunks
-from .._core.messages import InputError
+from .._core.callables import STATIC, as_traced, in_chunks
+from .._core.messages import InputError, note
+from .._pytorch.model import host_of
+from .._pytorch.modules import first_line
 from .._store.files import read_arrays
 from .._training.modules import Bound
+from .description import PROGRAM
 
 FILE = "program.npz"
 
@@ -99,16 +103,39 @@ def traced(model: Bound, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
 
     x = jax.ShapeDtypeStruct((_CHUNK, *shape), jnp.float32)
     try:
-        with exporting():
+        with exporting(), IN_PLAIN_JAX(True):
             z = jax.eval_shape(forward, leaves, x)
             both = {"forward": serialised(forward, x), "backward": serialised(backward, x, z)}
             outputs = jax.jit(forward)(leaves, _probe(shape))
             return both | {"outputs": np.asarray(outputs, np.float32)}
+    except Unconvertible:
+        raise
     except (NotImplementedError, ValueError) as error:
+        if host_of(model.module):
+            raise Unconvertible(f"jax.export cannot store it: {first_line(error)}") from None
         raise InputError(
             f"jax.export cannot store this model ({str(error).strip().splitlines()[0]}). Harden it "
             "with rj.train_encoder, and save the result's weights yourself."
         ) from None
+
+
+def to_store(
+    model: Bound, x: np.ndarray, description: dict[str, Any]
+) -> dict[str, np.ndarray] | None:
+    """As `traced`, for a model of this description that needs it.
+
+    A PyTorch module that cannot be converted goes without, and the description then says why.
+    """
+    if description["network"] != PROGRAM:
+        return None
+    try:
+        if host_of(model.module):
+            check_conversion(as_traced(model), x)
+        return traced(model, x.shape[1:])
+    except Unconvertible as error:
+        description["unconverted"] = error.reason
+        note(f"The module cannot be converted to JAX: {error.reason}. So rj.load will need like=.")
+        return None
 
 
 @jax.tree_util.register_dataclass

@@ -18,6 +18,7 @@ from .._core.messages import InputError
 from .._core.threat import Ball, check_points
 from .._data import seen
 from .._data.dataset import Dataset
+from .._pytorch.model import host_of
 from .._store.claims import environment, occupy
 from .._store.files import write_arrays
 from .._training.adopted import Adopted
@@ -80,7 +81,7 @@ def save(
     if isinstance(trained, TrainedClassifier):
         variables = variables["encoder"]
     modules = {name: top.head.module for name, top in tops.items()}
-    adopted = isinstance(trained.module, Adopted)
+    adopted = isinstance(trained.module, Adopted) or bool(host_of(trained.module))
     model = describe_model(trained.module, modules, shape, data, adopted)
     if tops and data and model["classes"] != data.classes:
         raise InputError(
@@ -90,9 +91,8 @@ def save(
     threat, model["fixed"] = _threat(ball, data)
     settings = {"command": "save", "data": data and data.name, **threat}
     model["units"] = data.deviations if data and settings["scale"] == "sd" else None
-    programs = None
+    programs = program.to_store(Bound(trained.module, variables), _some(shape, data), model)
     if model["network"] == PROGRAM:
-        programs = program.traced(Bound(trained.module, variables), shape)
         variables = {"params": variables["params"]}
     arrays = weights(variables, trained.history, tops)
     settings |= {"heads": [*tops], "weights_sha256": digest(arrays)}
@@ -102,6 +102,10 @@ def save(
             write_arrays(folder / program.FILE, programs)
         seen.write(folder, _records(trained, heads, data))
         write_arrays(weights_path(folder, "robust"), arrays)
+
+
+def _some(shape: tuple[int, ...], data: Dataset | None) -> np.ndarray:
+    return data.x_train[:8] if data else np.random.default_rng(0).random((8, *shape), np.float32)
 
 
 def _records(trained: Any, heads: Any, data: Dataset | None) -> list[seen.Seen]:
@@ -159,7 +163,7 @@ def _classifiers(
         isinstance(h, TrainedHead) for h in given.values()
     ):
         raise InputError("heads must be the result of train_head, or a dictionary of such results.")
-    x = data.x_train[:8] if data else np.random.default_rng(0).random((8, *shape), np.float32)
+    x = _some(shape, data)
     for name, head in given.items():
         if name in found:
             raise InputError(

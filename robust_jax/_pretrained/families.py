@@ -20,6 +20,10 @@ _PLAIN = {"layers", "channels", "in_chans", "num_classes", "global_pool", "zero_
 _PLAIN |= {"drop_rate", "drop_path_rate", "drop_block_rate"}
 
 
+class NotBuiltIn(InputError):
+    """Our own networks cannot be this checkpoint, so it is left to its library."""
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
     """`names` has the checkpoint's name for each of the module's layers and bare parameters."""
@@ -38,12 +42,9 @@ def family(config: Config, name: str) -> Family:
         return _FAMILIES[kind]
     if re.fullmatch(r"(wide_)?resnet\d+(_2)?", str(kind)):
         if other := (config.get("model_args") or {}).keys() - _PLAIN:
-            raise InputError(f"{name} has {min(other)}, which is not built in. {OTHERWISE}")
+            raise NotBuiltIn(f"{name} has {min(other)}, which is not built in.")
         return _timm_resnet
-    raise InputError(
-        f"{name} has the architecture {kind!r}. Only ResNet, ViT, DINOv2 and CLIP from "
-        f"Transformers, and timm's plain ResNets, are built in. {OTHERWISE}"
-    )
+    raise NotBuiltIn(f"The architecture {kind!r} of {name} is not built in.")
 
 
 def _prefix(tensors: Tensors, known: str) -> str:
@@ -53,7 +54,7 @@ def _prefix(tensors: Tensors, known: str) -> str:
 
 def _activation(name: str) -> str:
     if name not in ACTIVATIONS:
-        raise InputError(f"The activation {name!r} is not built in. {OTHERWISE}")
+        raise NotBuiltIn(f"The activation {name!r} is not built in.")
     return name
 
 
@@ -108,9 +109,7 @@ def _transformers_resnet(config: Config, tensors: Tensors, pixels: Config) -> La
         return 2 if stage or config.get("downsample_in_first_stage") else 1, int(late)
 
     if (activation := config.get("hidden_act", "relu")) != "relu":
-        raise InputError(
-            f"A ResNet with the activation {activation!r} is not built in. {OTHERWISE}"
-        )
+        raise NotBuiltIn(f"A ResNet with the activation {activation!r} is not built in.")
     found = _resnet(tensors, pair("embedder.embedder"), block, stride, **pixels)
     depths, layers = config.get("depths", (3, 4, 6, 3)), {"basic": 2, "bottleneck": 3}
     expected = [layers[config.get("layer_type", "bottleneck")]] * sum(depths)
@@ -130,7 +129,7 @@ def _timm_resnet(config: Config, tensors: Tensors, pixels: Config) -> Layout:
 
     pooling = (config | (config.get("model_args") or {})).get("global_pool", "avg")
     if pooling not in ("avg", "fast", "fastavg"):
-        raise InputError(f"The pooling {pooling!r} is not built in. {OTHERWISE}")
+        raise NotBuiltIn(f"The pooling {pooling!r} is not built in.")
     return Layout(*_resnet(tensors, ("conv1", "bn1"), block, stride, **pixels), "fc")
 
 
@@ -153,7 +152,7 @@ def _transformer(
     hidden, width = tensors[f"{names['block0_up']}.weight"].shape
     *_, tall, patch = tensors[f"{names['patches']}.weight"].shape
     if not isinstance(config["image_size"], int) or tall != patch:
-        raise InputError(f"A transformer for oblong images is not built in. {OTHERWISE}")
+        raise NotBuiltIn("A transformer for oblong images is not built in.")
     module = PublishedTransformer(
         patch=patch,
         grid=config["image_size"] // patch,
@@ -193,7 +192,7 @@ def _vit(config: Config, tensors: Tensors, pixels: Config) -> Layout:
     inner |= {**_ATTENTION, "up": "intermediate.dense", "down": "output.dense"}
     if (pooler := tensors.get(f"{top}pooler.dense.weight")) is not None:
         if config.get("pooler_act", "tanh") != "tanh":
-            raise InputError(f"The pooler {config['pooler_act']!r} is not built in. {OTHERWISE}")
+            raise NotBuiltIn(f"The pooler {config['pooler_act']!r} is not built in.")
         pixels = {**pixels, "top": "pooler", "top_width": len(pooler)}
     config = _BASE | {"layer_norm_eps": 1e-12} | config
     outer = _EMBEDDINGS | {"pooler": "pooler.dense"}

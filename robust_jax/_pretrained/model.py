@@ -1,6 +1,7 @@
 """Published checkpoints as JAX models, and back."""
 
 import dataclasses
+import importlib.util
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -20,10 +21,12 @@ from .._core.framing import Framing
 from .._core.meshes import off_the_mesh
 from .._core.messages import InputError, flag
 from .._data.images import pictures
+from .._pytorch.model import variables_of
 from .._training.modules import Bound, Variables
 from ..nets._published_transformer import resized_positions
-from . import files, processor, understood
-from .families import Config, Layout, family
+from . import files, libraries, observed, processor, understood
+from .families import Config, Family, Layout, NotBuiltIn, family
+from .libraries import PublishedInTorch
 
 _PARTS = {"kernel": "weight", "scale": "weight", "mean": "running_mean", "var": "running_var"}
 
@@ -93,7 +96,8 @@ class Pretrained(Bound):
 
 
 def _logits(model: Pretrained, x: Array) -> Array:
-    top: Any = model.classifier
+    if not (top := model.classifier):  # A library's network has its classifier inside.
+        return model(x, for_logits=True)
     return model(x, for_logits=True) @ top["kernel"] + top["bias"][None]
 
 
@@ -105,15 +109,16 @@ def pretrained(
     mean: float | Sequence[float] | None = None,
     deviation: float | Sequence[float] | None = None,
 ) -> Pretrained:
-    """Loads a ResNet, ViT, DINOv2 or CLIP image tower of Transformers, or a ResNet of timm.
+    """Loads an image encoder or classifier of timm or Transformers.
 
-    It needs the `hf` extra and not PyTorch. Only JSON and safetensors are read, and no code is run.
-    A checkpoint with anything that would change its output and is not built in is refused.
+    ResNet, ViT, DINOv2 and CLIP are built in, and need only the `hf` extra. Any other is built by
+    its library and runs in PyTorch, with the `hf-torch` extra. Only JSON and safetensors are read,
+    and no code from the checkpoint is run.
 
     Args:
         name: A model on the Hugging Face Hub, or a folder with the same files.
-        size: The side that images are resized to, inside the model. By default ViT and CLIP get
-            their own, and ResNet and DINOv2 take images as they are.
+        size: The side that images are resized to, inside the model. By default a network that
+            needs one size, such as ViT, gets that, and any other takes images as they are.
         mean, deviation: What normalises pixels in [0, 1], in place of the checkpoint's own. One
             that has no processor needs them.
 
@@ -138,18 +143,37 @@ def pretrained(
     folder = files.locate(name, weights=False)
     config = files.read_settings(folder / files.CONFIG)
     understood.check_settings(folder, config, str(name))
-    describe, folder = family(config, str(name)), files.locate(name, weights=True)
-    tensors = files.read_tensors(folder, str(name))
     given = {} if mean is None else {"mean": mean, "deviation": deviation}
     try:
-        own = processor.read(folder, str(name), config, _channels(config, tensors), given)
+        understood.check_class(config, str(name))
+        describe = family(config, str(name))
+        found = _built_in(describe, files.locate(name, weights=True), str(name), size, given)
+    except NotBuiltIn as reason:
+        library = "timm" if processor.is_timm(config) else "transformers"
+        if not all(map(importlib.util.find_spec, ("torch", library))):
+            raise InputError(
+                f"{reason} It needs PyTorch and {library}. In the clone of robust-jax, run: pip "
+                f"install '.[{libraries.EXTRA}]'"
+            ) from None
+        found = _in_torch(files.locate(name, weights=True), str(name), size, given)
+    timm = processor.is_timm(config)
+    framing = Framing((size, size), (size, size), timm=timm) if size else found.source.own.framing
+    return dataclasses.replace(found, framing=framing)
+
+
+def _built_in(
+    describe: Family, folder: Path, name: str, size: int | None, given: Config
+) -> Pretrained:
+    config, tensors = files.read_settings(folder / files.CONFIG), files.read_tensors(folder, name)
+    try:
+        own = processor.read(folder, name, config, _channels(config, tensors), given)
         pixels = {"mean": own.mean, "deviation": own.deviation, "size": size}
         layout = describe(config, tensors, pixels)
         shapes = _shapes(layout)
         used = [key for _, key, _ in _places(shapes, layout.names)]
         keys = f"{layout.classifier}.weight", f"{layout.classifier}.bias"
         used += [key for key in keys if key in tensors]
-        understood.check_tensors(tensors, used, str(name))
+        understood.check_tensors(tensors, used, name)
         variables, top = _filled(shapes, layout, tensors), _classifier(config, layout, tensors)
     except (KeyError, TypeError, ValueError) as error:
         if isinstance(error, InputError):
@@ -159,24 +183,41 @@ def pretrained(
             f"{error}). Save it again, or load it in PyTorch and wrap it with rj.from_torch."
         ) from None
     labels = _labels(config, len(top["bias"])) if top else ()
-    source = _Source(str(name), folder.absolute(), tuple(layout.names.items()), own, bool(given))
-    timm = processor.is_timm(config)
-    framing = Framing((size, size), (size, size), timm=timm) if size else own.framing
-    return Pretrained(layout.module, variables, False, top, labels, source, framing)
+    source = _Source(name, folder.absolute(), tuple(layout.names.items()), own, bool(given))
+    return Pretrained(layout.module, variables, False, top, labels, source)
+
+
+def _in_torch(folder: Path, name: str, size: int | None, given: Config) -> Pretrained:
+    # Reading them ourselves refuses a pickle or a damaged file before the library sees it.
+    config, tensors = files.read_settings(folder / files.CONFIG), files.read_tensors(folder, name)
+    understood.check_floats(tensors, [key for key in tensors if key.endswith(".weight")], name)
+    channels = _channels(config, {})
+    del tensors
+    own = processor.read(folder, name, config, channels, given, observed.processor)
+    built = libraries.build(folder, name, config, own, size)
+    top: Any = {} if built.classes > 1 and _chooses_one(config) else None
+    labels = () if top is None else _labels(config, built.classes)
+    source = _Source(name, folder.absolute(), (), own, bool(given))
+    return Pretrained(built.network, variables_of(built.network.host), False, top, labels, source)
+
+
+def _chooses_one(config: Config) -> bool:
+    """Otherwise the greatest of its outputs means nothing."""
+    return config.get("problem_type") in (None, "single_label_classification")
 
 
 def _channels(config: Config, tensors: files.Tensors) -> int:
     if "conv1.weight" in tensors:
         return tensors["conv1.weight"].shape[1]
+    if processor.is_timm(config):
+        usual = (config.get("pretrained_cfg", config).get("input_size") or [3])[0]
+        return (config.get("model_args") or {}).get("in_chans", usual)
     return config.get("vision_config", config).get("num_channels", 3)
 
 
 def _classifier(config: Config, layout: Layout, tensors: files.Tensors) -> Variables | None:
-    """None too if its outputs are no choice of one class, so that the greatest means nothing."""
     kernel = tensors.get(f"{layout.classifier}.weight")
-    if kernel is None or len(kernel) < 2:
-        return None
-    if config.get("problem_type") not in (None, "single_label_classification"):
+    if kernel is None or len(kernel) < 2 or not _chooses_one(config):
         return None
     bias = tensors[f"{layout.classifier}.bias"]
     return {"kernel": _ours(kernel, kernel.shape[::-1], True), "bias": _ours(bias, bias.shape)}
@@ -223,11 +264,12 @@ def _filled(shapes: Variables, layout: Layout, tensors: files.Tensors) -> Variab
 def write_checkpoint(model: Pretrained, folder: Path) -> None:
     source, names = model.source, dict(model.source.names)
     config = files.read_settings(source.folder / files.CONFIG)
-    tensors = files.read_tensors(source.folder, source.name)
-    for path, name, value in _places(jax.device_get(model.variables), names):
-        if path[-1] == "kernel":
-            value = value.transpose(-1, -2, *range(value.ndim - 2))
-        tensors[name] = value.reshape(tensors[name].shape)
+    if in_torch := isinstance(model.module, PublishedInTorch):
+        tensors = model.module.tensors(model.variables, config)
+        if resized := libraries.resized_arguments(config, model.module.fixed_side):
+            config["model_args"] = (config.get("model_args") or {}) | resized
+    else:
+        tensors = _renamed(model)
     present = (name for name in files.PROCESSORS if (source.folder / name).is_file())
     processors = {name: files.read_settings(source.folder / name) for name in present}
     ours = dataclasses.replace(source.own, framing=model.framing)
@@ -236,9 +278,20 @@ def write_checkpoint(model: Pretrained, folder: Path) -> None:
         own.update(processor.for_timm(own, ours))
     elif ours != source.own or source.normalised:
         processors = {files.PROCESSORS[1]: processor.for_transformers(ours)}
-    if model.framing and model.module.fixed_side not in (None, model.framing.sides[0]):
+    moved = model.framing and model.module.fixed_side not in (None, model.framing.sides[0])
+    if model.framing and moved and not in_torch:
         _move_positions(model.module, model.framing.sides[0], config, tensors, names["positions"])
     files.write(folder, config, processors, tensors)
+
+
+def _renamed(model: Pretrained) -> files.Tensors:
+    """The checkpoint's tensors, with this model's in their places."""
+    tensors = files.read_tensors(model.source.folder, model.source.name)
+    for path, name, value in _places(jax.device_get(model.variables), dict(model.source.names)):
+        if path[-1] == "kernel":
+            value = value.transpose(-1, -2, *range(value.ndim - 2))
+        tensors[name] = value.reshape(tensors[name].shape)
+    return tensors
 
 
 def _move_positions(

@@ -10,7 +10,7 @@ import numpy as np
 from .._core.framing import Framing, Sides
 from .._core.messages import InputError
 from . import files
-from .families import OTHERWISE, Config
+from .families import OTHERWISE, Config, NotBuiltIn
 
 _FILTERS = {"nearest": 0, "lanczos": 1, "bilinear": 2, "bicubic": 3, "box": 4, "hamming": 5}
 
@@ -39,17 +39,19 @@ _NOT_BUILT_IN = "do_pad", "do_flip_channel_order", "use_square_size", "auto_map"
 class Processor:
     """`mean` and `deviation` are of pixels in [0, 1]. With no `framing`, sizes stay as they are.
 
-    `unbatched` says that it gives images of many shapes, which no framing does.
+    `unbatched` says that it gives images of many shapes, which no framing does. `flipped` says
+    that it puts blue first.
     """
 
     mean: tuple[float, ...]
     deviation: tuple[float, ...]
     framing: Framing | None = None
     unbatched: bool = False
+    flipped: bool = False
 
 
 def is_timm(config: Config) -> bool:
-    return "model_type" not in config
+    return config.get("model_type") in (None, "timm_wrapper")
 
 
 def _settings(folder: Path) -> Config | None:
@@ -60,8 +62,13 @@ def _settings(folder: Path) -> Config | None:
     return files.read_settings(alone) if alone.is_file() else None
 
 
-def read(folder: Path, name: str, config: Config, channels: int, given: Config) -> Processor:
-    """`given` has the user's own mean and deviation, or nothing."""
+def read(
+    folder: Path, name: str, config: Config, channels: int, given: Config, observe: Any = None
+) -> Processor:
+    """`given` has the user's own mean and deviation, or nothing.
+
+    `observe` finds out what a processor of Transformers does, in place of our reading its keys.
+    """
     own = config.get("pretrained_cfg", config) if is_timm(config) else _settings(folder)
     if not given and (own is None or (is_timm(config) and not {"mean", "std"} <= own.keys())):
         where = f"mean and std in {files.CONFIG}" if is_timm(config) else files.PROCESSORS[1]
@@ -71,8 +78,10 @@ def read(folder: Path, name: str, config: Config, channels: int, given: Config) 
         )
     if own is None:
         found = Processor((), ())
+    elif is_timm(config):
+        found = _of_timm(own, name)
     else:
-        found = _of_timm(own, name) if is_timm(config) else _of_transformers(own, config, name)
+        found = observe(folder, name, channels) if observe else _of_transformers(own, config, name)
     found = dataclasses.replace(found, **given)
     mean = np.broadcast_to(np.array(found.mean, float), channels)
     deviation = np.broadcast_to(np.array(found.deviation, float), channels)
@@ -101,9 +110,7 @@ def _of_transformers(given: Config, config: Config, name: str) -> Processor:
     kind = named.removesuffix("Fast").removesuffix("Pil").removesuffix("ImageProcessor")
     kind = kind.removesuffix("FeatureExtractor") or _USUAL_KIND.get(config["model_type"], "CLIP")
     if unknown := named if kind not in _KINDS else next(filter(given.get, _NOT_BUILT_IN), None):
-        raise InputError(
-            f"The processor of {name} has {unknown}, which is not built in. {OTHERWISE}"
-        )
+        raise NotBuiltIn(f"The processor of {name} has {unknown}, which is not built in.")
     own = _KINDS[kind] | {key: value for key, value in given.items() if value is not None}
     if "size" not in given and config["model_type"] not in ("resnet", "dinov2"):
         own["size"] = own["crop_size"] = config.get("vision_config", config).get("image_size", 224)
@@ -124,9 +131,7 @@ def _framing(own: Config, kind: str, name: str) -> tuple[Framing | None, bool]:
         return crop and Framing(None, crop, own["resample"]), False
     if kind == "ConvNext":
         if crop or not isinstance(resize, int):
-            raise InputError(
-                f"The processor of {name} crops twice, or has no shortest_edge. {OTHERWISE}"
-            )
+            raise NotBuiltIn(f"The processor of {name} crops twice, or has no shortest_edge.")
         crop = resize, resize
         resize = int(resize / own["crop_pct"]) if resize < 384 else crop
     if not crop and isinstance(resize, int):
@@ -145,9 +150,7 @@ def _size(size: Any, square: bool, name: str) -> int | Sides:
         return size["height"], size["width"]
     if size.keys() == {"shortest_edge"}:
         return size["shortest_edge"]
-    raise InputError(
-        f"The processor of {name} has the size {size}, which is not built in. {OTHERWISE}"
-    )
+    raise NotBuiltIn(f"The processor of {name} has the size {size}, which is not built in.")
 
 
 def for_timm(own: Config, processor: Processor) -> Config:
@@ -173,6 +176,8 @@ def for_transformers(processor: Processor) -> Config:
         "do_convert_rgb": len(processor.mean) == 3,
     }
     own |= {"image_mean": processor.mean, "image_std": processor.deviation}
+    if processor.flipped:
+        own |= {"image_processor_type": "MobileViTImageProcessor", "do_flip_channel_order": True}
     if (framing := processor.framing) is None:
         return own | {"do_resize": False, "do_center_crop": False}
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .._core.messages import InputError
 from . import files
-from .families import OTHERWISE, Config
+from .families import OTHERWISE, Config, NotBuiltIn
 
 _MERGE = "Merge the adapter with PEFT's merge_and_unload(), and save the result in a new folder."
 _BESIDE = {
@@ -34,9 +34,12 @@ def check_settings(folder: Path, config: Config, name: str) -> None:
     if key := next((key for key in _KEYS for part in parts if part.get(key)), None):
         plain = "Use the checkpoint that it was made from. Or: " if "config" in key else ""
         raise InputError(f"{name} has a {key}, which is not built in. {plain}{OTHERWISE}")
+
+
+def check_class(config: Config, name: str) -> None:
     for kind in config.get("architectures") or ():
         if not _CLASSES.fullmatch(kind):
-            raise InputError(f"{name} is a {kind}, which is not built in. {OTHERWISE}")
+            raise NotBuiltIn(f"{name} is a {kind}, which is not built in.")
 
 
 def check_tensors(tensors: files.Tensors, used: Collection[str], name: str) -> None:
@@ -45,7 +48,11 @@ def check_tensors(tensors: files.Tensors, used: Collection[str], name: str) -> N
             f"{name} has {len(left):,} tensors that its architecture has no place for, such as "
             f"{left[0]}. {_MERGE if 'lora' in left[0].lower() else OTHERWISE}"
         )
-    for key in used:
+    check_floats(tensors, used, name)
+
+
+def check_floats(tensors: files.Tensors, weights: Collection[str], name: str) -> None:
+    for key in weights:
         if tensors[key].dtype.name not in ("float16", "bfloat16", "float32", "float64"):
             raise InputError(
                 f"{name} is quantised: {key} holds {tensors[key].dtype}. Use the checkpoint that "

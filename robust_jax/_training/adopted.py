@@ -10,9 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._backend.batches import FEW, check_model
+from .._backend.batches import FEW, check_model, in_batches
+from .._core.arrays import agree
 from .._core.callables import Encode, as_traced
 from .._core.messages import InputError
+from .._core.stochastic import Stochastic
+from .._pytorch.model import TorchModel, TorchNetwork, variables_of
+from .._pytorch.modules import is_torch
 from .modules import Bound, Variables
 
 
@@ -45,6 +49,10 @@ def has_weights(encoder: Any) -> bool:
 
 def adopt(model: Any, x: np.ndarray | None) -> Bound:
     """The model as a module with variables. Only those under "params" are trained."""
+    if is_torch(model):
+        raise InputError("Wrap a PyTorch module first, as in rj.from_torch(module).")
+    if isinstance(model, Stochastic):
+        raise InputError("A random model cannot be trained. Pass it in evaluation mode.")
     if isinstance(model, nn.Module):
         model = Bound(*model.unbind())  # type: ignore[arg-type]
     model = getattr(model, "unchecked", model)
@@ -53,12 +61,14 @@ def adopt(model: Any, x: np.ndarray | None) -> Bound:
             "A stored program cannot be trained. Open it with rj.load(folder, like=model), and "
             "start from that result's encode."
         )
-    if not isinstance(model, Bound):
+    if isinstance(model, TorchModel):
+        model = _of_a_module(model, x)
+    elif not isinstance(model, Bound):
         model = _wrapped(model)
     if not jax.tree.leaves(model.variables.get("params")):
         raise InputError(
-            "encoder has no weights that JAX can see, as a bare function or from_torch has none. "
-            "Pass a Linen module, an NNX, Equinox or pretrained model, or Partial(apply, weights)."
+            "encoder has no weights that JAX can see, as a bare function has none. Pass a Linen "
+            "module, an NNX, Equinox, pretrained or from_torch model, or Partial(apply, weights)."
         )
     if x is not None:
         check_model("encoder", model, x[:FEW])
@@ -67,9 +77,23 @@ def adopt(model: Any, x: np.ndarray | None) -> Bound:
 
 def with_weights(model: Bound, variables: Variables) -> Encode:
     """A model of the kind that was adopted."""
-    if isinstance(model.module, Adopted):
+    if isinstance(model.module, Adopted | TorchNetwork):
         return model.module.filled(variables)
     return dataclasses.replace(model, variables=variables).folded()
+
+
+def _of_a_module(model: TorchModel, x: np.ndarray | None) -> Bound:
+    """A copy of it, which is compared with the original on `x`."""
+    host = model.host.copy()
+    if x is None:
+        return Bound(TorchNetwork(host), variables_of(host))
+    theirs = check_model("encoder", model, x[:FEW])
+    if not agree(*(in_batches(f, x[:FEW]) for f in (theirs, as_traced(TorchModel(host)))), 1e-3):
+        raise InputError(
+            "A copy of the module gives other outputs than the module. Keep all that it reads and "
+            "writes in its own attributes, and none of it in global variables."
+        )
+    return Bound(TorchNetwork(host), variables_of(host))
 
 
 def _wrapped(model: Any) -> Bound:

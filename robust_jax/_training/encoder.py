@@ -53,6 +53,12 @@ class TrainedEncoder:
     shape: tuple[int, ...] | None = dataclasses.field(default=None, metadata=STATIC)
     _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
 
+    def to_torch(self) -> Any:
+        """After hardening a PyTorch module, a copy of it with the new weights."""
+        if not hasattr(self.encode, "to_torch"):
+            raise InputError("This encoder did not start from a PyTorch module.")
+        return self.encode.to_torch()
+
 
 @procedures.trains
 @taking(declared(Training) | objectives.options())
@@ -81,9 +87,9 @@ def train_encoder(
         encoder: A Linen module. If `__call__` has a `train` argument, it is False in attacks. The
             default is `nets.Encoder` for images (n, height, width, channels) of at least 8×8, and
             `nets.MLPEncoder` for any other shape, or `nets.IntervalEncoder` for the "certified"
-            objective. Or a model with weights to start from: `pretrained`, NNX, Equinox, a bound
-            Linen module, or `Partial(apply, weights)`. It is left unchanged, and the result's
-            `encode` is a model of the same kind.
+            objective. Or a model with weights to start from: `pretrained`, `from_torch`, NNX,
+            Equinox, a bound Linen module, or `Partial(apply, weights)`. It is left unchanged, and
+            the result's `encode` is a model of the same kind.
         optimizer: Any Optax optimiser.
         objective: "neighbour", "local" (the code of Zhu et al. 2020), "worst_case" (their
             text), "infomax", "certified", "supervised", "distil" (the default for a model with

@@ -15,7 +15,8 @@ from jax.typing import ArrayLike
 
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._backend import procedures
-from .._backend.batches import check_model, in_batches
+from .._backend.batches import check_with_draws, in_batches
+from .._certificates.accuracy import check_rules
 from .._certificates.bounds import margin_bounds, over
 from .._certificates.region import Interval, Region
 from .._core.arrays import check_data, check_labels
@@ -25,6 +26,7 @@ from .._core.messages import InputError, Progress
 from .._core.pixels import Pixels
 from .._core.scaling import Scaler, fit_scaler
 from .._core.settings import declared, taking
+from .._core.stochastic import one_draw
 from .._core.threat import Ball, check_dataset, rows
 from .._data.seen import Seen
 from ..nets import MLPHead
@@ -88,6 +90,7 @@ class _Probe:
     adversary: Adversary | None
     head: nn.Module = dataclasses.field(metadata=STATIC)
     views: Views = dataclasses.field(default=Views(), metadata=STATIC)
+    random: bool = dataclasses.field(default=False, metadata=STATIC)
 
     def loss(
         self, params: Variables, state: Variables, key: Array, batch: Batch, elapsed: Array
@@ -99,10 +102,13 @@ class _Probe:
             return optax.softmax_cross_entropy_with_integer_labels(logits, y)
 
         if self.adversary and self.encode:
-            model = Classifier(self.encode, self.scaler, head)
+            attacked = fresh = self.encode
+            if self.random:
+                attacked, fresh = (one_draw(fresh, jax.random.fold_in(key, n)) for n in (3, 4))
+            model = Classifier(attacked, self.scaler, head)
             z = self.views(jax.random.fold_in(key, 2), z)
             x_adv = self.adversary.at(elapsed)(attack_key, lambda x: entropy(model(x)), z)
-            z = rows(self.encode(x_adv))
+            z = rows(fresh(x_adv))
         logits, after = head.training(train_key, self.scaler(z))
         return entropy(logits).mean(), (after, {})
 
@@ -159,7 +165,7 @@ def train_head(
 
     Args:
         key: Seeds the weights, batches and attacks.
-        encode: The encoder. It is not changed.
+        encode: The encoder. It is not changed. A `Stochastic` one is drawn anew at each step.
         x: Training inputs of shape (n, ...).
         y: Class indices of shape (n,).
         ball: The attacker to train against, through the encoder. None trains a standard head.
@@ -206,7 +212,11 @@ def train_head(
         kept = slice(None)
     head = MLPHead(int(labels.max()) + 1) if head is None else head
     check_module("head", head)
-    model = check_model("encode", encode, x)
+    whole = as_traced(encode)
+    model, draws = check_with_draws("encode", whole, x)
+    random = draws > 0
+    if random and (certified or stop_early):
+        raise InputError("The encoder is random, so leave out certified and stop_early.")
     # An adversarial head recomputes codes at each step, and needs only their scale beforehand.
     given, ball = ball, ball if ball is not None and np.any(ball.radius) else None
     check_count("clean_steps", clean_steps, least=0)
@@ -225,14 +235,15 @@ def train_head(
         params, state = first.last.params, first.last.state
     task: Task
     if certified and ball:
+        check_rules(model, x, ball)
         inputs = in_batches(as_traced(Partial(_code_intervals, model, ball)), x)
         task = _ProvedProbe(scaler, head)
-    elif ball is None and views == Views():
+    elif ball is None and views == Views() and not random:
         inputs, task = codes, _Probe(scaler, None, None, head)
     else:
         adversary = settings.adversary(ball or Ball("linf", 0, bounds=None))
         adversary = dataclasses.replace(adversary, warm_up=0.0, start=start)
-        inputs, task = x, _Probe(scaler, model, adversary, head, views)
+        inputs, task = x, _Probe(scaler, whole, adversary, head, views, random)
     record = {"head": head, "x": x, "y": labels, "ball": given, "stop_early": stop_early}
     record |= {"clean_steps": clean_steps, "start": start, "certified": certified}
     if clean_steps:
@@ -259,7 +270,7 @@ def train_head(
     )
 
     def classifier(snapshot: Snapshot) -> Classifier:
-        return Classifier(model, scaler, bind(head, snapshot.params, snapshot.state))
+        return Classifier(whole, scaler, bind(head, snapshot.params, snapshot.state))
 
     last = trail.last
     if stop_early is not None:

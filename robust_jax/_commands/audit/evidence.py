@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..._backend.batches import remember
+from ..._core.stochastic import settled
 from ..._data.dataset import Dataset, Label
 from ..._estimators.saliency import saliency
 from ..._measures.case import Case
@@ -31,13 +33,14 @@ COST = Part("saliency and examples", 2 * _EXAMPLES + 40 * attacked.SHOWN)
 
 def find(case: Case) -> dict[str, Any]:
     key, steps, x = case.key("examples"), case.settings["critic_steps"], case.tests[:_EXAMPLES]
-    maps = {"information": saliency(key, case.encode, x, train=case.train[:_TRAIN], steps=steps)}
+    encode = remember(settled(case.encode, x))  # So that one draw is not checked as a model.
+    maps = {"information": saliency(key, encode, x, train=case.train[:_TRAIN], steps=steps)}
     x = x if case.data.is_table else x[: attacked.SHOWN]
     logits = y = None
     if case.heads:
         head = case.head([*case.heads][-1])
         logits, y = head.logits, case.labels_for(head)[: len(x)]
-        maps["loss"] = saliency(key, logits, x, y)
+        maps["loss"] = saliency(key, remember(settled(logits, x)), x, y)
     # A column's gradient is per unit, and the attacker's reach in it may differ.
     radius = np.asarray(case.ball.radius, np.float32)
     maps = {name: np.nan_to_num(each * (radius / radius.max())) for name, each in maps.items()}

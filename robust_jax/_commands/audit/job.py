@@ -12,6 +12,7 @@ from ..._backend.devices import true_float32
 from ..._core.arrays import agree
 from ..._core.callables import as_traced
 from ..._core.messages import InputError
+from ..._core.stochastic import settled
 from ..._data import attacker
 from ..._data.dataset import Dataset
 from ..._measures import pace, survey
@@ -101,7 +102,7 @@ def _cases(
             main=radius == scoring["radius"],
             folder=folder,
             heads=dict(heads),
-            proved=(*heads,),
+            proved=() if subject.random else (*heads,),
             baseline=raw,
             bare=subject.bare[0],
             costly=subject.costly,
@@ -130,7 +131,8 @@ class _Job:
         advice = "--quick takes far less."
         if self.record["effort"] == "quick":
             advice = "A smaller --size, or an accelerator, takes less."
-        seconds = pace.seconds_per_gradient(self.main.encode, self.main.data.x_test)
+        x = self.main.data.x_test
+        seconds = pace.seconds_per_gradient(settled(self.main.encode, x), x)
         parts = [*survey.plan(self.cases), evidence.COST]
         pace.announce(self.record["model"], seconds, parts, advice)
 
@@ -145,6 +147,8 @@ class _Job:
                 write_arrays(folder / _EVIDENCE, evidence.find(self.main))
             arrays = read_arrays(folder / _EVIDENCE, "Delete it, and it will be made again.")
             shown = evidence.sections(arrays, self.main, self.subject.labels or data.labels)
+            if self.subject.random:
+                shown.insert(0, report.RANDOM)
             page = report.of_one(results, shown, known=bool(self.subject.seen))
             page.write(folder)
         return page
@@ -165,7 +169,7 @@ def _check_same_weights(folder: Path, subject: Subject, data: Dataset) -> dict[s
     """A model of the same name may since have been retrained."""
     functions = {"codes": subject.encode, "logits": subject.logits}
     outputs = {
-        name: in_batches(as_traced(function), data.x_test[:32]).astype(np.float32)
+        name: in_batches(settled(function, data.x_test), data.x_test[:32]).astype(np.float32)
         for name, function in functions.items()
         if function
     }

@@ -21,6 +21,13 @@ _QUICK = (
     "--quick gives up the sweep of radii, the weakest features and the longest attacks. Its "
     "probes and critics train briefly, so a full audit may find that more survives them."
 )
+RANDOM = Section(
+    notes=[
+        "The model is random. Attacks follow its mean gradient, and figures are means over draws "
+        "that no attack has seen. Nothing is certified, and saliency is of one draw. A random "
+        "encoder goes without the paper's measure and the weakest features."
+    ]
+)
 
 
 def stored(found: Results, radii: list[float]) -> Results:
@@ -56,8 +63,8 @@ def _advice(found: Findings) -> str:
     lost = ours.get("clean", 1) > ours.get("robust", 0)
     if raw and lost and lead(ours, raw.get("retained", raw)) < 1:
         return (
-            "Next, harden it without labels by robust-jax train --from MODEL, or, if it runs in "
-            "PyTorch, learn from it with --teacher MODEL."
+            "Next, harden it without labels by robust-jax train --from MODEL, or train a small "
+            "encoder on it with --teacher MODEL."
         )
     if found.results["settings"]["effort"] == "quick":
         return "Before you quote these figures, repeat the audit without --quick."

@@ -14,6 +14,7 @@ from ..._attacks.margins import margins
 from ..._attacks.pgd import pgd
 from ..._backend.batches import in_batches
 from ..._core.callables import Encode, Traced, as_traced
+from ..._core.stochastic import settled
 from ..._core.threat import Ball, rows
 from ..._data.dataset import Dataset, Label
 from ..._measures.case import stage_key
@@ -58,7 +59,7 @@ def find(
     moved = np.asarray(_attack(key, model, x, y, ball))
     if y is None:
         return Attacked(x, moved, np.zeros((0, len(x)), int))
-    predicted = (in_batches(model, each).argmax(axis=1) for each in (x, moved))
+    predicted = (in_batches(settled(model, x), each).argmax(axis=1) for each in (x, moved))
     return Attacked(x, moved, np.stack([y, *predicted]))
 
 

@@ -11,10 +11,12 @@ from ..._attacks.accuracy import with_finite_logits
 from ..._backend.batches import FEW, accepts, check_model, remember
 from ..._core.callables import Encode, Traced, as_traced
 from ..._core.messages import InputError, note
+from ..._core.stochastic import draws_of, one_draw
 from ..._core.threat import in_jax_floats
 from ..._data.dataset import Dataset
 from ..._measures.pace import gradient_bytes, within_memory
-from ..._pretrained.pytorch import from_torch, is_torch
+from ..._pytorch.model import from_torch
+from ..._pytorch.modules import is_torch
 from . import classes
 from .subject import Subject, blamed
 
@@ -28,24 +30,26 @@ def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
     """
     if subject.run:
         _check_same_inputs(subject.run["model"], subject.name, data)
-    plain = _checked("encode", subject.encode, subject, data)
+    subject = in_jax(subject, data)
+    plain, random = _checked("encode", subject.encode, subject, data)
+    fixed = one_draw(plain) if random else plain
     if not subject.folder and not subject.earlier:
-        _check_not_shrunk(plain, subject.name, data)
-    encode = remember(within_memory(plain, data.x_test[:1]))
-    costly = gradient_bytes(plain, data.x_test[:1]) > _COSTLY_BYTES
+        _check_not_shrunk(fixed, subject.name, data)
+    encode = _ready(plain, random, data)
+    costly = gradient_bytes(fixed, data.x_test[:1]) > _COSTLY_BYTES
     alone = dataclasses.replace(
-        subject, encode=encode, logits=None, labels=(), costly=costly, bare=(plain,)
+        subject, encode=encode, logits=None, labels=(), costly=costly, bare=(plain,), random=random
     )
     if not data.labels or order == "none":
         return alone
     given = subject.logits
     undecided = subject.either and not subject.earlier
-    if undecided and classes.gives_logits(subject, encode, data, order):
+    if undecided and classes.gives_logits(subject, fixed if random else encode, data, order):
         given = subject.encode
     if given is None:
         return alone
-    logits = _checked("logits", given, subject, data)
-    shape = jax.eval_shape(logits, data.x_test[:2]).shape
+    logits, varies = _checked("logits", given, subject, data)
+    shape = jax.eval_shape(one_draw(logits) if varies else logits, data.x_test[:2]).shape
     if len(shape) != 2 or shape[1] < 2:
         raise InputError(
             f"The logits of {subject.name} have shape (n{''.join(f', {s}' for s in shape[1:])}), "
@@ -54,9 +58,26 @@ def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
     if not (labels := classes.labels_of(subject, shape[1], data, order)):
         note(f"{subject.name} has other classes than {data.name}, so only its codes count.")
         return alone
-    bare = plain, logits if is_torch(given) else as_traced(given)
-    logits = remember(within_memory(logits, data.x_test[:1]))
-    return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare)
+    logits, bare = _ready(logits, varies, data), (plain, as_traced(given))
+    random = random or varies
+    return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare, random=random)
+
+
+def _ready(model: Traced, random: bool, data: Dataset) -> Traced:
+    """A random model has no outputs to remember."""
+    return model if random else remember(within_memory(model, data.x_test[:1]))
+
+
+def in_jax(subject: Subject, data: Dataset) -> Subject:
+    """With any PyTorch modules wrapped."""
+    wrapped = {
+        role: _wrapped(
+            function, subject.name, data.x_test[:8], not subject.earlier, role == "encode"
+        )
+        for role, function in (("encode", subject.encode), ("logits", subject.logits))
+        if is_torch(function)
+    }
+    return dataclasses.replace(subject, **wrapped)  # type: ignore[arg-type]
 
 
 def _check_not_shrunk(model: Traced, name: str, data: Dataset) -> None:
@@ -86,21 +107,23 @@ def _check_same_inputs(model: dict[str, Any], name: str, data: Dataset) -> None:
         )
 
 
-def _checked(role: str, function: Encode, subject: Subject, data: Dataset) -> Traced:
+def _checked(role: str, function: Encode, subject: Subject, data: Dataset) -> tuple[Traced, bool]:
+    """With whether it is random."""
     x, name = data.x_test[:8], subject.name
-    if is_torch(function):
-        function = _wrapped(function, name, x, not subject.earlier, told=role == "encode")
-    model = as_traced(with_finite_logits(function) if role == "logits" else function)
+    whole = as_traced(with_finite_logits(function) if role == "logits" else function)
     layout = "(n, columns)" if data.is_table else "(n, height, width, channels)"
     fix = f"It must be differentiable JAX code that takes a float32 batch {layout}."
     modes = " Call eval() on an NNX model, and wrap an Equinox one in filter_vmap."
     with blamed(f"{name} failed on a batch of shape {x.shape}", fix + modes):
+        random = bool(draws_of(whole, x))
+        model = one_draw(whole) if random else whole
         output = jax.eval_shape(model, x)
     if not hasattr(output, "dtype") or not jnp.issubdtype(output.dtype, jnp.floating):
         raise InputError(f"The {role} function of {name} must return one array of floats.")
     with blamed(f"{name} has no gradient", fix):
         jax.eval_shape(jax.grad(lambda point: model(point).sum()), x)
-    return check_model(name, model, in_jax_floats(data.x_test[:FEW]))
+    check_model(name, whole, in_jax_floats(data.x_test[:FEW]), random)
+    return whole, random
 
 
 def _wrapped(module: Any, name: str, x: np.ndarray, channels_first: bool, told: bool) -> Encode:

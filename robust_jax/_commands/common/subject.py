@@ -21,7 +21,7 @@ from ..._data.seen import Seen
 from ..._models.load import Model, load, noting_folders, read_run
 from ..._pretrained.files import CONFIG
 from ..._pretrained.model import Pretrained, pretrained
-from ..._pretrained.pytorch import is_torch
+from ..._pytorch.modules import is_torch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +31,8 @@ class Subject:
     `costly` says that its gradients take much memory. `bare` has the encoder and any logits
     without our chunks and guards around them, which could not be bounded. `folder` is the run
     that it was loaded from, and `seen` what that was trained on. `framing` is for image files.
-    `either` says that it came as one function, and `foreign` that this is PyTorch's.
+    `either` says that it came as one function, `foreign` that this is PyTorch's, and `random` that
+    its codes or logits are `Stochastic`.
     """
 
     name: str
@@ -47,6 +48,7 @@ class Subject:
     published: bool = False
     either: bool = False
     foreign: bool = False
+    random: bool = False
     earlier: bool = False  # Whether it goes on in a folder that an earlier release began.
 
 
@@ -133,12 +135,12 @@ def _of_a_run(name: str, model: Model) -> Subject:
 
 
 def _published(name: str, size: int | None) -> Subject:
-    model = pretrained(name)
+    model = pretrained(name, size=size)
     if model.source.own.unbatched and not size:
         raise InputError(
             f"The processor of {name} gives images of many shapes. Choose one with --size."
         )
-    framing = model.framing
+    framing = model.source.own.framing
     if size:
         framing = framing.at(size) if framing else Framing(size, (size, size))
     elif framing:

@@ -20,6 +20,7 @@ from ..._models.description import PROGRAM, describe_model, weights_path
 from ..._models.load import load
 from ..._models.save import digest, weights
 from ..._pretrained.model import Pretrained, write_checkpoint
+from ..._pytorch.model import TorchNetwork
 from ..._store.claims import RESULTS
 from ..._store.files import PARTS, read_arrays, remove, write_arrays
 from ..._training import objectives
@@ -33,12 +34,13 @@ from ..._training.settings import Design, Hardening, Training
 from ...nets import LinearHead
 from ...recipes import Recipe, _parts
 from ..common import attacked, frame
-from ..common.fitting import check
+from ..common.fitting import check, in_jax
 from ..common.frame import Run
 from ..common.subject import Subject
 from .report import report
 
 PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
+STATE = "hardened.safetensors"
 
 _NAMES = "original", "robust"
 _HEADS = "linear", "probe"
@@ -51,6 +53,7 @@ def harden(
     """Does whatever the folder still lacks. The arguments are the command's flags."""
     recipe = _recipe(data, folder, **flags)
     data = recipe.data
+    subject = in_jax(subject, data)
     ready = check(subject, data, "none")
     original = adopt(subject.encode, data.x_train[:8])
     settings = {"validate": validate, "seed": seed, "from": subject.name}
@@ -62,26 +65,39 @@ def harden(
     model["units"] = attacker.units(recipe.settings, data)
     extra |= {"model": model, "source": data.source}
     # Now, so that a model that cannot be stored is refused before it is trained.
-    programs = program.traced(original, data.shape) if model["network"] == PROGRAM else None
+    programs = program.to_store(original, data.x_train, model)
+    like = subject.encode if model["network"] == PROGRAM else None
     with frame.claimed(folder, recipe.settings | settings, **extra) as run:
-        job = _Job(run, recipe, original, ready, subject.encode if programs else None)
+        job = _Job(run, recipe, original, ready, like)
         if not all(weights_path(folder, name).is_file() for name in _NAMES):
             remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
             job.announce()
             job.train(programs)
         remove(folder, "checkpoint-*.npz")
-        trained, published = read_arrays(weights_path(folder, "robust")), folder / PUBLISHED
-        if isinstance(original, Pretrained) and not (published / "model.safetensors").is_file():
-            before = original.trained_on(data.shape)
-            write_checkpoint(dataclasses.replace(before, variables=trained["encoder"]), published)
+        trained = read_arrays(weights_path(folder, "robust"))
+        where = _hand_back(original, trained["encoder"], data, folder)
         keys = "accuracy", "information", "examples"
         results = frame.concluded(run, data.caveats, job.measure, *keys)
         shown = attacked.of_a_run(load(folder, like=job.like), data, recipe.ball, run.settings)
         page = report(results, trained["history"]["loss"], shown)
         page.write(folder)
     page.show(folder)
+    if where:
+        print(where)
+
+
+def _hand_back(original: Bound, variables: Any, data: Dataset, folder: Path) -> str | None:
+    """Writes the weights in the form that the model came in, and says where."""
     if isinstance(original, Pretrained):
-        print(f"The weights, for Transformers or timm, are in {published}")
+        if not (folder / PUBLISHED / "model.safetensors").is_file():
+            hardened = dataclasses.replace(original.trained_on(data.shape), variables=variables)
+            write_checkpoint(hardened, folder / PUBLISHED)
+        return f"The weights, for Transformers or timm, are in {folder / PUBLISHED}"
+    if isinstance(original.module, TorchNetwork):
+        if not (folder / STATE).is_file():
+            original.module.filled(variables).save_weights(folder / STATE)
+        return f"The weights, for your module's load_state_dict, are in {folder / STATE}"
+    return None
 
 
 def _recipe(data: Dataset, folder: Path, recipe: str | None, **flags: Any) -> Recipe:
@@ -172,7 +188,7 @@ class _Job:
             write_arrays(run.folder / program.FILE, programs)
         both: Any = (self.original.variables, {}), (trained.variables, trained.history)
         for name, (variables, history) in zip(_NAMES, both, strict=True):
-            stored = {"params": variables["params"]} if programs else variables
+            stored = {"params": variables["params"]} if self.like is not None else variables
             write_arrays(weights_path(run.folder, name), weights(stored, history, heads[name]))
 
     def _heads(self, hardened: Any) -> dict[str, Any]:

@@ -1,0 +1,249 @@
+"""Running a module in PyTorch, on NumPy arrays."""
+
+import contextlib
+import dataclasses
+import functools
+import hashlib
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from .._core.messages import InputError, needs
+from . import modules
+
+Weights = dict[str, Any]  # Arrays, by the names of the tensors that they stand for.
+Shape = tuple[int, ...]
+
+
+@dataclasses.dataclass(frozen=True)
+class Probe:
+    """For one example: the output's shape, and the bytes that a pass keeps for its gradient."""
+
+    shape: Shape
+    kept: int
+
+
+@dataclasses.dataclass(frozen=True)
+class _Graph:
+    ticket: int
+    x: np.ndarray
+    given: Any
+    output: Any
+
+
+def _plainly(module: Any, x: Any, for_logits: bool) -> Any:
+    return module(x)
+
+
+class Host:
+    """A module, and how to call it. A gradient reuses the graph of the pass just before it.
+
+    A pass that is given weights overwrites the module's own, so only a copy is ever given any.
+    """
+
+    def __init__(
+        self,
+        module: Any,
+        channels_first: bool,
+        call: Callable[[Any, Any, bool], Any] = _plainly,
+        stochastic: bool = False,
+    ) -> None:
+        self.torch = needs("torch", "torch")
+        self.module, self.channels_first = module, channels_first
+        self.call, self.stochastic = call, stochastic
+        self._probes: dict[tuple[Shape, bool], Probe] = {}
+        self._graph: _Graph | None = None
+        self._tickets = itertools.count()
+        self._lock = threading.RLock()
+        modules.check_mode(module, stochastic)
+
+    def __repr__(self) -> str:
+        """What a checkpoint compares: all that decides its output, apart from trained weights."""
+        digest = hashlib.sha256(bytes([self.channels_first]))
+        for name, tensor in modules.tensors_of(self.module).items():
+            if name not in self.trained and "num_batches_tracked" not in name:
+                digest.update(modules.as_array(tensor).tobytes())
+        return f"{type(self.module).__name__} #{digest.hexdigest()[:16]}"
+
+    @functools.cached_property
+    def trained(self) -> dict[str, Any]:
+        """The parameters that are not frozen. A module in service often has all of them frozen."""
+        every = {n: p for n, p in self.module.named_parameters() if p.is_floating_point()}
+        return {name: each for name, each in every.items() if each.requires_grad} or every
+
+    def copy(self, weights: Weights | None = None) -> "Host":
+        with self._lock:
+            twin = Host(modules.copied(self.module), self.channels_first, self.call)
+        twin._fill(weights or {})
+        return twin
+
+    def output(self, module: Any, x: Any, for_logits: bool) -> Any:
+        """Of the module or a copy of it, for a tensor that is laid out as our arrays are."""
+        inputs = x.movedim(-1, 1).contiguous() if self.channels_first else x
+        output = self.call(module, inputs.clone(), for_logits)  # It may work in place.
+        if not self.torch.is_tensor(output) or not output.is_floating_point():
+            raise InputError(
+                f"The module returns {type(output).__name__}, not one tensor of floats. Wrap "
+                "it in a module that picks one, such as .pooler_output or .logits."
+            )
+        return output
+
+    def probe(self, example: Shape, for_logits: bool = False) -> Probe:
+        if (example, for_logits) not in self._probes:
+            self._probes[example, for_logits] = self._probed(example, for_logits)
+        return self._probes[example, for_logits]
+
+    def _probed(self, example: Shape, for_logits: bool) -> Probe:
+        kept: dict[int, int] = {}
+        own = {t.untyped_storage().data_ptr() for t in modules.tensors_of(self.module).values()}
+
+        def note(tensor: Any) -> Any:
+            if tensor.layout == self.torch.strided:
+                kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        x = np.full((2, *example), 0.5, np.float32)
+        watching = self.torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
+        try:
+            with self._running(np.zeros(2, np.uint32)), self._unchanged(), watching:
+                shape = tuple(self._run(x, True, for_logits)[1].shape)
+        except (RuntimeError, ValueError, IndexError, AssertionError) as error:
+            if isinstance(error, InputError):
+                raise
+            hint = " If it takes channels first, use rj.from_torch(module, channels_first=True)."
+            raise InputError(
+                f"The module failed on a batch of shape {x.shape}: {modules.first_line(error)}."
+                f"{hint * (len(example) == 3 and not self.channels_first)}"
+            ) from error
+        if shape[:1] != (2,):
+            raise InputError(f"The module must return a row for each example, not {shape}.")
+        return Probe(shape[1:], sum(size for at, size in kept.items() if at not in own) // 2)
+
+    def forward(
+        self,
+        x: np.ndarray,
+        weights: Weights,
+        seed: np.ndarray | None,
+        keep: str | None = None,
+        for_logits: bool = False,
+    ) -> tuple[np.ndarray, int]:
+        """The output, and a ticket for its graph. `keep` is None, "inputs" or "weights"."""
+        with self._running(seed):
+            self._graph, ticket = None, next(self._tickets) % 2**31
+            self._fill(weights)
+            with self._learning(weights, keep == "weights"):
+                given, output = self._run(x, keep is not None, for_logits)
+            self._graph = _Graph(ticket, x, given, output) if keep else None
+            return output.detach().cpu().numpy().copy(), ticket
+
+    def backward(
+        self,
+        x: np.ndarray,
+        weights: Weights,
+        seed: np.ndarray | None,
+        ticket: int | None,
+        cotangent: np.ndarray,
+        keep: str = "inputs",
+        for_logits: bool = False,
+    ) -> tuple[np.ndarray, Weights]:
+        """The gradients in x, and in the weights if `keep` says so."""
+        with self._running(None), self._learning(weights, keep == "weights"):
+            last = self._graph
+            if not (last and ticket in (None, last.ticket) and np.array_equal(last.x, x)):
+                self.forward(x, weights, seed, keep, for_logits)
+            graph: Any = self._graph
+            self._graph = None
+            names = [*weights] if keep == "weights" else []
+            sources = [graph.given, *(self.trained[name] for name in names)]
+            if graph.output.requires_grad:
+                direction = self.torch.from_numpy(cotangent).to(graph.output.device)
+                grad = self.torch.autograd.grad
+                found = grad(graph.output, sources, direction, materialize_grads=True)
+            else:  # The attacks then report masked gradients.
+                found = [*map(self.torch.zeros_like, sources)]
+            slope, *rest = (each.to_dense().to("cpu", graph.given.dtype).numpy() for each in found)
+            return slope, dict(zip(names, rest, strict=True))
+
+    def _run(self, x: np.ndarray, graph: bool, for_logits: bool) -> tuple[Any, Any]:
+        given = self.torch.from_numpy(x)
+        stored = itertools.chain(self.module.parameters(), self.module.buffers())
+        like = next((each for each in stored if each.is_floating_point()), given)
+        given = given.to(like.device).requires_grad_(graph)
+        with self.torch.set_grad_enabled(graph):
+            return given, self.output(self.module, given.to(like.dtype), for_logits).to(given.dtype)
+
+    def _fill(self, weights: Weights) -> None:
+        with self.torch.no_grad():
+            for name, value in weights.items():
+                self.trained[name].copy_(self.torch.from_numpy(value))
+
+    @contextlib.contextmanager
+    def _learning(self, weights: Weights, wanted: bool) -> Iterator[None]:
+        """An attack's pass is cheaper if PyTorch prepares no gradient in the weights."""
+        before = {name: self.trained[name].requires_grad for name in weights}
+        try:
+            for name in before:
+                self.trained[name].requires_grad_(wanted)
+            yield
+        finally:
+            for name, state in before.items():
+                self.trained[name].requires_grad_(state)
+
+    @contextlib.contextmanager
+    def _running(self, seed: np.ndarray | None) -> Iterator[None]:
+        torch = self.torch
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._lock)
+            stack.enter_context(torch.inference_mode(False))  # Gradients would silently be 0.
+            stack.enter_context(_true_float32(torch))
+            if seed is not None:  # The user's own random numbers go on as they would have.
+                stack.enter_context(_GENERATORS)
+                stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
+                number = int(seed[0]) << 32 | int(seed[1])
+                for generator in (torch.default_generator, *torch.cuda.default_generators):
+                    generator.manual_seed(number)
+            yield
+
+    @contextlib.contextmanager
+    def _unchanged(self) -> Iterator[None]:
+        """Puts back what a pass wrote, as one that was traced in training mode does."""
+        before = {name: each.clone() for name, each in self.module.named_buffers()}
+        try:
+            yield
+        finally:
+            now = dict(self.module.named_buffers())
+            alike = [name for name in before if before[name].shape == now[name].shape]
+            changed = [n for n in alike if not self.torch.allclose(before[n], now[n], 0, 0, True)]
+            for name in changed:
+                now[name].detach().copy_(before[name])
+        if changed:
+            raise InputError(
+                f"The module changes {changed[0]} as it runs, as in training mode. Call "
+                "module.eval(), and do so before any tracing."
+            )
+
+
+_GENERATORS = threading.RLock()  # PyTorch's are shared by every module.
+
+
+@contextlib.contextmanager
+def _true_float32(torch: Any) -> Iterator[None]:
+    """On a GPU PyTorch rounds a convolution's operands to 10 bits by default."""
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    try:
+        name, exact, owners = "allow_tf32", False, [cudnn, matmul]
+        before = [getattr(owner, name) for owner in owners]
+    except RuntimeError:  # The user has set the newer flags, and the two kinds must not be mixed.
+        name, exact, owners = "fp32_precision", "ieee", [cudnn.conv, cudnn.rnn, matmul]  # type: ignore[assignment]
+        before = [getattr(owner, name) for owner in owners]
+    changed = [(owner, old) for owner, old in zip(owners, before, strict=True) if old != exact]
+    try:
+        for owner, _ in changed:
+            setattr(owner, name, exact)
+        yield
+    finally:
+        for owner, old in changed:
+            setattr(owner, name, old)

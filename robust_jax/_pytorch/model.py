@@ -1,0 +1,107 @@
+"""Any PyTorch module as a JAX model, and back."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import Any
+
+import flax.linen as nn
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from .._core.callables import STATIC
+from .._core.checks import check_switch
+from .._core.messages import InputError
+from .._core.stochastic import Stochastic
+from . import modules, passes
+from .host import Host, Weights
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
+class TorchModel:
+    """What `from_torch` returns, and what hardening that gives. Call it on a batch."""
+
+    host: Host = dataclasses.field(repr=False, metadata=STATIC)
+
+    def __call__(self, x: Any) -> Array:
+        return passes.run(self.host, x)
+
+    def to_torch(self) -> Any:
+        """A copy of the module: of its class, on its device, and with this model's weights."""
+        return self.host.copy().module
+
+    def save_weights(self, file: str | os.PathLike[str]) -> None:
+        """Writes a new safetensors file, for `module.load_state_dict(load_file(file))`."""
+        if (path := Path(file).expanduser()).exists():
+            raise InputError(f"{path} exists already. Delete it, or give another name.")
+        modules.write_weights(self.host.module, path)
+
+
+def from_torch(module: Any, *, channels_first: bool = False, stochastic: bool = False) -> Any:
+    """Wraps a `torch.nn.Module`, to be attacked, hardened or bounded. It needs the `torch` extra.
+
+    The module runs in PyTorch, on its own device and in its own type, and is never changed.
+    Its float32 products are not rounded to TF32. `train_encoder` hardens a copy of it. Certificates
+    bound its conversion to JAX, after comparing that with the module on your inputs.
+
+    Args:
+        module: In evaluation mode. It takes a batch, and returns one tensor.
+        channels_first: Whether to pass images (n, height, width, channels) on as (n, channels,
+            height, width). By default the module gets the very array that the function does.
+        stochastic: Whether it is random on purpose. Its dropout may then be in training mode, and
+            the result is a `Stochastic` whose key seeds PyTorch for that pass.
+
+    Returns:
+        A function of a batch. It has `to_torch()`, which gives a copy of the module, and
+        `save_weights(file)`, which writes safetensors. So has the `encode` that hardening gives.
+
+    Examples:
+        >>> import torch
+        >>> model = rj.from_torch(torch.nn.Linear(3, 2).eval())
+        >>> print(jax.grad(lambda x: model(x).sum())(jnp.ones((4, 3))).shape)
+        (4, 3)
+    """
+    if not modules.is_torch(module):
+        raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
+    check_switch("channels_first", channels_first)
+    host = Host(module, channels_first, stochastic=check_switch("stochastic", stochastic))
+    if stochastic:
+        return Stochastic(lambda key, x: passes.run(host, x, key=key))
+    return TorchModel(host)
+
+
+def host_of(network: nn.Module) -> Host | None:
+    """What runs this Linen module, if PyTorch does."""
+    host = getattr(network, "host", None)
+    return host if isinstance(host, Host) else None
+
+
+def variables_of(host: Host) -> dict[str, Any]:
+    """Its weights as Flax variables. A slash would split a name in a checkpoint."""
+    arrays = {name: jnp.asarray(modules.as_array(each)) for name, each in host.trained.items()}
+    return {"params": {name.replace("/", "|"): array for name, array in arrays.items()}}
+
+
+def weights_in(variables: Any, host: Host) -> Weights:
+    return {name: variables["params"][name.replace("/", "|")] for name in host.trained}
+
+
+def filled(host: Host, variables: Any) -> Host:
+    """A copy with these variables for its weights."""
+    return host.copy(jax.tree.map(np.array, weights_in(variables, host)))
+
+
+class TorchNetwork(nn.Module):
+    """A copy of a module, as a Linen module whose parameters are its weights."""
+
+    host: Host
+
+    def __call__(self, x: Array) -> Array:
+        return passes.run(self.host, x, weights_in(self.variables, self.host))
+
+    @nn.nowrap
+    def filled(self, variables: Any) -> TorchModel:
+        return TorchModel(filled(self.host, variables))
