@@ -1,7 +1,6 @@
 """Using a trained model: its codes and labels for new data, and a file that runs without us."""
 
 import contextlib
-import dataclasses
 import hashlib
 from pathlib import Path
 from typing import IO, Any
@@ -122,8 +121,8 @@ def refresh(run_folder: Path, model: str) -> None:
     if hardened and digest(own.variables["params"]) != run["settings"]["weights_sha256"]:
         raise InputError(f"{model} has other weights than those that {folder} started from.")
     stored = read_arrays(weights_path(folder, "original" if hardened else "robust"))["encoder"]
-    own = dataclasses.replace(own, variables={**own.variables, **stored})
-    fresh, path = program.traced(own, tuple(run["model"]["input_shape"])), folder / program.FILE
+    fresh = program.traced(own, stored, tuple(run["model"]["input_shape"]))
+    path = folder / program.FILE
     before = fresh["outputs"]
     with contextlib.suppress(InputError, OSError):  # It may be damaged or missing.
         before = read_arrays(path).get("outputs", before)

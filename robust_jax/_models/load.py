@@ -169,7 +169,7 @@ def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode |
                 "PyTorch."
             )
         if model["network"] == PROGRAM:
-            return program.read(folder, variables["params"])
+            return program.read(folder, variables)
         return Bound(build(model), variables).folded()
     own = adopted_as_in(model, like)
     shapes = [jax.tree.map(jnp.shape, each["params"]) for each in (own.variables, variables)]

@@ -18,10 +18,10 @@ from .._backend.cpu import fast_on_a_cpu
 from .._backend.foreign import differentiable
 from .._core.callables import STATIC, as_traced, in_chunks
 from .._core.messages import InputError, note
-from .._pytorch.model import host_of
+from .._pytorch.model import STATISTICS, host_of
 from .._pytorch.modules import first_line
 from .._store.files import read_arrays
-from .._training.modules import Bound
+from .._training.modules import Bound, Variables
 from .description import PROGRAM
 
 FILE = "program.npz"
@@ -80,23 +80,28 @@ def _probe(shape: tuple[int, ...]) -> np.ndarray:
     return np.random.RandomState(0).uniform(size=(2, *shape)).astype(np.float32)
 
 
-def traced(model: Bound, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
-    """The content of the file. The parameters stay arguments, and the other variables go in.
+def arguments(variables: Variables) -> Variables:
+    """What training may change. It is stored beside the program, and the rest inside."""
+    return {kind: variables[kind] for kind in ("params", STATISTICS) if variables.get(kind)}
+
+
+def traced(model: Bound, outside: Variables, shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """The content of the file, for a program that takes the variables `outside` as arguments.
 
     Its `outputs`, for two made-up inputs, tell later whether some source is still this model's.
     """
-    leaves, structure = jax.tree.flatten(model.variables["params"])
+    leaves, structure = jax.tree.flatten(outside)
 
     def forward(leaves: list[Array], x: Array) -> Array:
-        variables = {**model.variables, "params": jax.tree.unflatten(structure, leaves)}
+        variables = {**model.variables, **jax.tree.unflatten(structure, leaves)}
         return dataclasses.replace(model, variables=variables)(x)
 
     def backward(leaves: list[Array], x: Array, cotangent: Array) -> Array:
         return jax.vjp(lambda point: forward(leaves, point), x)[1](cotangent)[0]
 
-    def serialised(function: Any, *arguments: Any) -> np.ndarray:
+    def serialised(function: Any, *more: Any) -> np.ndarray:
         program = export.export(jax.jit(fast_on_a_cpu(function, exact=True)), platforms=PLATFORMS)
-        exported = program(leaves, *arguments)
+        exported = program(leaves, *more)
         if unknown := _unknown(exported):
             raise ValueError(f"it calls {unknown}")
         return np.frombuffer(exported.serialize(), np.uint8)
@@ -131,7 +136,7 @@ def to_store(
     try:
         if host_of(model.module):
             check_conversion(as_traced(model), x)
-        return traced(model, x.shape[1:])
+        return traced(model, arguments(model.variables), x.shape[1:])
     except Unconvertible as error:
         description["unconverted"] = error.reason
         note(f"The module cannot be converted to JAX: {error.reason}. So rj.load will need like=.")
@@ -163,7 +168,7 @@ class Program:
         return differentiable(forward, backward)(x.astype(jnp.float32))
 
 
-def read(folder: Path, params: Any) -> Program:
+def read(folder: Path, outside: Variables) -> Program:
     fix = (
         f"Make it anew from the model's source with robust-jax refresh {folder} file.py:function, "
         "or give rj.load the model as like=."
@@ -180,8 +185,7 @@ def read(folder: Path, params: Any) -> Program:
             if not least <= each.calling_convention_version <= most:
                 raise ValueError(f"its calling convention is {each.calling_convention_version}")
             shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in each.in_avals]
-            arguments, _ = jax.tree.unflatten(each.in_tree, shapes)
-            jax.jit(each.call).lower(*arguments)
+            jax.jit(each.call).lower(*jax.tree.unflatten(each.in_tree, shapes)[0])
     except Exception as error:  # The format is JAX's, and it promises to read it for six months.
         said = next(iter(str(error).strip().splitlines()), "")
         raise InputError(f"This JAX cannot run {path} ({said}). {fix}") from None
@@ -189,4 +193,4 @@ def read(folder: Path, params: Any) -> Program:
         raise InputError(
             f"{path} calls {unknown}, which is not plain arithmetic, so it is not run. {fix}"
         )
-    return Program(jax.tree.leaves(params), *both)
+    return Program(jax.tree.leaves(outside), *both)

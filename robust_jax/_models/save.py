@@ -93,7 +93,7 @@ def save(
     model["units"] = data.deviations if data and settings["scale"] == "sd" else None
     programs = program.to_store(Bound(trained.module, variables), _some(shape, data), model)
     if model["network"] == PROGRAM:
-        variables = {"params": variables["params"]}
+        variables = program.arguments(variables)
     arrays = weights(variables, trained.history, tops)
     settings |= {"heads": [*tops], "weights_sha256": digest(arrays)}
     folder, source = Path(run_folder).expanduser(), data and data.source

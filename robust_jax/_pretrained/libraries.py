@@ -13,9 +13,9 @@ import jax
 from jax import Array
 
 from .._core.messages import InputError, flag, needs
-from .._pytorch import modules, passes
+from .._pytorch import modules
 from .._pytorch.host import Host
-from .._pytorch.model import filled, weights_in
+from .._pytorch.model import applied, filled
 from ..nets._published import Published
 from . import files
 from .families import OTHERWISE, Config
@@ -38,9 +38,8 @@ class PublishedInTorch(Published):
     def fixed_side(self) -> int | None:
         return self.fixed
 
-    def __call__(self, images: Array, for_logits: bool = False) -> Array:
-        weights = weights_in(self.variables, self.host)
-        return passes.run(self.host, self.pixels(images), weights, for_logits=for_logits)
+    def __call__(self, images: Array, for_logits: bool = False, by_batch: bool = False) -> Array:
+        return applied(self, self.pixels(images), by_batch, for_logits)
 
     @nn.nowrap
     def tensors(self, variables: Any, config: Config) -> files.Tensors:

@@ -17,6 +17,8 @@ from . import modules
 Weights = dict[str, Any]  # Arrays, by the names of the tensors that they stand for.
 Shape = tuple[int, ...]
 
+MOMENTUM = 0.1  # A batch's share in the statistics. A slower one would lag behind the weights.
+
 
 @dataclasses.dataclass(frozen=True)
 class Probe:
@@ -24,6 +26,21 @@ class Probe:
 
     shape: Shape
     kept: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Pass:
+    """`keep` is the gradient that will follow: None, "inputs" or "weights".
+
+    With `by_batch`, batch normalisation uses and takes in the statistics of this batch.
+    """
+
+    keep: str | None = None
+    for_logits: bool = False
+    by_batch: bool = False
+
+
+_PLAIN = Pass()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -58,13 +75,13 @@ class Host:
         self._graph: _Graph | None = None
         self._tickets = itertools.count()
         self._lock = threading.RLock()
-        modules.check_mode(module, stochastic)
+        self.check_mode()
 
     def __repr__(self) -> str:
         """What a checkpoint compares: all that decides its output, apart from trained weights."""
         digest = hashlib.sha256(bytes([self.channels_first]))
         for name, tensor in modules.tensors_of(self.module).items():
-            if name not in self.trained and "num_batches_tracked" not in name:
+            if name not in self.trained | self.statistics and "num_batches_tracked" not in name:
                 digest.update(modules.as_array(tensor).tobytes())
         return f"{type(self.module).__name__} #{digest.hexdigest()[:16]}"
 
@@ -73,6 +90,27 @@ class Host:
         """The parameters that are not frozen. A module in service often has all of them frozen."""
         every = {n: p for n, p in self.module.named_parameters() if p.is_floating_point()}
         return {name: each for name, each in every.items() if each.requires_grad} or every
+
+    @functools.cached_property
+    def _norms(self) -> dict[str, Any]:
+        """The batch normalisations that keep statistics, apart from frozen ones."""
+        kind, trained = self.torch.nn.modules.batchnorm._BatchNorm, {*self.trained.values()}
+        return {
+            name: layer
+            for name, layer in self.module.named_modules()
+            if isinstance(layer, kind) and layer.track_running_stats
+            if layer.running_mean is not None and (layer.weight is None or layer.weight in trained)
+        }
+
+    @functools.cached_property
+    def statistics(self) -> dict[str, Any]:
+        """Their running means and variances."""
+        own = {t for layer in self._norms.values() for t in (layer.running_mean, layer.running_var)}
+        return {name: each for name, each in self.module.named_buffers() if each in own}
+
+    def check_mode(self) -> None:
+        with self._lock:
+            modules.check_mode(self.module, self.stochastic)
 
     def copy(self, weights: Weights | None = None) -> "Host":
         with self._lock:
@@ -123,21 +161,18 @@ class Host:
         return Probe(shape[1:], sum(size for at, size in kept.items() if at not in own) // 2)
 
     def forward(
-        self,
-        x: np.ndarray,
-        weights: Weights,
-        seed: np.ndarray | None,
-        keep: str | None = None,
-        for_logits: bool = False,
-    ) -> tuple[np.ndarray, int]:
-        """The output, and a ticket for its graph. `keep` is None, "inputs" or "weights"."""
+        self, x: np.ndarray, weights: Weights, seed: np.ndarray | None, how: Pass = _PLAIN
+    ) -> tuple[np.ndarray, Weights, int]:
+        """The output, the statistics if it updated them, and a ticket for its graph."""
         with self._running(seed):
             self._graph, ticket = None, next(self._tickets) % 2**31
             self._fill(weights)
-            with self._learning(weights, keep == "weights"):
-                given, output = self._run(x, keep is not None, for_logits)
-            self._graph = _Graph(ticket, x, given, output) if keep else None
-            return output.detach().cpu().numpy().copy(), ticket
+            with self._learning(weights, how.keep == "weights"), self._normalising(how.by_batch):
+                given, output = self._run(x, how.keep is not None, how.for_logits)
+            self._graph = _Graph(ticket, x, given, output) if how.keep else None
+            updated = self.statistics if how.by_batch else {}
+            statistics = {name: modules.as_array(each) for name, each in updated.items()}
+            return output.detach().cpu().numpy().copy(), statistics, ticket
 
     def backward(
         self,
@@ -146,18 +181,17 @@ class Host:
         seed: np.ndarray | None,
         ticket: int | None,
         cotangent: np.ndarray,
-        keep: str = "inputs",
-        for_logits: bool = False,
+        how: Pass,
     ) -> tuple[np.ndarray, Weights]:
-        """The gradients in x, and in the weights if `keep` says so."""
-        with self._running(None), self._learning(weights, keep == "weights"):
+        """The gradient in x, and those in the trained weights if the pass keeps them."""
+        with self._running(None), self._learning(weights, how.keep == "weights"):
             last = self._graph
             if not (last and ticket in (None, last.ticket) and np.array_equal(last.x, x)):
-                self.forward(x, weights, seed, keep, for_logits)
+                self.forward(x, weights, seed, how)
             graph: Any = self._graph
             self._graph = None
-            names = [*weights] if keep == "weights" else []
-            sources = [graph.given, *(self.trained[name] for name in names)]
+            trained = self.trained if how.keep == "weights" else {}
+            sources = [graph.given, *trained.values()]
             if graph.output.requires_grad:
                 direction = self.torch.from_numpy(cotangent).to(graph.output.device)
                 grad = self.torch.autograd.grad
@@ -165,7 +199,7 @@ class Host:
             else:  # The attacks then report masked gradients.
                 found = [*map(self.torch.zeros_like, sources)]
             slope, *rest = (each.to_dense().to("cpu", graph.given.dtype).numpy() for each in found)
-            return slope, dict(zip(names, rest, strict=True))
+            return slope, dict(zip(trained, rest, strict=True))
 
     def _run(self, x: np.ndarray, graph: bool, for_logits: bool) -> tuple[Any, Any]:
         given = self.torch.from_numpy(x)
@@ -176,14 +210,17 @@ class Host:
             return given, self.output(self.module, given.to(like.dtype), for_logits).to(given.dtype)
 
     def _fill(self, weights: Weights) -> None:
+        own = self.trained | self.statistics if weights else {}
         with self.torch.no_grad():
             for name, value in weights.items():
-                self.trained[name].copy_(self.torch.from_numpy(value))
+                own[name].copy_(self.torch.from_numpy(value))
 
     @contextlib.contextmanager
     def _learning(self, weights: Weights, wanted: bool) -> Iterator[None]:
         """An attack's pass is cheaper if PyTorch prepares no gradient in the weights."""
-        before = {name: self.trained[name].requires_grad for name in weights}
+        before = (
+            {name: each.requires_grad for name, each in self.trained.items()} if weights else {}
+        )
         try:
             for name in before:
                 self.trained[name].requires_grad_(wanted)
@@ -191,6 +228,19 @@ class Host:
         finally:
             for name, state in before.items():
                 self.trained[name].requires_grad_(state)
+
+    @contextlib.contextmanager
+    def _normalising(self, by_batch: bool) -> Iterator[None]:
+        """Only these layers leave evaluation mode, so dropout stays off."""
+        layers = [*self._norms.values()] if by_batch else []
+        before = [(layer.momentum, layer.num_batches_tracked) for layer in layers]
+        try:
+            for layer in layers:
+                layer.training, layer.momentum, layer.num_batches_tracked = True, MOMENTUM, None
+            yield
+        finally:
+            for layer, (momentum, count) in zip(layers, before, strict=True):
+                layer.training, layer.momentum, layer.num_batches_tracked = False, momentum, count
 
     @contextlib.contextmanager
     def _running(self, seed: np.ndarray | None) -> Iterator[None]:

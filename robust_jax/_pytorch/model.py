@@ -18,6 +18,8 @@ from .._core.stochastic import Stochastic
 from . import modules, passes
 from .host import Host, Weights
 
+STATISTICS = "batch_stats"
+
 
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
@@ -79,14 +81,37 @@ def host_of(network: nn.Module) -> Host | None:
     return host if isinstance(host, Host) else None
 
 
+def _collections(host: Host) -> dict[str, Weights]:
+    return {"params": host.trained} | ({STATISTICS: host.statistics} if host.statistics else {})
+
+
+def _stored(name: str) -> str:
+    """A slash would split a name in a checkpoint."""
+    return name.replace("/", "|")
+
+
 def variables_of(host: Host) -> dict[str, Any]:
-    """Its weights as Flax variables. A slash would split a name in a checkpoint."""
-    arrays = {name: jnp.asarray(modules.as_array(each)) for name, each in host.trained.items()}
-    return {"params": {name.replace("/", "|"): array for name, array in arrays.items()}}
+    """Its weights and statistics as Flax variables."""
+    return {
+        kind: {_stored(name): jnp.asarray(modules.as_array(each)) for name, each in own.items()}
+        for kind, own in _collections(host).items()
+    }
 
 
 def weights_in(variables: Any, host: Host) -> Weights:
-    return {name: variables["params"][name.replace("/", "|")] for name in host.trained}
+    found = _collections(host).items()
+    return {name: variables[kind][_stored(name)] for kind, own in found for name in own}
+
+
+def applied(network: Any, x: Array, by_batch: bool, for_logits: bool = False) -> Array:
+    """The call of a Linen module that has a host."""
+    weights = weights_in(network.variables, network.host)
+    if not by_batch:
+        return passes.run(network.host, x, weights, for_logits=for_logits)
+    output, statistics = passes.by_batch(network.host, x, weights)
+    for name, value in statistics.items():
+        network.put_variable(STATISTICS, _stored(name), jax.lax.stop_gradient(value))
+    return output
 
 
 def filled(host: Host, variables: Any) -> Host:
@@ -99,8 +124,8 @@ class TorchNetwork(nn.Module):
 
     host: Host
 
-    def __call__(self, x: Array) -> Array:
-        return passes.run(self.host, x, weights_in(self.variables, self.host))
+    def __call__(self, x: Array, by_batch: bool = False) -> Array:
+        return applied(self, x, by_batch)
 
     @nn.nowrap
     def filled(self, variables: Any) -> TorchModel:

@@ -1,5 +1,6 @@
 """A module's pass as a JAX function, with gradients in its inputs and its weights."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -13,8 +14,8 @@ from jax.tree_util import Partial
 from .._backend.converted import IN_PLAIN_JAX
 from .._backend.foreign import differentiable, keeping, on_the_host, opaque
 from .._core.messages import InputError
-from . import conversion, modules
-from .host import Host, Weights
+from . import conversion
+from .host import Host, Pass, Weights
 
 _TICKET = jax.ShapeDtypeStruct((), jnp.int32)
 
@@ -27,18 +28,27 @@ def run(
     for_logits: bool = False,
 ) -> Array:
     """Without `weights`, the module runs with those that it has at that moment."""
-    modules.check_mode(host.module, host.stochastic)
-    x = jnp.asarray(x)
-    if not jnp.issubdtype(x.dtype, jnp.floating):
-        raise InputError(f"The model takes floats, not {x.dtype}. Convert them.")
-    x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+    x = _checked(host, x)
     kept = host.probe(x.shape[1:], for_logits).kept
     if IN_PLAIN_JAX.value:
         return conversion.converted(host, x, weights, for_logits)
     if weights is None and key is None:
         return keeping(kept, _of_the_inputs(host, x))
     seed = None if key is None else jax.random.bits(key, (2,), jnp.uint32)
-    return keeping(kept, _of_everything(host, for_logits, x, weights or {}, seed))
+    return keeping(kept, _of_everything(host, Pass(None, for_logits), x, weights or {}, seed)[0])
+
+
+def by_batch(host: Host, x: Any, weights: Weights) -> tuple[Array, Weights]:
+    """The output when normalised by this batch, and the statistics after taking it in."""
+    return _of_everything(host, Pass(by_batch=True), _checked(host, x), weights, None)
+
+
+def _checked(host: Host, x: Any) -> Array:
+    host.check_mode()
+    x = jnp.asarray(x)
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        raise InputError(f"The model takes floats, not {x.dtype}. Convert them.")
+    return x.astype(jnp.promote_types(x.dtype, jnp.float32))
 
 
 def _like(host: Host, x: Array, for_logits: bool = False) -> jax.ShapeDtypeStruct:
@@ -49,10 +59,10 @@ def _of_the_inputs(host: Host, x: Array) -> Array:
     """Only examples go in and out, so under vmap it takes them all in one batch."""
 
     def forward(x: Array, keep: str | None = None) -> Array:
-        return on_the_host(lambda x: host.forward(x, {}, None, keep)[0], _like(host, x), x)
+        return on_the_host(lambda x: host.forward(x, {}, None, Pass(keep))[0], _like(host, x), x)
 
     def slope(x: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
-        return host.backward(x, {}, None, None, cotangent)[0]
+        return host.backward(x, {}, None, None, cotangent, Pass("inputs"))[0]
 
     def backward(x: Array, cotangent: Array) -> Array:
         return on_the_host(slope, jax.ShapeDtypeStruct(x.shape, x.dtype), x, cotangent)
@@ -60,34 +70,40 @@ def _of_the_inputs(host: Host, x: Array) -> Array:
     return differentiable(forward, backward, lambda x: forward(x, "inputs"))(x)
 
 
-def _of_everything(host: Host, for_logits: bool, *arguments: Any) -> Array:
-    def forward(keep: str | None, x: Array, weights: Weights, seed: Any) -> tuple[Array, Array]:
-        def work(weights: Weights, x: np.ndarray, seed: Any) -> Any:
-            output, ticket = host.forward(x, weights, seed, keep, for_logits)
-            return output, np.int32(ticket)
+def _shapes(arrays: Any) -> Any:
+    return jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), arrays)
 
-        like = _like(host, x, for_logits), _TICKET
+
+def _of_everything(host: Host, plain: Pass, *arguments: Any) -> tuple[Array, Weights]:
+    def forward(how: Pass, x: Array, weights: Weights, seed: Any) -> tuple[Array, Weights, Array]:
+        def work(weights: Weights, x: np.ndarray, seed: Any) -> Any:
+            output, statistics, ticket = host.forward(x, weights, seed, how)
+            return output, statistics, np.int32(ticket)
+
+        statistics = {name: weights[name] for name in host.statistics} if how.by_batch else {}
+        like = _like(host, x, how.for_logits), _shapes(statistics), _TICKET
         return on_the_host(work, like, x, seed, borrowed=weights)
 
-    def backward(keep: str, given: Any, ticket: Array, cotangent: Array) -> tuple[Any, ...]:
+    def backward(how: Pass, given: Any, ticket: Array, cotangent: Array) -> tuple[Any, ...]:
         def work(weights: Weights, x: np.ndarray, seed: Any, ticket: Any, cotangent: Any) -> Any:
-            return host.backward(x, weights, seed, int(ticket), cotangent, keep, for_logits)
+            return host.backward(x, weights, seed, int(ticket), cotangent, how)
 
         x, weights, seed = given
-        wanted = x, weights if keep == "weights" else {}
-        like = jax.tree.map(lambda a: jax.ShapeDtypeStruct(a.shape, a.dtype), wanted)
+        trained = {name: weights[name] for name in host.trained} if how.keep == "weights" else {}
+        like = _shapes((x, trained))
         slope, rest = on_the_host(work, like, x, seed, ticket, cotangent, borrowed=weights)
-        return slope, rest or None, None
+        return slope, dict.fromkeys(weights) | rest if rest else None, None
 
-    def before(x: Any, weights: Any, seed: Any) -> tuple[Array, Any]:
+    def before(x: Any, weights: Any, seed: Any) -> tuple[Any, Any]:
         keep = "weights" if any(each.perturbed for each in weights.values()) else "inputs"
+        how = dataclasses.replace(plain, keep=keep)
         given = custom_vjp_primal_tree_values((x, weights, seed))
-        output, ticket = forward(keep, *given)
-        return output, Partial(functools.partial(backward, keep), given, ticket)
+        output, statistics, ticket = forward(how, *given)
+        return (output, statistics), Partial(functools.partial(backward, how), given, ticket)
 
-    def after(pull_back: Any, cotangent: Any) -> tuple[Any, ...]:
-        return (None,) * 3 if isinstance(cotangent, SymbolicZero) else pull_back(cotangent)
+    def after(pull_back: Any, cotangents: Any) -> tuple[Any, ...]:
+        return (None,) * 3 if isinstance(cotangents[0], SymbolicZero) else pull_back(cotangents[0])
 
-    function = opaque(lambda x, weights, seed: forward(None, x, weights, seed)[0])
+    function = opaque(lambda x, weights, seed: forward(plain, x, weights, seed)[:2])
     function.defvjp(before, after, symbolic_zeros=True)
     return function(*arguments)

@@ -1,7 +1,11 @@
 """What earlier releases stored, as this one would have. No file is changed."""
 
+import contextlib
+import os
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .files import read_json
 
@@ -15,6 +19,7 @@ _OF_RECIPES = {
     "neighbours": 10,
     "temperature": 0.2,
     "bfloat16": False,
+    "update_statistics": False,
 }
 _OF_COMMANDS = {"audit": {"effort": "thorough"}, "hardness": {"sampling": "first"}}
 
@@ -55,3 +60,11 @@ def earlier_figures(folder: Path, case: str) -> dict[str, Any]:
     if heads := {name: part[name] for name in ("probe", "model") if name in part}:
         found |= {"accuracy": heads, "certificates": heads, "ceiling": part["ceiling"]}
     return found
+
+
+def begun_with_frozen_statistics(checkpoint: str | os.PathLike[str]) -> bool:
+    """Whether this is a checkpoint from before hardening could update them."""
+    # Restoring says what is wrong with a file that cannot be read.
+    with contextlib.suppress(Exception), np.load(Path(checkpoint).expanduser()) as stored:
+        return b"update_statistics" not in stored.get("options", np.zeros(0)).tobytes()
+    return False

@@ -20,10 +20,12 @@ from .._core.settings import checked, declared, taking
 from .._core.threat import Ball, check_dataset
 from .._data import seen
 from .._data.seen import Seen
+from .._store.upgrade import begun_with_frozen_statistics
 from . import objectives, task
 from .adopted import adopt, has_weights, with_weights
 from .modules import Bound, Variables, bind
 from .objectives.base import BuiltIn, Objective
+from .objectives.distil import Distil, updates_statistics
 from .presets import get_preset
 from .settings import Training
 
@@ -121,6 +123,13 @@ def train_encoder(
     model = adopt(encoder, x) if has_weights(encoder) else None
     settings = get_preset(preset, len(x), hardening=model is not None).overridden(**options)
     chosen = _objective(objective, preset, x.shape[1:], options, labels is not None, model)
+    if model and isinstance(chosen, Distil):
+        wish = chosen.update_statistics
+        if wish is None and checkpoint and begun_with_frozen_statistics(checkpoint):
+            wish = False
+        updating = updates_statistics(model, settings.steps, min(settings.batch_size, len(x)), wish)
+        chosen = dataclasses.replace(chosen, update_statistics=updating)
+        settings = dataclasses.replace(settings, updating=updating)
     if chosen.needs_labels and labels is None:
         raise InputError(f"The {type(chosen).__name__} objective needs labels.")
     module: Any = model.module if model else encoder

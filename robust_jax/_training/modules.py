@@ -12,6 +12,8 @@ from jax import Array
 from .._backend.cpu import ROUNDED, on_a_cpu
 from .._core.callables import STATIC
 from .._core.messages import InputError
+from .._pytorch.host import MOMENTUM
+from .._pytorch.model import STATISTICS, host_of
 from ..nets._catalog import entry
 from ..nets._conv import HalvingConv
 from ..nets._standardised import mode
@@ -55,6 +57,13 @@ class Bound:
         output, state = self._apply(*inputs, **flags, mutable=mutable, rngs={"dropout": key})
         return output, dict(state)
 
+    def by_batch(self, x: Array) -> tuple[Array, Variables]:
+        """As `training`, but only batch normalisation leaves evaluation mode."""
+        flags = {"by_batch": True} if host_of(self.module) else mode(self.module, False)
+        with nn.intercept_methods(_by_batch):
+            output, state = self._apply(x, **flags, mutable=[STATISTICS])
+        return output, dict(state)
+
     def trained_on(self, shape: tuple[int, ...]) -> Self:
         """As it should be after training on examples of this shape, apart from its weights."""
         return self
@@ -74,6 +83,14 @@ class Bound:
         return jax.tree.map(
             lambda a: a.astype(jnp.float32) if a.dtype == jnp.bfloat16 else a, found
         )
+
+
+def _by_batch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
+    if not isinstance(layer := context.module, nn.BatchNorm) or context.method_name != "__call__":
+        return call(*args, **kwargs)
+    object.__setattr__(layer, "use_running_average", None)  # The layer is this call's own copy.
+    object.__setattr__(layer, "momentum", 1 - MOMENTUM)
+    return call(*args[:1], **kwargs | {"use_running_average": False})
 
 
 def _in_bfloat16(call: Any, args: Any, kwargs: Any, context: Any) -> Any:

@@ -23,7 +23,8 @@ from .settings import Training
 from .views import Views
 
 _BATCH_SIZE = 128
-_HARDENING_RATE, _FULL_RATE_STEPS = 1e-2, 400
+# The peak rate and the steps that it needs, by whether batch statistics are updated.
+_HARDENING_RATES = {False: (1e-2, 400), True: (3e-2, 200)}
 _HARDENING: dict[str, Any] = {
     "warm_up": 0.0,
     "from_weights": True,
@@ -46,6 +47,7 @@ class Preset(Training):
     warm_up: float  # Of the steps.
     constant_rate: float | None = None
     from_weights: bool = False
+    updating: bool = False  # Whether hardening updates the batch statistics.
 
     def overridden(self, **options: Any) -> Self:
         """With those of the options that are training settings, and not None."""
@@ -64,7 +66,7 @@ class Preset(Training):
         if self.constant_rate:
             return constant_adam(self.constant_rate)
         if self.from_weights:
-            return relative_adam(hardening_rate(self.steps), self.steps)
+            return relative_adam(hardening_rate(self.steps, self.updating), self.steps)
         if muon:
             return cosine_muon(peak, self.steps, self.bfloat16)
         return clipped_adamw(peak, self.steps)
@@ -93,9 +95,10 @@ def open_checkpoint(
     return Checkpoint(path, options, outputs)
 
 
-def hardening_rate(steps: int) -> float:
+def hardening_rate(steps: int, updating: bool) -> float:
     """A short run gets a lower peak: it has no time to warm up, or to mend what that breaks."""
-    return _HARDENING_RATE * min(steps / _FULL_RATE_STEPS, 1)
+    peak, needed = _HARDENING_RATES[updating]
+    return peak * min(steps / needed, 1)
 
 
 def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:

@@ -37,7 +37,12 @@ class Learner:
         return self.evaluating(x, **options)
 
     def training(self, key: Array, x: Array) -> Array:
-        z, state = self.bound.training(key, x)
+        return self._keeping(*self.bound.training(key, x))
+
+    def by_batch(self, x: Array) -> Array:
+        return self._keeping(*self.bound.by_batch(x))
+
+    def _keeping(self, z: Array, state: Variables) -> Array:
         self.bound = dataclasses.replace(self.bound, variables={**self.bound.variables, **state})
         return z
 

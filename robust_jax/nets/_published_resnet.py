@@ -8,7 +8,7 @@ from ._published import Published
 
 
 class PublishedResNet(Published):
-    """Its batch statistics are frozen, in training too.
+    """It has no training mode of its own, and only hardening updates its batch statistics.
 
     Attributes:
         stem: The channels of the first convolution.

@@ -28,6 +28,7 @@ from ..._training.adopted import adopt, with_weights
 from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
 from ..._training.modules import Bound
+from ..._training.objectives.distil import updates_statistics
 from ..._training.optimizers import relative_adam
 from ..._training.presets import get_preset, hardening_rate
 from ..._training.settings import Design, Hardening, Training
@@ -56,6 +57,7 @@ def harden(
     subject = in_jax(subject, data)
     ready = check(subject, data, "none")
     original = adopt(subject.encode, data.x_train[:8])
+    recipe = _suiting(recipe, original, folder)
     settings = {"validate": validate, "seed": seed, "from": subject.name}
     settings["weights_sha256"] = digest(original.variables["params"])
     recipe, extra = frame.resumed(folder, recipe, settings)
@@ -108,8 +110,7 @@ def _recipe(data: Dataset, folder: Path, recipe: str | None, **flags: Any) -> Re
     wrong["preset"] = flags["preset"] != "cpu"
     for name in filter(wrong.get, wrong):
         raise InputError(f"{flag(name)} is for an encoder that starts from scratch, not --from.")
-    steps = flags["steps"] or get_preset("cpu", 1, hardening=True).steps
-    usual = {"examples": Hardening.examples, "learning_rate": hardening_rate(steps)}
+    usual = {"examples": Hardening.examples}
     defaults = {name: value for name, value in usual.items() if name not in given}
     given |= frame.with_stored(folder, "train", defaults)
     found = recipes.get(recipe, data.first_tests(given["examples"]), **flags)
@@ -117,6 +118,18 @@ def _recipe(data: Dataset, folder: Path, recipe: str | None, **flags: Any) -> Re
         raise InputError("--radius needs a value above 0, or there is no attack to harden against.")
     settings, unchosen = found.settings | given, found.defaults | {*defaults}
     return dataclasses.replace(found, settings=settings, defaults=unchosen)
+
+
+def _suiting(recipe: Recipe, model: Bound, folder: Path) -> Recipe:
+    """With the defaults that depend on the model."""
+    given, usual = recipe.settings, get_preset("cpu", 1, hardening=True)
+    batch = min(given["batch_size"] or usual.batch_size, len(recipe.data.x_train))
+    updating = updates_statistics(model, given["steps"], batch, given["update_statistics"])
+    found = {"update_statistics": updating}
+    found["learning_rate"] = hardening_rate(given["steps"], updating)
+    defaults = {name: value for name, value in found.items() if given.get(name) is None}
+    settings = given | frame.with_stored(folder, "train", defaults)
+    return dataclasses.replace(recipe, settings=settings, defaults=recipe.defaults | {*defaults})
 
 
 @dataclasses.dataclass
@@ -188,7 +201,7 @@ class _Job:
             write_arrays(run.folder / program.FILE, programs)
         both: Any = (self.original.variables, {}), (trained.variables, trained.history)
         for name, (variables, history) in zip(_NAMES, both, strict=True):
-            stored = {"params": variables["params"]} if self.like is not None else variables
+            stored = program.arguments(variables) if self.like is not None else variables
             write_arrays(weights_path(run.folder, name), weights(stored, history, heads[name]))
 
     def _heads(self, hardened: Any) -> dict[str, Any]:

@@ -83,7 +83,8 @@ class Objective:
             batch: The same rows of each array from `prepare`, so `batch[0]` is the inputs.
             encoder: `encoder(x)` gives codes in evaluation mode, as an attack needs them.
                 `encoder.training(key, x)` gives them in training mode, with dropout, and updates
-                any batch statistics. Call that outside any attack or other transformation.
+                any batch statistics. `encoder.by_batch(x)` does only the latter, for a pretrained
+                or PyTorch model too. Call those two outside any attack or other transformation.
             adversary: `adversary(key, f, x)` moves `x` inside the ball to raise `f(x)`, by the
                 training attack. No gradient flows through it. For an attack of your own,
                 `adversary.ball` has this step's radius, beside `steps` and `step_fraction`.

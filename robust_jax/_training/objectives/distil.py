@@ -11,13 +11,17 @@ from jax import Array
 
 from ..._backend.batches import in_batches
 from ..._core.callables import as_traced
-from ..._core.messages import InputError, note
+from ..._core.checks import check_switch
+from ..._core.messages import InputError, flag, note
+from ..._core.settings import setting
 from ..._core.threat import Ball, rows
+from ..._pytorch.model import STATISTICS
 from ..loop import Batch, Data, Outcome
 from ..modules import Bound
 from .base import BuiltIn
 
 _SAMPLE = 512
+_LEAST_STEPS, _LEAST_BATCH = 200, 16
 _MOST_DRIFT, _USEFUL = 0.25, 0.9  # On the scale of the loss, where a constant code has 1.
 
 
@@ -25,11 +29,17 @@ _MOST_DRIFT, _USEFUL = 0.25, 0.9  # On the scale of the loss, where a constant c
 class Distil(BuiltIn):
     """The squared distance (Schlarmann et al. 2024), over the variance of the original's codes.
 
-    A constant code has the loss 1. The encoder stays in evaluation mode, with frozen statistics.
+    A constant code has the loss 1. Dropout stays off.
     """
 
     hardens: ClassVar[bool] = True
 
+    update_statistics: bool = setting(
+        None,
+        "For distil, let batch normalisation follow the training, which allows larger steps. By "
+        "default it does from 200 steps and 16 examples a batch.",
+        check_switch,
+    )
     original: Any = None
     variance: Any = None
 
@@ -46,11 +56,12 @@ class Distil(BuiltIn):
     ) -> Outcome:
         wanted = self.original(batch[0])
 
-        def distance(x: Array) -> Array:
-            return jnp.sum(rows(encoder(x) - wanted).astype(x.dtype) ** 2, axis=1) / self.variance
+        def distance(z: Array) -> Array:
+            return jnp.sum(rows(z - wanted).astype(batch[0].dtype) ** 2, axis=1) / self.variance
 
-        x_adv = adversary(jax.random.fold_in(key, 0), distance, batch[0])
-        return distance(x_adv).mean(), (state, {})
+        x_adv = adversary(jax.random.fold_in(key, 0), lambda x: distance(encoder(x)), batch[0])
+        z = encoder.by_batch(x_adv) if self.update_statistics else encoder(x_adv)
+        return distance(z).mean(), (state, {})
 
     def finish(self, trained: Bound, start: Bound, x: np.ndarray, loss: np.ndarray) -> Bound:
         """The trained weights, or a point on the way to them if their clean codes have gone astray.
@@ -60,10 +71,11 @@ class Distil(BuiltIn):
         earned = loss[-max(len(loss) // 20, 3) :].mean() < _USEFUL
         some = x[:: -(-len(x) // _SAMPLE)]
         wanted = in_batches(as_traced(start.folded()), some).astype(np.float64)
-        first, last = start.variables["params"], trained.variables["params"]
+        moved_kinds = "params", *[STATISTICS] * bool(self.update_statistics)
+        first, last = ({kind: m.variables[kind] for kind in moved_kinds} for m in (start, trained))
         for share in (*0.5 ** np.arange(8), 0):
-            params = last if share == 1 else optax.incremental_update(last, first, float(share))
-            found = dataclasses.replace(trained, variables={**trained.variables, "params": params})
+            between = last if share == 1 else optax.incremental_update(last, first, float(share))
+            found = dataclasses.replace(trained, variables={**trained.variables, **between})
             most = _USEFUL if earned and share == 1 else _MOST_DRIFT
             moved = (in_batches(as_traced(found.folded()), some) - wanted) ** 2
             if moved.mean(axis=0).sum() <= most * wanted.var(axis=0).sum():
@@ -74,3 +86,16 @@ class Distil(BuiltIn):
                 "weights is kept. Use more steps, a lower learning rate or a smaller radius."
             )
         return found
+
+
+def updates_statistics(model: Bound, steps: int, batch_size: int, chosen: bool | None) -> bool:
+    """A short run could not mend what new statistics break, and small batches give noisy ones."""
+    possible = bool(jax.tree.leaves(model.variables.get(STATISTICS)))
+    if chosen and not possible:
+        raise InputError(
+            f"The model has no batch statistics that can be updated. Leave out "
+            f"{flag('update_statistics')}."
+        )
+    if chosen is None:
+        return possible and steps >= _LEAST_STEPS and batch_size >= _LEAST_BATCH
+    return chosen
