@@ -129,12 +129,9 @@ class Trial:
     original: Any
     key: Array
 
-    def codes(self, encode: Any, x: np.ndarray) -> np.ndarray:
-        return in_batches(functools.partial(jax.jit(lambda f, x: f(x)), encode), x)
-
     @functools.cached_property
     def bank(self) -> np.ndarray:
-        return self.codes(self.original, self.recipe.data.x_train[:_FITTED])
+        return in_batches(self.original, self.recipe.data.x_train[:_FITTED])
 
     def head(self, codes: np.ndarray) -> Any:
         data = self.recipe.data
@@ -159,19 +156,19 @@ class Trial:
         started = time.perf_counter()
         encode = self.hardened(change)
         seconds = time.perf_counter() - started
-        head = self.head(self.codes(encode, data.x_train[:_FITTED]))
+        head = self.head(in_batches(encode, data.x_train[:_FITTED]))
 
         @jax.jit
-        def survives(encode: Any, x: Array, y: Array) -> Array:
+        def attacked(encode: Any, x: Array, y: Array) -> Array:
             def loss(point: Array) -> Array:
                 return optax.softmax_cross_entropy_with_integer_labels(head(encode(point)), y)
 
-            x_adv = rj.pgd(self.key, loss, x, self.recipe.ball, steps=5)
-            return head(encode(x_adv)).argmax(axis=1) == y
+            return rj.pgd(self.key, loss, x, self.recipe.ball, steps=5)
 
-        codes = self.codes(encode, data.x_test)
+        codes = in_batches(encode, data.x_test)
         clean, old = (np.asarray(each(codes)).argmax(1) == data.y_test for each in (head, old_head))
-        pgd = clean & in_batches(functools.partial(survives, encode), data.x_test, data.y_test)
+        x_adv = in_batches(functools.partial(attacked, encode), data.x_test, data.y_test)
+        pgd = clean & (np.asarray(head(in_batches(encode, x_adv))).argmax(1) == data.y_test)
         return {"clean": clean.mean(), "pgd": pgd.mean(), "old": old.mean(), "seconds": seconds}
 
 

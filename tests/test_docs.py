@@ -49,6 +49,8 @@ def stand_in(name, folder):
     "page", [page for page, text in PAGES.items() if "```python" in text or "\nrobust-jax " in text]
 )
 def test_examples_run(page, tmp_path, monkeypatch, capsys, hub):
+    if "\nimport torch" in PAGES[page]:
+        pytest.importorskip("torch")
     shutil.copytree(ROOT / "tests/runs/format_1", tmp_path / "runs/digits")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", [*sys.path])

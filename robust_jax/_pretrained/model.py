@@ -1,6 +1,7 @@
 """Published checkpoints as JAX models, and back."""
 
 import dataclasses
+import functools
 import importlib.util
 import os
 import re
@@ -15,6 +16,8 @@ from flax.traverse_util import flatten_dict, unflatten_dict
 from jax import Array
 from jax.tree_util import Partial
 
+from .._backend.cpu import fast_on_a_cpu
+from .._core.arrays import is_concrete
 from .._core.callables import STATIC, Encode
 from .._core.checks import check_count
 from .._core.framing import Framing
@@ -59,6 +62,13 @@ class Pretrained(Bound):
     source: Any = dataclasses.field(default=None, metadata=STATIC)
     framing: Framing | None = dataclasses.field(default=None, repr=False, metadata=STATIC)
 
+    def __call__(self, *inputs: Array, **options: Any) -> Any:
+        if not all(map(is_concrete, jax.tree.leaves((inputs, self.variables)))):
+            return super().__call__(*inputs, **options)
+        # No procedure is there to rewrite it, and XLA's own convolutions are far slower on a CPU.
+        plain = Bound(self.module, self.variables, self.bfloat16)
+        return _compiled(plain, self.module.checked(*inputs), **options)
+
     @property
     def logits(self) -> Encode | None:
         """Maps images to the checkpoint's own logits, or is None if it has no classifier."""
@@ -93,6 +103,11 @@ class Pretrained(Bound):
         if path.exists() and (not path.is_dir() or any(path.iterdir())):
             raise InputError(f"{path} exists already. Give a new or empty folder.")
         write_checkpoint(self, path)
+
+
+@functools.partial(jax.jit, static_argnames="for_logits")
+def _compiled(model: Bound, x: Array, for_logits: bool = False) -> Array:
+    return fast_on_a_cpu(model, exact=True)(x, for_logits=for_logits)
 
 
 def _logits(model: Pretrained, x: Array) -> Array:

@@ -49,7 +49,8 @@ class Published(nn.Module):
         """The only side that the checkpoint's own library takes, if there is just one."""
         return None
 
-    def pixels(self, images: Array) -> Array:
+    @nn.nowrap
+    def checked(self, images: Array) -> Array:
         x, channels, fixed_side = jnp.asarray(images), len(self.mean), self.fixed_side
         floating = jnp.issubdtype(x.dtype, jnp.floating)
         if x.ndim != 4 or x.shape[3] not in (1, channels) or not floating:
@@ -68,7 +69,10 @@ class Published(nn.Module):
                 f"This model takes square images, not {x.shape[1]}×{x.shape[2]}. Crop them, or "
                 f"give {flag('size', fixed_side)} to squeeze them."
             )
-        x = x.astype(jnp.promote_types(x.dtype, jnp.float32))
+        return x.astype(jnp.promote_types(x.dtype, jnp.float32))
+
+    def pixels(self, images: Array) -> Array:
+        x, channels, fixed_side = self.checked(images), len(self.mean), self.fixed_side
         if self.framing:
             x = _framed(x, Framing.of(self.framing))
         mean = jnp.array(self.mean, x.dtype)[None, None, None]

@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 import robust_jax as rj
 from robust_jax._cli import main
 from robust_jax._training.adopted import adopt
+from robust_jax._training.modules import Bound
 
 torch = pytest.importorskip("torch")
 load_file = pytest.importorskip("safetensors.torch").load_file
@@ -71,6 +72,26 @@ def test_it_trains_as_the_same_function_in_jax_does(key, x):
     )
     np.testing.assert_allclose(ours.to_torch().weight, theirs.encode.args[0], atol=1e-4)
     assert np.abs(theirs.encode.args[0] - twin.args[0]).max() > 0.01
+
+
+def test_a_pass_by_the_batch_is_pytorchs_training_mode_without_dropout(x):
+    torch.manual_seed(0)
+    frozen = nn.BatchNorm1d(3).requires_grad_(False)
+    module = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3), nn.Dropout(), frozen).eval()
+    bound = adopt(rj.from_torch(module), x)
+
+    def loss(params):
+        z, state = Bound(bound.module, bound.variables | {"params": params}).by_batch(x)
+        return (z**3).sum(), state["batch_stats"]
+
+    slopes, statistics = jax.jit(jax.grad(loss, has_aux=True))(bound.variables["params"])
+    assert not any(layer.training for layer in bound.module.host.module.modules())
+    module[1].train()
+    (module(torch.tensor(x)) ** 3).sum().backward()
+    expected = {n: p.grad.numpy() for n, p in module.named_parameters() if p.requires_grad}
+    chex.assert_trees_all_close(slopes, expected, atol=1e-3, rtol=1e-3)
+    expected = {n: module.get_buffer(n).numpy() for n in ("1.running_mean", "1.running_var")}
+    chex.assert_trees_all_close(statistics, expected, atol=1e-6)
 
 
 def test_the_module_stays_and_a_resumed_copy_comes_back_with_its_ties(module, key, x, tmp_path):
@@ -136,15 +157,18 @@ def load():
 
 def test_the_command_gives_a_file_for_load_state_dict_and_a_run_that_needs_no_code(tmp_path):
     (team := tmp_path / "team.py").write_text(TEAM)
-    run, short = tmp_path / "run", "--steps 40 --head-steps 10 --critic-steps 10 --examples 32"
+    run, short = tmp_path / "run", "--steps 200 --head-steps 10 --critic-steps 10 --examples 32"
     assert main(f"train --from {team}:load --out {run} --radius 0.05 {short}".split()) == 0
     module, x = runpy.run_path(team)["load"](), rj.load_dataset("digits").x_test[:32]
     before = module(torch.tensor(x).movedim(-1, 1)).detach().numpy()
     alike = rj.load(run, like=module).encode
     module.load_state_dict(load_file(run / "hardened.safetensors"))
+    assert module[1].running_mean.abs().min() > 0
     after = module(torch.tensor(x).movedim(-1, 1)).detach().numpy()
     for encode, codes in ((rj.load(run).encode, after), (alike, after)):
         np.testing.assert_allclose(encode(x), codes, atol=1e-5)
     np.testing.assert_allclose(rj.load(run, encoder="original").encode(x), before, atol=1e-5)
     drift = np.mean((after - before) ** 2) / np.var(before, axis=0).mean()
     assert 0 < json.loads((run / "results.json").read_text())["drift"] == pytest.approx(drift, 0.01)
+    assert main(["refresh", str(run), f"{team}:load"]) == 0
+    np.testing.assert_allclose(rj.load(run).encode(x), after, atol=1e-5)

@@ -1,5 +1,7 @@
 """Hardening a model that has weights, and training from a teacher."""
 
+import json
+
 import chex
 import equinox as eqx
 import flax.linen as nn
@@ -114,3 +116,59 @@ def test_a_rate_that_ruins_the_codes_does_not_reach_the_user(key, x, capsys):
 def test_a_short_hardening_moves_the_weights_little(key, x):
     found = rj.train_encoder(key, x, BALL, encoder=function(), steps=8)
     assert 0 < np.abs(found.encode(jnp.eye(2)) - W).max() < 0.002
+
+
+class Normalised(nn.Module):
+    @nn.compact
+    def __call__(self, x):
+        return nn.BatchNorm(use_running_average=True, momentum=0.999)(nn.Dense(2)(x))
+
+
+@pytest.fixture
+def normalised(key, x):
+    return Normalised().bind(Normalised().init(key, x))
+
+
+def statistics(trained):
+    return trained.variables["batch_stats"]["BatchNorm_0"]
+
+
+def test_batch_statistics_follow_a_long_enough_hardening(normalised, key, x):
+    small = rj.Ball("linf", 0.01, bounds=None)
+
+    def harden(**options):
+        return rj.train_encoder(key, x, small, encoder=normalised, **options)
+
+    found = harden(steps=400)
+    hidden = nn.Dense(2).apply({"params": found.variables["params"]["Dense_0"]}, x)
+    np.testing.assert_allclose(statistics(found)["var"], hidden.var(axis=0), rtol=0.3)
+    for options in ({"steps": 20}, {"steps": 200, "batch_size": 8}):
+        assert (statistics(harden(**options))["var"] == 1).all()
+    with pytest.raises(rj.InputError, match="no batch statistics"):
+        rj.train_encoder(key, x, BALL, encoder=function(), update_statistics=True)
+
+
+def test_statistics_that_spoil_the_codes_are_pulled_back_too(normalised, key, x):
+    found = rj.train_encoder(key, 3 * x, BALL, encoder=normalised, steps=8, update_statistics=True)
+    before = np.asarray(normalised(3 * x))
+    assert np.mean((found.encode(3 * x) - before) ** 2) <= 0.25 * before.var(axis=0).mean()
+
+
+def test_a_checkpoint_from_before_statistics_could_move_ends_as_it_would_have(
+    normalised, key, x, tmp_path
+):
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    def harden(**options):
+        return rj.train_encoder(key, x, BALL, encoder=normalised, steps=200, **options)
+
+    path = tmp_path / "kept.npz"
+    with pytest.raises(KeyboardInterrupt):
+        harden(update_statistics=False, checkpoint=path, progress=stop)
+    stored = dict(np.load(path))
+    options = json.loads(stored["options"].tobytes())
+    del options["objective.update_statistics"]
+    np.savez(path, **stored | {"options": np.frombuffer(json.dumps(options).encode(), np.uint8)})
+    whole = harden(update_statistics=False)
+    chex.assert_trees_all_equal(harden(checkpoint=path).variables, whole.variables)
