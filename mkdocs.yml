@@ -10,6 +10,7 @@ nav:
       - Audit: audit.md
       - Train: train.md
       - Pretrained encoders: pretrained.md
+      - A PyTorch module: pytorch.md
       - Certificates: certificates.md
       - Hardness: hardness.md
       - Data: data.md

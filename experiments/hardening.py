@@ -4,7 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -98,6 +98,8 @@ def in_batches(function: Any, *arrays: np.ndarray) -> np.ndarray:
 class Hardening(TrainingOptions):
     """Harden a pretrained encoder briefly, and again with each part of the recipe changed."""
 
+    CPU_BUDGET: ClassVar[dict[str, Any]] = {"steps": 200}
+
     validate: bool = dataclasses.field(default=True, init=False)
     model: str = "timm/resnet18.a1_in1k"
     """A name on the Hugging Face Hub, or a folder."""
@@ -144,12 +146,20 @@ class Trial:
         settings = self.recipe.settings
         known = changes(self.original, jnp.asarray(self.bank), settings["steps"])
         if change not in known:
-            raise ValueError(f"There is no change {change}. Choose from {', '.join(known)}.")
+            raise rj.InputError(f"There is no change {change}. Choose from {', '.join(known)}.")
         options = {"steps": settings["steps"], "mirror": settings["mirror"], **known[change]}
         radius = settings["radius"] * options.pop("overshoot", 1)
         ball = rj.Ball(settings["norm"], radius, bounds=settings["bounds"])
-        x = self.recipe.data.x_train
-        return rj.train_encoder(self.key, x, ball, encoder=self.original, **options).encode
+        train, start = (
+            functools.partial(rj.train_encoder, self.key, self.recipe.data.x_train, ball),
+            self.original,
+        )
+        if getattr(options.get("objective"), "updating", False):
+            # A step that moves nothing gives it the data's statistics, as the default begins with.
+            start = train(
+                encoder=start, steps=1, optimizer=optax.sgd(0), update_statistics=True
+            ).encode
+        return train(encoder=start, **options).encode
 
     def row(self, change: str) -> dict[str, float]:
         data, old_head = self.recipe.data, self.head(self.bank)

@@ -6,11 +6,14 @@ import shutil
 import sys
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
 
+import robust_jax as rj
 from robust_jax.experiments.fano import Fano
 from robust_jax.experiments.gaussian import Gaussian
+from robust_jax.experiments.hardening import Variant
 from robust_jax.experiments.monge_boosting import MongeBoosting
 from robust_jax.experiments.monge_digits import MongeDigits
 from robust_jax.experiments.monge_toy import MongeToy
@@ -49,6 +52,16 @@ def test_the_teacher_reaches_the_encoder(tmp_path, hub, monkeypatch):
     monkeypatch.setattr("robust_jax.train_encoder", record)
     with pytest.raises(KeyboardInterrupt):
         Teacher(preset="smoke", teacher_size=16, out=tmp_path).run()
+
+
+def test_a_variant_of_hardening_that_adds_nothing_is_the_default(key, rng):
+    x, ball = np.float32(rng.normal(size=(64, 3))), rj.Ball("linf", 0.3, bounds=None)
+    model = jax.tree_util.Partial(lambda w, x: x @ w, np.float32(rng.normal(size=(3, 2))))
+    default, variant = (
+        rj.train_encoder(key, x, ball, encoder=model, objective=each, steps=40).history["loss"]
+        for each in (None, Variant(model, model(x), False))
+    )
+    assert variant.mean() == pytest.approx(default.mean(), rel=0.05)
 
 
 def test_monge_toy_matches_an_independent_solution(tmp_path, capsys):

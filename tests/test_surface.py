@@ -38,7 +38,7 @@ ARGUMENTS = {
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
     "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress "
-    "checkpoint teacher augment steady clean_critic",
+    "checkpoint teacher augment steady clean_critic update_statistics",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
     "stop_early progress checkpoint batch_size clean_steps certified start mirror augment",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress teacher",
@@ -85,7 +85,8 @@ ARGUMENTS = {
     "open_run": "folder settings * recipe",
     "pretrained": "name * size mean deviation",
     "Pretrained": "module variables bfloat16 classifier labels source framing",
-    "from_torch": "module * channels_first",
+    "from_torch": "module * channels_first stochastic",
+    "Stochastic": "function * draws",
     "run_script": "flags",
     "saliency": "key model x y * train steps",
     "save": "run_folder trained * ball heads data",
@@ -117,7 +118,7 @@ FLAGS = {
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
     "head-steps critic-steps bfloat16 recipe network overshoot mirror neighbours temperature "
     "attack-steps step-fraction pgd-steps pgd-step-size batch-size from teacher learning-rate "
-    "examples augment steady clean-critic",
+    "examples augment steady clean-critic update-statistics",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 

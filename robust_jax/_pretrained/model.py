@@ -63,7 +63,7 @@ class Pretrained(Bound):
     framing: Framing | None = dataclasses.field(default=None, repr=False, metadata=STATIC)
 
     def __call__(self, *inputs: Array, **options: Any) -> Any:
-        if not all(map(is_concrete, jax.tree.leaves((inputs, self.variables)))):
+        if not is_concrete(inputs, self.variables):
             return super().__call__(*inputs, **options)
         # No procedure is there to rewrite it, and XLA's own convolutions are far slower on a CPU.
         plain = Bound(self.module, self.variables, self.bfloat16)

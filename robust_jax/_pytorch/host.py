@@ -92,20 +92,20 @@ class Host:
         return {name: each for name, each in every.items() if each.requires_grad} or every
 
     @functools.cached_property
-    def _norms(self) -> dict[str, Any]:
-        """The batch normalisations that keep statistics, apart from frozen ones."""
+    def norms(self) -> dict[str, Any]:
+        """The batch normalisations that keep statistics, and whose scale and bias are trained."""
         kind, trained = self.torch.nn.modules.batchnorm._BatchNorm, {*self.trained.values()}
         return {
             name: layer
             for name, layer in self.module.named_modules()
             if isinstance(layer, kind) and layer.track_running_stats
-            if layer.running_mean is not None and (layer.weight is None or layer.weight in trained)
+            if layer.running_mean is not None and {layer.weight, layer.bias} <= trained
         }
 
     @functools.cached_property
     def statistics(self) -> dict[str, Any]:
         """Their running means and variances."""
-        own = {t for layer in self._norms.values() for t in (layer.running_mean, layer.running_var)}
+        own = {t for layer in self.norms.values() for t in (layer.running_mean, layer.running_var)}
         return {name: each for name, each in self.module.named_buffers() if each in own}
 
     def check_mode(self) -> None:
@@ -201,6 +201,20 @@ class Host:
             slope, *rest = (each.to_dense().to("cpu", graph.given.dtype).numpy() for each in found)
             return slope, dict(zip(trained, rest, strict=True))
 
+    def moments(self, x: np.ndarray, weights: Weights) -> dict[Any, tuple[np.ndarray, ...]]:
+        """The mean and variance of what each batch normalisation reads."""
+        found = {}
+
+        def note(layer: Any, given: Any) -> None:
+            values = given[0].float().transpose(0, 1).flatten(1)
+            found[layer] = (*map(modules.as_array, (values.mean(1), values.var(1))),)
+
+        with contextlib.ExitStack() as hooks:
+            for layer in self.norms.values():
+                hooks.enter_context(layer.register_forward_pre_hook(note))
+            self.forward(x, weights, None)
+        return found
+
     def _run(self, x: np.ndarray, graph: bool, for_logits: bool) -> tuple[Any, Any]:
         given = self.torch.from_numpy(x)
         stored = itertools.chain(self.module.parameters(), self.module.buffers())
@@ -232,7 +246,7 @@ class Host:
     @contextlib.contextmanager
     def _normalising(self, by_batch: bool) -> Iterator[None]:
         """Only these layers leave evaluation mode, so dropout stays off."""
-        layers = [*self._norms.values()] if by_batch else []
+        layers = [*self.norms.values()] if by_batch else []
         before = [(layer.momentum, layer.num_batches_tracked) for layer in layers]
         try:
             for layer in layers:

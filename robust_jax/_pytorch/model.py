@@ -114,6 +114,18 @@ def applied(network: Any, x: Array, by_batch: bool, for_logits: bool = False) ->
     return output
 
 
+def normalisations(network: Any, variables: Any, x: np.ndarray) -> list[Any]:
+    """For each batch normalisation: its variables' paths, its epsilon, and its moments on `x`."""
+    host, found = network.host, []
+    owners = _collections(host).items()
+    paths = {each: (kind, _stored(name)) for kind, own in owners for name, each in own.items()}
+    weights = jax.tree.map(np.array, weights_in(variables, host))
+    for layer, moments in host.moments(x, weights).items():
+        tensors = layer.weight, layer.bias, layer.running_mean, layer.running_var
+        found.append(([paths[each] for each in tensors], layer.eps, *moments))
+    return found
+
+
 def filled(host: Host, variables: Any) -> Host:
     """A copy with these variables for its weights."""
     return host.copy(jax.tree.map(np.array, weights_in(variables, host)))

@@ -25,9 +25,10 @@ from . import objectives, task
 from .adopted import adopt, has_weights, with_weights
 from .modules import Bound, Variables, bind
 from .objectives.base import BuiltIn, Objective
-from .objectives.distil import Distil, updates_statistics
+from .objectives.distil import Distil
 from .presets import get_preset
 from .settings import Training
+from .statistics import rebased, updates_statistics
 
 _LEAST_NATS = 0.05
 _STEPS_TO_JUDGE = 100
@@ -136,6 +137,9 @@ def train_encoder(
     if module is None and isinstance(chosen, BuiltIn):
         module = chosen.network(ball, pixels=bool(x.ndim == 4 and 0 <= x.min() <= x.max() <= 1))
     module = settings.encoder_for(x.shape[1:]) if module is None else module
+    start = model
+    if model and settings.updating:
+        start = rebased(model, x[:: -(-len(x) // (4 * settings.batch_size))])
     params, state, history = task.train(
         key,
         chosen,
@@ -148,10 +152,11 @@ def train_encoder(
         progress=progress,
         checkpoint=checkpoint,
         weights=model and model.variables,  # type: ignore[arg-type]
+        first=start and start.variables,  # type: ignore[arg-type]
     )
     bound = bind(module, params["encoder"], state["encoder"])
-    if model and isinstance(chosen, BuiltIn):
-        bound = chosen.finish(bound, model, x, history["loss"])
+    if start and isinstance(chosen, BuiltIn):
+        bound = chosen.finish(bound, start, x, history["loss"])
     encode = (
         with_weights(model.trained_on(x.shape[1:]), bound.variables) if model else bound.folded()
     )

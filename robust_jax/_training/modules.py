@@ -85,9 +85,16 @@ class Bound:
         )
 
 
+def follows_the_batch(context: Any) -> bool:
+    """Whether this is the call of a batch normalisation that can make up for new statistics."""
+    layer, called = context.module, context.method_name == "__call__"
+    return called and isinstance(layer, nn.BatchNorm) and layer.use_scale and layer.use_bias
+
+
 def _by_batch(call: Any, args: Any, kwargs: Any, context: Any) -> Any:
-    if not isinstance(layer := context.module, nn.BatchNorm) or context.method_name != "__call__":
+    if not follows_the_batch(context):
         return call(*args, **kwargs)
+    layer = context.module
     object.__setattr__(layer, "use_running_average", None)  # The layer is this call's own copy.
     object.__setattr__(layer, "momentum", 1 - MOMENTUM)
     return call(*args[:1], **kwargs | {"use_running_average": False})

@@ -146,8 +146,12 @@ def train(
     progress: Progress | None,
     checkpoint: str | os.PathLike[str] | None,
     weights: Variables | None = None,
+    first: Variables | None = None,
 ) -> tuple[Variables, Variables, History]:
-    """The last parameters and state, of the encoder and the objective, and the history."""
+    """The last parameters and state, of the encoder and the objective, and the history.
+
+    A checkpoint knows a trained model by its `weights`. Training starts from their form `first`.
+    """
     check_module("encoder", encoder)
     preset.views.check(x, ball)
     options = {"encoder": encoder, "objective": objective, "x": x, "labels": labels, "ball": ball}
@@ -157,7 +161,7 @@ def train(
     preset = dataclasses.replace(preset, warm_up=kind.warm_up or preset.warm_up)
     objective, data = _prepared(objective, x, labels, ball)
     init_key, fit_key = jax.random.split(key)
-    params, state = start(init_key, objective, encoder, data[0], weights)
+    params, state = start(init_key, objective, encoder, data[0], first or weights)
     trail = fit(
         fit_key,
         EncoderTask.of(objective, preset.adversary(ball), encoder, preset.views, preset.bfloat16),

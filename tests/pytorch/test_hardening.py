@@ -14,6 +14,7 @@ import robust_jax as rj
 from robust_jax._cli import main
 from robust_jax._training.adopted import adopt
 from robust_jax._training.modules import Bound
+from robust_jax._training.statistics import rebased
 
 torch = pytest.importorskip("torch")
 load_file = pytest.importorskip("safetensors.torch").load_file
@@ -86,6 +87,9 @@ def test_a_pass_by_the_batch_is_pytorchs_training_mode_without_dropout(x):
 
     slopes, statistics = jax.jit(jax.grad(loss, has_aux=True))(bound.variables["params"])
     assert not any(layer.training for layer in bound.module.host.module.modules())
+    moved = rebased(bound, x)
+    for found in (moved(x), moved.by_batch(x)[0]):
+        np.testing.assert_allclose(found, bound(x), atol=0.02)
     module[1].train()
     (module(torch.tensor(x)) ** 3).sum().backward()
     expected = {n: p.grad.numpy() for n, p in module.named_parameters() if p.requires_grad}

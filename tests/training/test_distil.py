@@ -14,6 +14,8 @@ from flax import nnx
 from jax.tree_util import Partial
 
 import robust_jax as rj
+from robust_jax._training.adopted import adopt
+from robust_jax._training.statistics import rebased
 
 BALL = rj.Ball("linf", 0.5, bounds=None)
 W = np.float32([[1.0], [1.0]])
@@ -148,10 +150,17 @@ def test_batch_statistics_follow_a_long_enough_hardening(normalised, key, x):
         rj.train_encoder(key, x, BALL, encoder=function(), update_statistics=True)
 
 
-def test_statistics_that_spoil_the_codes_are_pulled_back_too(normalised, key, x):
-    found = rj.train_encoder(key, 3 * x, BALL, encoder=normalised, steps=8, update_statistics=True)
-    before = np.asarray(normalised(3 * x))
-    assert np.mean((found.encode(3 * x) - before) ** 2) <= 0.25 * before.var(axis=0).mean()
+def test_new_statistics_alone_change_no_output(normalised, x):
+    found = rebased(adopt(normalised, x), 3 * x + 1)
+    np.testing.assert_allclose(found(x), normalised(x), atol=1e-4)
+    np.testing.assert_allclose(found.by_batch(3 * x + 1)[0], normalised(3 * x + 1), atol=1e-3)
+
+
+def test_statistics_are_pulled_back_with_the_weights(normalised, key, x):
+    options = {"steps": 8, "optimizer": optax.adam(3.0), "update_statistics": True}
+    found = rj.train_encoder(key, x, BALL, encoder=normalised, **options)
+    before = np.asarray(normalised(x))
+    assert np.mean((found.encode(x) - before) ** 2) <= 0.25 * before.var(axis=0).mean()
 
 
 def test_a_checkpoint_from_before_statistics_could_move_ends_as_it_would_have(

@@ -28,10 +28,10 @@ from ..._training.adopted import adopt, with_weights
 from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
 from ..._training.modules import Bound
-from ..._training.objectives.distil import updates_statistics
 from ..._training.optimizers import relative_adam
 from ..._training.presets import get_preset, hardening_rate
 from ..._training.settings import Design, Hardening, Training
+from ..._training.statistics import updates_statistics
 from ...nets import LinearHead
 from ...recipes import Recipe, _parts
 from ..common import attacked, frame

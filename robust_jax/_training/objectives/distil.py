@@ -12,7 +12,7 @@ from jax import Array
 from ..._backend.batches import in_batches
 from ..._core.callables import as_traced
 from ..._core.checks import check_switch
-from ..._core.messages import InputError, flag, note
+from ..._core.messages import InputError, note
 from ..._core.settings import setting
 from ..._core.threat import Ball, rows
 from ..._pytorch.model import STATISTICS
@@ -21,7 +21,6 @@ from ..modules import Bound
 from .base import BuiltIn
 
 _SAMPLE = 512
-_LEAST_STEPS, _LEAST_BATCH = 200, 16
 _MOST_DRIFT, _USEFUL = 0.25, 0.9  # On the scale of the loss, where a constant code has 1.
 
 
@@ -86,16 +85,3 @@ class Distil(BuiltIn):
                 "weights is kept. Use more steps, a lower learning rate or a smaller radius."
             )
         return found
-
-
-def updates_statistics(model: Bound, steps: int, batch_size: int, chosen: bool | None) -> bool:
-    """A short run could not mend what new statistics break, and small batches give noisy ones."""
-    possible = bool(jax.tree.leaves(model.variables.get(STATISTICS)))
-    if chosen and not possible:
-        raise InputError(
-            f"The model has no batch statistics that can be updated. Leave out "
-            f"{flag('update_statistics')}."
-        )
-    if chosen is None:
-        return possible and steps >= _LEAST_STEPS and batch_size >= _LEAST_BATCH
-    return chosen
