@@ -85,27 +85,38 @@ def our_steps(name: str, x: np.ndarray) -> Work:
     return work
 
 
-def _plain_pgd(module: Any, x: Any, wanted: Any, steps: int, fraction: float) -> Any:
+def _plain_pgd(
+    module: Any, x: Any, wanted: Any, steps: int, fraction: float, keep_best: bool = False
+) -> Any:
+    """With `keep_best` it is the attack of `rj.pgd`, which also scores x and the last point."""
     import torch
+
+    def distance(point: Any) -> Any:
+        return ((module(point) - wanted) ** 2).sum(1)
+
+    def better(point: Any, value: Any) -> tuple[Any, Any]:
+        return torch.where((value >= most)[:, None, None, None], point, best), most.maximum(value)
 
     low, high = (x - RADIUS).clamp(min=0), (x + RADIUS).clamp(max=1)
     point = torch.clamp(x + RADIUS * (2 * torch.rand_like(x) - 1), low, high)
+    with torch.no_grad():
+        best = x
+        most: Any = distance(x) if keep_best else None
     for _ in range(steps):
-        point.requires_grad_()
-        (slope,) = torch.autograd.grad(((module(point) - wanted) ** 2).sum(), point)
+        value = distance(point.requires_grad_())
+        (slope,) = torch.autograd.grad(value.sum(), point)
+        if keep_best:
+            best, most = better(point.detach(), value.detach())
         point = torch.clamp(point.detach() + fraction * RADIUS * slope.sign(), low, high)
-    return point
+    with torch.no_grad():
+        return better(point, distance(point))[0] if keep_best else point
 
 
-def plain_attack(name: str, x: np.ndarray) -> Work:
+def plain_attack(name: str, x: np.ndarray, keep_best: bool = True) -> Work:
     module = _module(name, x)
     images = _tensor(x).to(next(module.parameters()).device)
-    wanted = module(images).detach()
-
-    def work() -> np.ndarray:
-        return _plain_pgd(module, images, wanted, ATTACK_STEPS, 0.25).movedim(1, -1).cpu().numpy()
-
-    return work
+    arguments = module, images, module(images).detach(), ATTACK_STEPS, 0.25, keep_best
+    return lambda: _plain_pgd(*arguments).movedim(1, -1).cpu().numpy()
 
 
 def plain_steps(name: str, x: np.ndarray) -> Work:
@@ -153,6 +164,7 @@ def main(
     """
     x = np.random.default_rng(0).random((batch_size, side, side, 3), np.float32)
     attackers = [Side("robust-jax", our_attack), Side("plain PyTorch", plain_attack, 0.9)]
+    attackers.append(Side("the last point alone", functools.partial(plain_attack, keep_best=False)))
     if converted:
         attackers.append(Side("through torchax", functools.partial(our_attack, converted=True)))
     trainers = Side("robust-jax", our_steps), Side("plain PyTorch", plain_steps, 0.7)

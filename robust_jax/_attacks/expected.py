@@ -76,7 +76,12 @@ def expected_accuracy(
 
 
 def _mean_logits(model: Traced, key: Array, x: Array) -> Array:
-    return mean_over(key, _FIXED, lambda key: drawn(model, key, x))
+    """Each example meets the same draws, wherever in a batch it stands."""
+
+    def alone(example: Array) -> Array:
+        return mean_over(key, _FIXED, lambda key: drawn(model, key, example[None]))[0]
+
+    return jax.vmap(alone)(x)
 
 
 def _attack(

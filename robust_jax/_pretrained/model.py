@@ -2,10 +2,10 @@
 
 import dataclasses
 import functools
-import importlib.util
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, Self
 
@@ -165,7 +165,7 @@ def pretrained(
         found = _built_in(describe, files.locate(name, weights=True), str(name), size, given)
     except NotBuiltIn as reason:
         library = "timm" if processor.is_timm(config) else "transformers"
-        if not all(map(importlib.util.find_spec, ("torch", library))):
+        if not all(map(find_spec, ("torch", library))):
             raise InputError(
                 f"{reason} It needs PyTorch and {library}. In the clone of robust-jax, run: pip "
                 f"install '.[{libraries.EXTRA}]'"

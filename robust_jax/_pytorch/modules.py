@@ -18,7 +18,9 @@ def is_torch(model: Any) -> bool:
 
 
 def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__).rstrip(".")
+    """With the second too, if the first only introduces it."""
+    lines = [*map(str.strip, str(error).strip().splitlines())] or [type(error).__name__]
+    return " ".join(lines[: 1 + lines[0].endswith(":")])[:300].rstrip(".")
 
 
 def check_mode(module: Any, stochastic: bool) -> None:

@@ -24,6 +24,7 @@ def test_a_linear_model_under_noise_has_the_gaussian_accuracy(name, dual, key, r
     x = np.float32(rng.normal(0, 0.4, (128, 4)))
     y, ball = (x @ W > 0).astype(int), rj.Ball(name, 0.1, bounds=None)
     found = rj.robust_accuracy(key, rj.Stochastic(noisy), x, y, ball)
+    assert not found.masked
     spread, lost = 0.3 * np.linalg.norm(W), 0.1 * np.linalg.norm(W, dual)
     expected = norm.cdf((np.abs(x @ W) - lost) / spread)
     assert found.clean == pytest.approx(norm.cdf(np.abs(x @ W) / spread).mean(), abs=0.008)

@@ -73,7 +73,7 @@ def without(name):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda f: configure(f, architecture="convnext_tiny"), "'convnext_tiny'.*rj.from_torch"),
+        (lambda f: configure(f, architecture="convnext_tiny"), "'convnext_tiny'.*hf-torch"),
         (lambda f: (f / "model.safetensors").rename(f / "pytorch_model.bin"), "never opened"),
         (lambda f: (f / "model.safetensors").write_bytes(b"half"), "damaged"),
         (lambda f: (f / "config.json").unlink(), "Cannot read"),
@@ -81,7 +81,7 @@ def without(name):
         (shutil.rmtree, "not a folder"),
         (lambda f: configure(f, quantization_config={"bits": 8}), "quantization_config"),
         (lambda f: configure(f, auto_map={"AutoModel": "mine.Net"}), "auto_map"),
-        (lambda f: configure(f, model_args={"output_stride": 8}), "rj.from_torch"),
+        (lambda f: configure(f, model_args={"output_stride": 8}), "hf-torch"),
         (lambda f: configure(f, pretrained_cfg={}), "mean=..., deviation=..."),
         (
             lambda f: configure(f, pretrained_cfg={"mean": 0, "std": 1, "crop_mode": "border"}),
@@ -92,7 +92,7 @@ def without(name):
         (holding("layer1.0.se.fc1.weight", np.ones(1, np.float32)), "no place for"),
     ],
 )
-def test_a_checkpoint_that_cannot_be_read_says_why(damage, message, folder):
+def test_a_checkpoint_that_cannot_be_read_says_why(damage, message, folder, without_torch):
     damage(folder)
     with pytest.raises(rj.InputError, match=message):
         rj.pretrained(folder)

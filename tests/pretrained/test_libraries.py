@@ -1,7 +1,6 @@
 """The families that run in PyTorch, with tiny random weights, beside their own libraries."""
 
 import dataclasses
-import importlib.util
 import json
 
 import jax
@@ -170,6 +169,6 @@ def test_what_cannot_be_trusted_or_run_is_refused(tmp_path, monkeypatch):
     (folder / "model.safetensors").rename(folder / "pytorch_model.bin")
     with pytest.raises(rj.InputError, match="never opened"):
         rj.pretrained(folder)
-    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    monkeypatch.setattr("robust_jax._pretrained.model.find_spec", lambda name: None)
     with pytest.raises(rj.InputError, match=r"BeitModel.*hf-torch"):
         rj.pretrained(folder)

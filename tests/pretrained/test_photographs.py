@@ -128,7 +128,7 @@ def test_a_hardened_folder_says_how_it_was_trained(name, size, tmp_path, key):
         ("config.json", {"num_hidden_layers": 0}, "do not fit"),
     ],
 )
-def test_what_is_not_honoured_is_refused(file, entries, message, tmp_path):
+def test_what_is_not_honoured_is_refused(file, entries, message, tmp_path, without_torch):
     path = published("vit", tmp_path) / file
     path.write_text(json.dumps(json.loads(path.read_text()) | entries))
     with pytest.raises(rj.InputError, match=message):

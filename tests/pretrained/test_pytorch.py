@@ -131,7 +131,7 @@ def test_a_module_that_cannot_be_used_says_why(key):
     with pytest.raises(rj.InputError, match="channels_first=True"):
         rj.from_torch(torch.nn.Conv2d(3, 2, 3))(jnp.ones((2, 8, 8, 3)))
     with pytest.raises(rj.InputError, match="no weights that JAX can see"):
-        model, ball = rj.from_torch(torch.nn.Linear(2, 2)), rj.Ball("l2", 1, bounds=None)
+        model, ball = rj.from_torch(torch.nn.Tanh()), rj.Ball("l2", 1, bounds=None)
         rj.train_encoder(key, np.eye(2), ball, encoder=model)
 
 

@@ -54,7 +54,7 @@ def test_a_cnns_bounds_hold_in_pytorch_and_are_narrow(rng):
     ("function", "message"),
     [
         (torch.sin, r"no bound for the operation aten.sin in the layer 1 \(Applying\)"),
-        (torch.special.bessel_j0, r"cannot run aten.special_bessel_j0 in the layer 1 \(Applying\)"),
+        (torch.special.airy_ai, r"cannot run aten.special_airy_ai in the layer 1 \(Applying\)"),
         (lambda x: x if x.sum() > 0 else x * 1, "branches on the values"),
     ],
 )
