@@ -65,7 +65,7 @@ def expected_accuracy(
         found = []
         for start in range(0, len(x), count):
             rows = np.arange(start, start + count) % len(x)
-            arrays = (each[rows] for each in (x, y, *starts))
+            arrays: Any = [each[rows] for each in (x, y, *starts)]
             found.append(attack(jax.random.fold_in(key, start), *arrays))
             report[1](min(start + count, len(x)), len(x))
         return [np.concatenate(parts)[: len(x)] for parts in zip(*found, strict=True)]
@@ -102,7 +102,7 @@ def _attack(
         found = [_survey(key, model, point, y) for key in scoring]
         if not all(each.finite for each in found):
             raise InputError("logits_fn gives NaN or infinity inside the ball. Make it finite.")
-        return np.mean([each.right for each in found], axis=0, dtype=np.float64)
+        return np.array([each.right for each in found], np.float64).mean(axis=0)
 
     if not np.any(ball.radius):
         return [np.asarray(x), *[share_right(x)] * 3]

@@ -12,10 +12,10 @@ from jax.experimental.buffer_callback import buffer_callback
 OPAQUE = "robust_jax_opaque"
 
 
-def opaque(function: Callable[..., Array]) -> Any:
+def opaque(function: Callable[..., Any]) -> Any:
     """`jax.custom_vjp`, under a name that tells the attacks not to look for another gradient."""
 
-    def robust_jax_opaque(*arguments: Any) -> Array:
+    def robust_jax_opaque(*arguments: Any) -> Any:
         return function(*arguments)
 
     return jax.custom_vjp(robust_jax_opaque)

@@ -40,7 +40,7 @@ def processor(folder: Path, name: str, channels: int) -> Processor:
     if sides[0] != sides[1]:
         return Processor(*colours, unbatched=sides != [*_SHAPES], flipped=flipped)
     for framing in _framings(sides[0], int(theirs.resample)):
-        ours = (np.atleast_3d(framing.apply(each)) for each in pictures)
+        ours = (np.atleast_3d(np.asarray(framing.apply(each))) for each in pictures)
         if all(np.abs(a - 255 * b).mean() < _CLOSE for a, b in zip(ours, seen, strict=True)):
             return Processor(*colours, framing, flipped=flipped)
     raise InputError(

@@ -88,7 +88,8 @@ def _of_a_module(model: TorchModel, x: np.ndarray | None) -> Bound:
     if x is None:
         return Bound(TorchNetwork(host), variables_of(host))
     theirs = check_model("encoder", model, x[:FEW])
-    if not agree(*(in_batches(f, x[:FEW]) for f in (theirs, as_traced(TorchModel(host)))), 1e-3):
+    ours = as_traced(TorchModel(host))
+    if not agree(in_batches(theirs, x[:FEW]), in_batches(ours, x[:FEW]), 1e-3):
         raise InputError(
             "A copy of the module gives other outputs than the module. Keep all that it reads and "
             "writes in its own attributes, and none of it in global variables."

@@ -125,8 +125,10 @@ def _suiting(recipe: Recipe, model: Bound, folder: Path) -> Recipe:
     given, usual = recipe.settings, get_preset("cpu", 1, hardening=True)
     batch = min(given["batch_size"] or usual.batch_size, len(recipe.data.x_train))
     updating = updates_statistics(model, given["steps"], batch, given["update_statistics"])
-    found = {"update_statistics": updating}
-    found["learning_rate"] = hardening_rate(given["steps"], updating)
+    found = {
+        "update_statistics": updating,
+        "learning_rate": hardening_rate(given["steps"], updating),
+    }
     defaults = {name: value for name, value in found.items() if given.get(name) is None}
     settings = given | frame.with_stored(folder, "train", defaults)
     return dataclasses.replace(recipe, settings=settings, defaults=recipe.defaults | {*defaults})
