@@ -49,6 +49,18 @@ class _Skeleton:
         return self.structure.unflatten(leaf if array is None else array for array, leaf in pairs)
 
 
+def is_torch(model: Any) -> bool:
+    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(model).__mro__)
+
+
+def refuse_unwrapped(model: Any) -> None:
+    if is_torch(model):
+        raise InputError(
+            "Wrap a PyTorch module first, as rj.from_torch(module), with channels_first=True if it "
+            "takes images."
+        )
+
+
 def as_traced(model: Callable[..., Any], pure: bool = False) -> Traced:
     """Splits a model for one public call.
 
@@ -58,6 +70,7 @@ def as_traced(model: Callable[..., Any], pure: bool = False) -> Traced:
     """
     if isinstance(model, Traced):
         return model
+    refuse_unwrapped(model)
     if not callable(model):
         hint = " Pass its .encode or .logits." if hasattr(model, "encode") else ""
         raise InputError(f"Expected a function of a batch, not {type(model).__name__}.{hint}")

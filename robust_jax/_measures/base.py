@@ -71,7 +71,8 @@ class Findings:
         others: Any = {name: self.leading(self.rows[key]) for key, name in self.names.items()}
         found = dict(sorted([*others.items()][1:], key=lambda item: -height(item[1]))[:1])
         if raw := self.results.get("baseline"):
-            name = "the raw inputs" if "retained" in raw else "the same head on the raw inputs"
+            head = "a head" if [*self.spoken][-1:] == ["model"] else "the same head"
+            name = "the raw inputs" if "retained" in raw else f"{head} on the raw inputs"
             found[name] = raw.get("retained", raw)
         return found
 

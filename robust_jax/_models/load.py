@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.callables import STATIC, Encode
+from .._core.callables import STATIC, Encode, is_torch
 from .._core.checks import check_choice
 from .._core.meshes import off_the_mesh
 from .._core.messages import InputError
@@ -21,7 +21,6 @@ from .._core.scaling import Scaler
 from .._core.threat import Ball
 from .._data.attacker import make_ball
 from .._pytorch.model import from_torch, host_of
-from .._pytorch.modules import is_torch
 from .._store import claims
 from .._store.claims import RUN
 from .._store.files import read_arrays

@@ -120,8 +120,11 @@ class Host:
 
     def output(self, module: Any, x: Any, for_logits: bool) -> Any:
         """Of the module or a copy of it, for a tensor that is laid out as our arrays are."""
-        inputs = x.movedim(-1, 1).contiguous() if self.channels_first else x
-        output = self.call(module, inputs.clone(), for_logits)  # It may work in place.
+        inputs = x.movedim(-1, 1) if self.channels_first else x
+        # A copy, since it may work in place. With one channel, contiguous() would keep strides
+        # that make every later layer's output channels-last, which view() refuses.
+        inputs = inputs.clone(memory_format=self.torch.contiguous_format)
+        output = self.call(module, inputs, for_logits)
         if not self.torch.is_tensor(output) or not output.is_floating_point():
             raise InputError(
                 f"The module returns {type(output).__name__}, not one tensor of floats. Wrap "
@@ -151,10 +154,17 @@ class Host:
         except (RuntimeError, ValueError, IndexError, AssertionError) as error:
             if isinstance(error, InputError):
                 raise
-            hint = " If it takes channels first, use rj.from_torch(module, channels_first=True)."
+            given, hint = x.shape, ""
+            if self.channels_first:
+                given = np.moveaxis(x, -1, 1).shape
+                hint = f" Your arrays have shape {x.shape}, and must have their channels last."
+                hint *= len(example) == 3 and example[0] < example[2]
+            elif len(example) == 3:
+                hint = (
+                    " If it takes channels first, use rj.from_torch(module, channels_first=True)."
+                )
             raise InputError(
-                f"The module failed on a batch of shape {x.shape}: {modules.first_line(error)}."
-                f"{hint * (len(example) == 3 and not self.channels_first)}"
+                f"The module failed on a batch of shape {given}: {modules.first_line(error)}.{hint}"
             ) from error
         if shape[:1] != (2,):
             raise InputError(f"The module must return a row for each example, not {shape}.")

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from .._core.callables import STATIC
+from .._core.callables import STATIC, is_torch
 from .._core.checks import check_switch
 from .._core.messages import InputError
 from .._core.stochastic import Stochastic
@@ -66,7 +66,7 @@ def from_torch(module: Any, *, channels_first: bool = False, stochastic: bool = 
         >>> print(jax.grad(lambda x: model(x).sum())(jnp.ones((4, 3))).shape)
         (4, 3)
     """
-    if not modules.is_torch(module):
+    if not is_torch(module):
         raise InputError(f"module must be a torch.nn.Module, not {type(module).__name__}.")
     check_switch("channels_first", channels_first)
     host = Host(module, channels_first, stochastic=check_switch("stochastic", stochastic))

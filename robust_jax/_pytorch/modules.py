@@ -13,10 +13,6 @@ from .._store.files import write_bytes
 _RANDOM = "Dropout", "DropPath", "StochasticDepth"
 
 
-def is_torch(model: Any) -> bool:
-    return any(kind.__module__ == "torch.nn.modules.module" for kind in type(model).__mro__)
-
-
 def first_line(error: BaseException) -> str:
     """With the second too, if the first only introduces it."""
     lines = [*map(str.strip, str(error).strip().splitlines())] or [type(error).__name__]

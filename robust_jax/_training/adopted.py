@@ -12,11 +12,10 @@ from jax import Array
 
 from .._backend.batches import FEW, check_model, in_batches
 from .._core.arrays import agree
-from .._core.callables import Encode, as_traced
+from .._core.callables import Encode, as_traced, refuse_unwrapped
 from .._core.messages import InputError
 from .._core.stochastic import Stochastic
 from .._pytorch.model import TorchModel, TorchNetwork, variables_of
-from .._pytorch.modules import is_torch
 from .modules import Bound, Variables
 
 
@@ -49,8 +48,7 @@ def has_weights(encoder: Any) -> bool:
 
 def adopt(model: Any, x: np.ndarray | None) -> Bound:
     """The model as a module with variables. Only those under "params" are trained."""
-    if is_torch(model):
-        raise InputError("Wrap a PyTorch module first, as in rj.from_torch(module).")
+    refuse_unwrapped(model)
     if isinstance(model, Stochastic):
         raise InputError("A random model cannot be trained. Pass it in evaluation mode.")
     if isinstance(model, nn.Module):

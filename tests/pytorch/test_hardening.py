@@ -128,6 +128,19 @@ def test_the_module_stays_and_a_resumed_copy_comes_back_with_its_ties(module, ke
         harden(checkpoint=tmp_path / "kept.npz")
 
 
+def test_grey_images_can_be_viewed_flat_and_mistakes_are_named(key):
+    class Viewing(nn.Conv2d):
+        def forward(self, x):
+            return super().forward(x).view(len(x), -1)
+
+    model, x = rj.from_torch(Viewing(1, 2, 3), channels_first=True), np.ones((2, 4, 4, 1), "f")
+    assert model(x).shape == (2, 8)
+    with pytest.raises(rj.InputError, match=r"\(2, 4, 1, 4\).*channels last"):
+        model(np.moveaxis(x, -1, 1))
+    with pytest.raises(rj.InputError, match="Wrap a PyTorch module"):
+        rj.robust_accuracy(key, Viewing(1, 2, 3), x, np.zeros(2, int), BALL)
+
+
 def test_gradients_outlast_inference_mode(x):
     model = rj.from_torch(module := nn.Linear(3, 1).eval())
     with torch.inference_mode():
@@ -150,12 +163,17 @@ def test_a_module_that_cannot_be_converted_is_saved_and_opens_with_like(key, x, 
 
 TEAM = """
 import torch
+from sklearn.datasets import load_digits
 from torch import nn
 
 def load():
     torch.manual_seed(0)
     layers = nn.Conv2d(1, 4, 3), nn.BatchNorm2d(4), nn.ReLU(), nn.Flatten(), nn.Linear(144, 12)
-    return nn.Sequential(*layers).eval()
+    module, (x, y) = nn.Sequential(*layers).eval(), map(torch.tensor, load_digits(return_X_y=True))
+    codes = module[:4](x.float().view(-1, 1, 8, 8) / 16).detach()
+    means = torch.stack([codes[y == k].mean(0) for k in range(10)])
+    module[4].weight.data[:10], module[4].bias.data[:10] = means, -(means**2).sum(1) / 2
+    return module
 """
 
 
@@ -173,6 +191,9 @@ def test_the_command_gives_a_file_for_load_state_dict_and_a_run_that_needs_no_co
         np.testing.assert_allclose(encode(x), codes, atol=1e-5)
     np.testing.assert_allclose(rj.load(run, encoder="original").encode(x), before, atol=1e-5)
     drift = np.mean((after - before) ** 2) / np.var(before, axis=0).mean()
-    assert 0 < json.loads((run / "results.json").read_text())["drift"] == pytest.approx(drift, 0.01)
+    results, y = json.loads((run / "results.json").read_text()), rj.load_dataset("digits").y_test
+    assert 0 < results["drift"] == pytest.approx(drift, 0.01)
+    for name, logits in (("original", before), ("robust", after)):
+        assert results["accuracy"][name]["model"]["clean"] == np.mean(logits.argmax(1) == y[:32])
     assert main(["refresh", str(run), f"{team}:load"]) == 0
     np.testing.assert_allclose(rj.load(run).encode(x), after, atol=1e-5)

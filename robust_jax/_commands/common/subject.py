@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from ..._core.callables import Encode
+from ..._core.callables import Encode, is_torch
 from ..._core.framing import Framing
 from ..._core.messages import InputError, note
 from ..._data import seen
@@ -21,7 +21,6 @@ from ..._data.seen import Seen
 from ..._models.load import Model, load, noting_folders, read_run
 from ..._pretrained.files import CONFIG
 from ..._pretrained.model import Pretrained, pretrained
-from ..._pytorch.modules import is_torch
 
 
 @dataclasses.dataclass(frozen=True)
@@ -104,6 +103,8 @@ def _found(model: str, encoder: str | None, size: int | None) -> Subject:
     if not callable(make):
         own = [n for n, v in vars(module).items() if getattr(v, "__module__", 0) == module.__name__]
         raise InputError(f"{place} has no function {function}. It has: {', '.join(own) or 'none'}.")
+    if is_torch(make):
+        raise InputError(f"{model} is a module. Name a function that returns it.")
     with blamed(f"Calling {model} with no arguments failed"):
         made = make()
     name = f"{Path(place).name}:{function}"

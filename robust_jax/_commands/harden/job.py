@@ -1,9 +1,11 @@
 """Hardening a trained model without labels, and scoring it before and after."""
 
+import contextlib
 import dataclasses
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 
 from ... import recipes
@@ -34,7 +36,7 @@ from ..._training.settings import Design, Hardening, Training
 from ..._training.statistics import updates_statistics
 from ...nets import LinearHead
 from ...recipes import Recipe, _parts
-from ..common import attacked, frame
+from ..common import attacked, classes, frame
 from ..common.fitting import check, in_jax
 from ..common.frame import Run
 from ..common.subject import Subject
@@ -70,7 +72,7 @@ def harden(
     programs = program.to_store(original, data.x_train, model)
     like = subject.encode if model["network"] == PROGRAM else None
     with frame.claimed(folder, recipe.settings | settings, **extra) as run:
-        job = _Job(run, recipe, original, ready, like)
+        job = _Job(run, recipe, original, ready, like, _own_labels(subject, ready, data))
         if not all(weights_path(folder, name).is_file() for name in _NAMES):
             remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
             job.announce()
@@ -86,6 +88,20 @@ def harden(
     page.show(folder)
     if where:
         print(where)
+
+
+def _own_labels(subject: Subject, ready: Subject, data: Dataset) -> np.ndarray | None:
+    """If the model's outputs are plainly logits, the test labels as it numbers them."""
+    if not (data.labels and subject.either) or subject.earlier:
+        return None
+    with contextlib.suppress(InputError):  # An audit would ask. Here it only adds a row.
+        if classes.gives_logits(subject, encode := as_traced(ready.encode), data, None):
+            count = jax.eval_shape(encode, data.x_test[:2]).shape[1]
+            named = dataclasses.replace(
+                subject, labels=classes.labels_of(subject, count, data, None)
+            )
+            return classes.in_its_classes(named, data).y_test
+    return None
 
 
 def _hand_back(original: Bound, variables: Any, data: Dataset, folder: Path) -> str | None:
@@ -143,6 +159,7 @@ class _Job:
     original: Bound
     subject: Subject
     like: Any
+    own_labels: np.ndarray | None
 
     def _case(self, name: str, encode: Any = None) -> Case:
         """Without `encode`, it has the original's weights."""
@@ -229,5 +246,7 @@ class _Job:
             for head in case.heads:
                 logits: Any = load(folder, encoder=case.name, head=head, like=self.like).logits
                 case.heads[head] = Head(dataclasses.replace(logits.unchecked, encode=case.encode))
+            if self.own_labels is not None:
+                case.heads["model"] = Head(case.encode, y=self.own_labels)
         survey.measure_all(cases, self.run.progress("scoring"), _LEFT_OUT)
         return {"accuracy": {}} | survey.stored(cases)

@@ -36,6 +36,9 @@ def _training(loss: np.ndarray) -> Section:
 def report(results: dict[str, Any], loss: np.ndarray, shown: Section) -> Report:
     rows = {"before": survey.row(results, "original"), "after": survey.row(results, "robust")}
     heads = {"linear": "robust linear head", "probe": "the original's probe"}
+    spoken = {"linear": "a robust linear head"}
+    if "model" in rows["after"].get("accuracy", ()):
+        heads, spoken = {"model": "its own logits"} | heads, {"model": "the model itself"}
     found = Findings(
         results,
         "encoder",
@@ -43,7 +46,7 @@ def report(results: dict[str, Any], loss: np.ndarray, shown: Section) -> Report:
         {"after": "the hardened encoder", "before": "the original"},
         "After hardening, ",
         heads | {"baseline": heads["linear"]},
-        spoken={"linear": "a robust linear head"},
+        spoken=spoken,
         drawn={head: name.capitalize() for head, name in heads.items()},
     )
     advice = "To do better, try more --steps or another --learning-rate under --validate."
