@@ -32,6 +32,11 @@ _WORTH_A_ROUND = 0.001
 _BLIND, _SEARCHED = 0.05, 0.05
 _LONG = 3e8  # Gradients times the values in an example.
 _REPAIRED = "miss attacks that repaired derivatives find"
+MASKED = (
+    "The model's gradients {}, so they look masked. It was attacked with repaired derivatives and "
+    "without any too, but its robust accuracy may still be lower than reported. If it returns "
+    "probabilities, return logits."
+)
 
 
 @jax.tree_util.register_dataclass
@@ -84,7 +89,7 @@ def evaluate(
         after_pgd = float(campaign.standing.mean())
         if earlier is not None:
             campaign.try_points(earlier)
-        sites = functools.cache(lambda: Sites.of(campaign.model, campaign.x[: campaign.surveyed]))
+        sites = functools.cache(campaign.sites)
         if campaign.budget < math.inf:
             _repair_early(campaign, sites)
         tried = campaign.standing.sum()
@@ -106,7 +111,7 @@ def _pursue(campaign: Campaign, sign: str | None, sites: Callable[[], Sites] | N
     wide, order = _WIDENING[campaign.ball.norm], campaign.closest()
     # Without a gradient, a wide margin says nothing about how close an example is.
     order = order[np.argsort(~campaign.blind[order], kind="stable")]
-    classes = _wrong_classes(campaign)
+    classes = wrong_classes(campaign)
     rivals, tried = classes[:_RIVALS].copy(), 0
     for group in _groups(campaign, order):
         rivals[:, group] = _ranked(campaign, classes, group, wide)[:_RIVALS]
@@ -150,7 +155,7 @@ def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) ->
         trials = (campaign.apgd(15, None, wide, each) for each in stand_ins[:2])
         if not any(campaign.on_all(trial, few) for trial in trials):
             return None
-    classes = _wrong_classes(campaign)
+    classes = wrong_classes(campaign)
     for _ in range(_ROUNDS):
         before = campaign.standing.sum()
         for stand_in in stand_ins:
@@ -178,7 +183,7 @@ def _repair_early(campaign: Campaign, sites: Callable[[], Sites]) -> None:
                 break
 
 
-def _wrong_classes(campaign: Campaign) -> np.ndarray:
+def wrong_classes(campaign: Campaign) -> np.ndarray:
     """Shape (classes, n), from the likeliest."""
     right = np.arange(campaign.logits.shape[1]) == campaign.y[:, None]
     order = np.argsort(np.where(right, np.inf, -campaign.logits), axis=1, kind="stable")

@@ -1,5 +1,6 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -18,11 +19,11 @@ from .._backend.procedures import fitting
 from .._core.callables import Traced
 from .._core.messages import InputError
 from .._core.stochastic import NeedsKey, one_draw
-from .._core.threat import Ball, move
+from .._core.threat import Ball, move, scaled
 from .apgd import apgd, probes
 from .margins import Best, margins
 from .pgd import pgd
-from .repair import StandIn
+from .repair import Sites, StandIn
 from .search import random_search
 
 PGD_STEPS = 10
@@ -83,6 +84,10 @@ def logits_under_pgd(
         return np.asarray(visit(fresh, x, y, ball, offset)[1])
 
 
+def usual_batch() -> int:
+    return 64 if jax.default_backend() == "cpu" else 512
+
+
 class Campaign:
     """The state of one evaluation. `x_adv` is each example's worst point so far.
 
@@ -106,15 +111,38 @@ class Campaign:
         # In the logits' own units, so that scaling them changes nothing.
         self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
-        self.size = min(len(x), batch_size or (64 if jax.default_backend() == "cpu" else 512))
+        self.size = min(len(x), batch_size or usual_batch())
         self.by_search = 0  # How many fell to the random search, and not to gradients.
         self.surveyed = batch_size or BATCH  # As many as the model has been traced for.
         self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
         self.budget, self.spent, self.cut = math.inf, 0.0, False
+        self.shares: np.ndarray | None = None  # Of the radius, if each example has its own.
+
+    def again(self, key: Array, shares: np.ndarray, among: np.ndarray) -> "Campaign":
+        """Of one that has not run: a copy for the examples in this mask, at their own radii."""
+        twin = copy.copy(self)
+        for name in ("x_adv", "margin", "log_odds", "blind", "logits"):
+            setattr(twin, name, getattr(self, name).copy())
+        twin.key, twin.standing = key, self.standing & among
+        twin.shares = shares.astype(self.x.dtype).reshape(-1, *[1] * (self.x.ndim - 1))
+        return twin
+
+    def model_for(self, rows: np.ndarray) -> Traced:
+        """The classifier of this batch. A subclass may give each row one of its own."""
+        return self.model
+
+    def batch(self, rows: np.ndarray) -> tuple[Traced, np.ndarray, np.ndarray, Ball]:
+        ball = self.ball if self.shares is None else scaled(self.ball, self.shares[rows])
+        return self.model_for(rows), self.x[rows], self.y[rows], ball
+
+    def sites(self) -> Sites:
+        rows = np.arange(min(self.surveyed, len(self.x)))
+        return Sites.of(self.model_for(rows), self.x[rows])
 
     def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
-            offset = entropy_pgd(key, self.model, self.x[i], self.y[i], self.ball, step_size, steps)
+            size = step_size if self.shares is None else step_size * self.shares[i]
+            offset = entropy_pgd(key, *self.batch(i), size, steps)
             return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
 
         return Attack(attack, steps + 1)
@@ -131,8 +159,9 @@ class Campaign:
         targets = np.full(len(self.y), -1, np.int32) if target is None else target.astype(np.int32)
 
         def attack(key: Array, i: np.ndarray) -> Best:
-            batch = self.model, self.x[i], self.y[i], self.ball, targets[i], self.temperature
-            options = steps, widening, differences, stand_in
+            batch = self.batch(i)
+            smooth = stand_in and dataclasses.replace(stand_in, model=batch[0])
+            options = targets[i], self.temperature, steps, widening, differences, smooth
             best, self.log_odds[i], self.blind[i] = apgd(key, *batch, *options)
             return best
 
@@ -142,7 +171,7 @@ class Campaign:
     def search(self, queries: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
             start = self.x_adv[i] - self.x[i]
-            return random_search(key, self.model, self.x[i], self.y[i], self.ball, start, queries)
+            return random_search(key, *self.batch(i), start, queries)
 
         return Attack(attack, queries / 2)
 
@@ -194,12 +223,12 @@ class Campaign:
     def _batch(self, attack: Attack, key: Array, rows: np.ndarray, size: int) -> np.ndarray:
         # Padding a short batch with repeats lets it reuse the compiled attack.
         index, padded = rows[:size], np.resize(rows[:size], size)
-        self._record(index, padded, attack.run(key, padded))
+        self.record(index, padded, attack.run(key, padded))
         return index
 
-    def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
+    def record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
         """Believes no attack: an example falls only if the model errs at the point that is kept."""
-        found = visit(self.model, self.x[padded], self.y[padded], self.ball, best.offset)
+        found = visit(*self.batch(padded), best.offset)
         points, logits, margin = (np.asarray(array)[: len(index)] for array in found)
         finite = np.asarray(best.finite)[: len(index)] & np.isfinite(logits).all(axis=1)
         if not finite.all():

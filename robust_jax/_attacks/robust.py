@@ -12,7 +12,7 @@ from .._core.callables import Encode, as_traced
 from .._core.checks import check_count
 from .._core.messages import Doubt, Progress
 from .._core.threat import Ball, check_dataset
-from .accuracy import RobustAccuracy, evaluate, with_finite_logits
+from .accuracy import MASKED, RobustAccuracy, evaluate, with_finite_logits
 from .campaign import PGD_STEPS, Campaign
 from .expected import expected_accuracy
 from .pgd import check_steps
@@ -74,11 +74,5 @@ def robust_accuracy(
         campaign = Campaign(key, model, inputs, labels, ball, logits, batch_size)
         found, sign = evaluate(campaign, pgd_steps, step_size, progress)
     if sign:
-        warnings.warn(
-            f"The model's gradients {sign}, so they look masked. It was attacked with repaired "
-            "derivatives and without any too, but its robust accuracy may still be lower than "
-            "reported. If it returns probabilities, return logits.",
-            Doubt,
-            stacklevel=procedures.CALLER,
-        )
+        warnings.warn(MASKED.format(sign), Doubt, stacklevel=procedures.CALLER)
     return found
