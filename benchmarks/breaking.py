@@ -26,7 +26,7 @@ def _layers(arrays: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
 
 
 def _images(arrays: Arrays) -> np.ndarray:
-    return np.float32(arrays["x"].reshape(-1, 1, 28, 28) / 255)
+    return (arrays["x"].reshape(-1, 1, 28, 28) / 255).astype(np.float32)
 
 
 def network(layers: Any, x: Any) -> Any:
