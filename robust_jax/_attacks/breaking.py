@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Callable
 
 import jax
 import numpy as np
@@ -10,18 +11,19 @@ from jax.typing import ArrayLike
 
 from .._backend import procedures
 from .._backend.batches import check_model, in_batches
-from .._core.arrays import check_data, check_labels, check_logits
+from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
 from .._core.callables import Encode, as_traced
 from .._core.checks import check_count
 from .._core.messages import Doubt, Progress, Stages
 from .._core.threat import Ball, check_dataset
-from .accuracy import MASKED, evaluate, with_finite_logits, wrong_classes
+from .accuracy import MASKED, WIDENING, evaluate, with_finite_logits, wrong_classes
 from .campaign import PGD_STEPS, Campaign, visit
 from .shrinking import ORDERS, shrink
 
 _RIVALS = 3
 _CLOSE = 0.97  # A radius stands once every attack has failed at this share of it.
 _ROUNDS = 12
+_SEARCHED = 0.05  # A search that fells more than this share shows masked gradients.
 
 
 @jax.tree_util.register_dataclass
@@ -54,9 +56,9 @@ def breaking_radius(
 ) -> BreakingRadius:
     """Each example's smallest attack, and so the whole curve of accuracy against radius.
 
-    An attack that adjusts its own radius finds it. Every example then meets the attacks of
-    `robust_accuracy` at 97% of that radius, or at the ball's if it is unbroken, and one that falls
-    goes round again.
+    An attack that adjusts its own radius finds it. Auto-PGD then tries 97% of that radius, and an
+    example that falls goes round again. Unbroken examples meet every attack of `robust_accuracy`,
+    and so do all the others if the gradients may be masked.
 
     Args:
         key: Seeds the attacks.
@@ -82,9 +84,10 @@ def breaking_radius(
     check_logits(logits, labels, "logits_fn")
     search = _Search(Campaign(key, model, inputs, labels, ball, logits, batch_size))
     report = Stages(progress, [1, 2, 1])
-    sign = search.run(report) if np.any(ball.radius) else None
+    if np.any(ball.radius):
+        search.run(report)
     report[2](1, 1)
-    if sign:
+    if sign := search.sign:
         warnings.warn(MASKED.format(sign), Doubt, stacklevel=procedures.CALLER)
     radius = search.share.copy()
     radius[np.isfinite(radius)] *= np.max(ball.radius)
@@ -97,16 +100,16 @@ class _Search:
     def __init__(self, clean: Campaign) -> None:
         self.clean, self.key = clean, clean.key
         self.share, self.x_adv = np.where(clean.standing, np.inf, 0), clean.x.copy()
+        self.sign: str | None = None  # Of masking.
         self.taken_for = clean.logits.argmax(axis=1)
         own = np.take_along_axis(clean.logits, clean.y[:, None], 1)[:, 0]
         # A point on the very boundary would be right again in another batch or on another device.
         self.slack = (5e-4 * clean.lead + 1e-6 * np.abs(own)).astype(clean.x.dtype)
 
-    def run(self, report: Stages) -> str | None:
-        """Returns any sign of masking."""
+    def run(self, report: Stages) -> None:
         rows, classes = np.flatnonzero(self.share), wrong_classes(self.clean)
         if not len(rows):
-            return None
+            return
         guesses = np.zeros(classes.shape)
         for k, target in enumerate(classes):
             guesses[k, rows] = self._shrink(rows, target, 4 if len(classes) < 10 else 2, 2.0)
@@ -115,26 +118,46 @@ class _Search:
         for target in rivals[:_RIVALS]:
             self._shrink(rows, target, 30, 1.0)
         self._polish(rows)
-        return self._challenged(report)
+        self._bisect(self._briefly, np.isfinite(self.share) & self.clean.standing, report[1])
+        doubtful = self._doubtful()
+        self._bisect(
+            self._wholly, self.clean.standing & (doubtful | np.isinf(self.share)), report[2]
+        )
 
-    def _challenged(self, report: Stages) -> str | None:
-        """Bisects between each radius that worked and one at which every attack failed."""
-        safe, bold, sign = np.zeros(len(self.share)), np.full(len(self.share), _CLOSE), None
+    def _briefly(self, campaign: Campaign) -> None:
+        for target in (None, self.taken_for):
+            campaign.on_all(campaign.apgd(30, target, WIDENING[campaign.ball.norm]))
+
+    def _wholly(self, campaign: Campaign) -> None:
+        self.sign = evaluate(campaign, PGD_STEPS, None, None)[1] or self.sign
+
+    def _bisect(
+        self, attack: Callable[[Campaign], None], among: np.ndarray, progress: Progress
+    ) -> None:
+        """Between each radius that worked and one at which the attack failed."""
+        safe, bold = np.zeros(len(self.share)), np.full(len(self.share), _CLOSE)
         for number in range(_ROUNDS):
             highest = np.minimum(_CLOSE * self.share, 1)
-            if not (pending := safe < highest).any():
+            if not (pending := among & (safe < highest)).any():
                 break
             between = np.sqrt(safe * np.minimum(self.share, 1))
             tried = np.minimum(np.maximum(bold * self.share, between), highest)
-            campaign = self.clean.again(self._next_key(), tried, pending)
-            sign = evaluate(campaign, PGD_STEPS, None, None if number else report[1])[1] or sign
+            attack(campaign := self.clean.again(self._next_key(), tried, pending))
             safe[campaign.standing] = tried[campaign.standing]
             fell = np.flatnonzero(pending & ~campaign.standing)
             self._keep(fell, campaign.x_adv[fell], campaign.logits[fell])
             self._polish(fell)
             bold[fell] **= 3
-            report[2](number + 1, _ROUNDS)
-        return sign
+            progress(number + 1, _ROUNDS)
+
+    def _doubtful(self) -> bool:
+        """Whether the model's operations, or a search, say that gradients may have misled."""
+        if are_probabilities(self.clean.logits) or self.clean.sites().suspect.any():
+            return True
+        broken = np.isfinite(self.share)
+        trial = self.clean.again(self._next_key(), np.where(broken, _CLOSE * self.share, 0), broken)
+        some = np.flatnonzero(trial.standing)[: trial.size]
+        return trial.on_all(trial.search(100), some) > _SEARCHED * len(some)
 
     def _polish(self, rows: np.ndarray) -> None:
         """Goes on from each point that works, towards the class that it is taken for."""
