@@ -1,6 +1,5 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
-import copy
 import dataclasses
 import functools
 import math
@@ -19,7 +18,7 @@ from .._backend.procedures import fitting
 from .._core.callables import Traced
 from .._core.messages import InputError
 from .._core.stochastic import NeedsKey, one_draw
-from .._core.threat import Ball, move, scaled
+from .._core.threat import Ball, move
 from .apgd import apgd, probes
 from .margins import Best, margins
 from .pgd import pgd
@@ -116,24 +115,13 @@ class Campaign:
         self.surveyed = batch_size or BATCH  # As many as the model has been traced for.
         self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
         self.budget, self.spent, self.cut = math.inf, 0.0, False
-        self.shares: np.ndarray | None = None  # Of the radius, if each example has its own.
-
-    def again(self, key: Array, shares: np.ndarray, among: np.ndarray) -> "Campaign":
-        """Of one that has not run: a copy for the examples in this mask, at their own radii."""
-        twin = copy.copy(self)
-        for name in ("x_adv", "margin", "log_odds", "blind", "logits"):
-            setattr(twin, name, getattr(self, name).copy())
-        twin.key, twin.standing = key, self.standing & among
-        twin.shares = shares.astype(self.x.dtype).reshape(-1, *[1] * (self.x.ndim - 1))
-        return twin
 
     def model_for(self, rows: np.ndarray) -> Traced:
         """The classifier of this batch. A subclass may give each row one of its own."""
         return self.model
 
     def batch(self, rows: np.ndarray) -> tuple[Traced, np.ndarray, np.ndarray, Ball]:
-        ball = self.ball if self.shares is None else scaled(self.ball, self.shares[rows])
-        return self.model_for(rows), self.x[rows], self.y[rows], ball
+        return self.model_for(rows), self.x[rows], self.y[rows], self.ball
 
     def sites(self) -> Sites:
         rows = np.arange(min(self.surveyed, len(self.x)))
@@ -141,8 +129,7 @@ class Campaign:
 
     def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
-            size = step_size if self.shares is None else step_size * self.shares[i]
-            offset = entropy_pgd(key, *self.batch(i), size, steps)
+            offset = entropy_pgd(key, *self.batch(i), step_size, steps)
             return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
 
         return Attack(attack, steps + 1)
