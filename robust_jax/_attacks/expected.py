@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 
-from .._backend.batches import in_batches
+from .._backend.batches import full_batches, in_batches
 from .._backend.devices import across_devices, placed
 from .._backend.procedures import fitting
 from .._core.arrays import check_data, check_logits
@@ -63,8 +63,8 @@ def expected_accuracy(
 
     def in_parts(count: int) -> list[np.ndarray]:
         found = []
-        for start in range(0, len(x), count):
-            rows = np.arange(start, start + count) % len(x)
+        for rows in full_batches(len(x), count):
+            start = int(rows[0])
             arrays: Any = [each[rows] for each in (x, y, *starts)]
             found.append(attack(jax.random.fold_in(key, start), *arrays))
             report[1](min(start + count, len(x)), len(x))

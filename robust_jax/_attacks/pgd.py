@@ -182,9 +182,8 @@ def _search(
         return keep(best, point, score(point))
 
     value = score(x)
-    if (
-        from_x and not draws
-    ):  # The first step scores x anyway, and the compiler drops the unused pass.
+    if from_x and not draws:
+        # The first step scores x anyway, and the compiler drops the unused pass.
         value = jnp.full_like(value, -jnp.inf)
     best, _ = lax.fori_loop(0, restarts, restart, (x, value))
     return lax.stop_gradient(mark_invalid(ball, best, x))

@@ -10,7 +10,7 @@ from jax import Array
 from jax.typing import ArrayLike
 
 from .._backend import procedures
-from .._backend.batches import check_model, in_batches
+from .._backend.batches import check_model, full_batches, in_batches
 from .._backend.devices import across_devices, placed
 from .._core.callables import Encode, Traced, as_traced
 from .._core.checks import check_choice, check_count
@@ -181,7 +181,8 @@ class _Search:
     def begin(self, codes: np.ndarray, own: np.ndarray | None, size: int) -> None:
         def nearest(own: np.ndarray, count: int) -> np.ndarray:
             parts = (
-                self.gallery.nearest(codes[i], own[i], count) for i in batches(len(codes), size)
+                self.gallery.nearest(codes[i], own[i], count)
+                for i in full_batches(len(codes), size)
             )
             return np.concatenate([*parts], axis=1)[:, : len(codes)]
 
@@ -215,14 +216,10 @@ class _Search:
         return as_traced(Ranking(self.encode, *arrays, *options))  # type: ignore[call-arg,misc]
 
 
-def batches(count: int, size: int) -> list[np.ndarray]:
-    return [np.arange(start, start + size) % count for start in range(0, count, size)]
-
-
 class _Campaign(Campaign):
     def __init__(self, key: Array, search: _Search, x: np.ndarray, ball: Ball, size: int) -> None:
         self.retrieval, parts = search, []
-        for i in batches(len(x), size):
+        for i in full_batches(len(x), size):
             unmoved = x[i], np.zeros(size, np.int32), ball, np.zeros_like(x[i])
             parts.append(np.asarray(visit(search.classifier(i), *unmoved)[1]))
         logits = np.concatenate(parts)[: len(x)]

@@ -41,11 +41,16 @@ def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     return np.stack([known[digest] for digest in digests])
 
 
+def full_batches(count: int, size: int) -> list[np.ndarray]:
+    """The rows of each batch. The last wraps round, so that all share one compiled program."""
+    return [np.arange(start, start + size) % count for start in range(0, count, size)]
+
+
 def _computed(model: Traced, x: np.ndarray, size: int) -> np.ndarray:
     model = placed(model)
 
     def outputs(size: int) -> np.ndarray:
-        batches = (x[np.arange(i, i + size) % len(x)] for i in range(0, len(x), size))
+        batches = (x[rows] for rows in full_batches(len(x), size))
         return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(x)]
 
     return fitting(outputs, size)[0]

@@ -162,7 +162,9 @@ def pretrained(
     try:
         understood.check_class(config, str(name))
         describe = family(config, str(name))
-        found = _built_in(describe, files.locate(name, weights=True), str(name), size, given)
+        found = _built_in(
+            describe, files.locate(name, weights=True), str(name), config, size, given
+        )
     except NotBuiltIn as reason:
         library = "timm" if processor.is_timm(config) else "transformers"
         if not all(map(find_spec, ("torch", library))):
@@ -170,16 +172,16 @@ def pretrained(
                 f"{reason} It needs PyTorch and {library}. In the clone of robust-jax, run: pip "
                 f"install '.[{libraries.EXTRA}]'"
             ) from None
-        found = _in_torch(files.locate(name, weights=True), str(name), size, given)
+        found = _in_torch(files.locate(name, weights=True), str(name), config, size, given)
     timm = processor.is_timm(config)
     framing = Framing((size, size), (size, size), timm=timm) if size else found.source.own.framing
     return dataclasses.replace(found, framing=framing)
 
 
 def _built_in(
-    describe: Family, folder: Path, name: str, size: int | None, given: Config
+    describe: Family, folder: Path, name: str, config: Config, size: int | None, given: Config
 ) -> Pretrained:
-    config, tensors = files.read_settings(folder / files.CONFIG), files.read_tensors(folder, name)
+    tensors = files.read_tensors(folder, name)
     try:
         own = processor.read(folder, name, config, _channels(config, tensors), given)
         pixels = {"mean": own.mean, "deviation": own.deviation, "size": size}
@@ -202,9 +204,11 @@ def _built_in(
     return Pretrained(layout.module, variables, False, top, labels, source)
 
 
-def _in_torch(folder: Path, name: str, size: int | None, given: Config) -> Pretrained:
+def _in_torch(
+    folder: Path, name: str, config: Config, size: int | None, given: Config
+) -> Pretrained:
     # Reading them ourselves refuses a pickle or a damaged file before the library sees it.
-    config, tensors = files.read_settings(folder / files.CONFIG), files.read_tensors(folder, name)
+    tensors = files.read_tensors(folder, name)
     understood.check_floats(tensors, [key for key in tensors if key.endswith(".weight")], name)
     channels = _channels(config, {})
     del tensors
