@@ -16,7 +16,7 @@ nav:
       - Data: data.md
   - In your own code:
       - The library: api.md
-      - Retrieval: retrieval.md
+      - Retrieval and the breaking radius: retrieval.md
       - Your own loop: loop.md
       - Your own objective: objectives.md
       - Your own experiment: scripts.md

@@ -2,6 +2,8 @@
 from . import nets as nets
 from . import recipes as recipes
 from ._attacks.accuracy import RobustAccuracy as RobustAccuracy
+from ._attacks.breaking import BreakingRadius as BreakingRadius
+from ._attacks.breaking import breaking_radius as breaking_radius
 from ._attacks.pgd import pgd as pgd
 from ._attacks.retrieval import RobustRetrieval as RobustRetrieval
 from ._attacks.retrieval import robust_retrieval as robust_retrieval

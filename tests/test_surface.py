@@ -69,6 +69,8 @@ ARGUMENTS = {
     "monge_adversary": "positives negatives ball * power a b",
     "monge_efficiency": "positives negatives * power kernel a b",
     "sinkhorn": "cost_matrix a b * epsilon tolerance max_steps",
+    "BreakingRadius": "radius x_adv masked",
+    "breaking_radius": "key logits_fn x y ball * batch_size progress",
     "RobustRetrieval": "clean robust x_adv interval masked survived",
     "robust_retrieval": "key encode queries gallery ball * k query_labels gallery_labels "
     "similarity targets batch_size progress",

@@ -25,7 +25,7 @@ _RIVALS, _MOST_CLASSES = 3, 50
 _GROUP_SHARE, _LEAST_GROUP = 0.05, 128
 _AHEAD = 30  # A guess at the gradients that a survivor has yet to meet, for the progress bar.
 _HUGE = 1e30
-_WIDENING = {"linf": 2.0, "l2": 8.0, "l1": 16.0}
+WIDENING = {"linf": 2.0, "l2": 8.0, "l1": 16.0}
 # A round must fell this share of all examples to earn another.
 _WORTH_A_ROUND = 0.001
 # Signs of masking, as shares of the examples that gradients were tried on or left standing.
@@ -93,7 +93,7 @@ def evaluate(
         if campaign.budget < math.inf:
             _repair_early(campaign, sites)
         tried = campaign.standing.sum()
-        campaign.on_all(campaign.apgd(30, None, _WIDENING[ball.norm]))
+        campaign.on_all(campaign.apgd(30, None, WIDENING[ball.norm]))
         if campaign.blind.sum() > _BLIND * tried:
             sign = "are zero or NaN"
         elif tried and are_probabilities(logits):
@@ -108,10 +108,10 @@ def evaluate(
 
 def _pursue(campaign: Campaign, sign: str | None, sites: Callable[[], Sites] | None) -> str | None:
     """The costly attacks, on the examples that are close. Returns any sign of masking."""
-    wide, order = _WIDENING[campaign.ball.norm], campaign.closest()
+    wide, order = WIDENING[campaign.ball.norm], campaign.closest()
     # Without a gradient, a wide margin says nothing about how close an example is.
     order = order[np.argsort(~campaign.blind[order], kind="stable")]
-    classes = _wrong_classes(campaign)
+    classes = wrong_classes(campaign)
     rivals, tried = classes[:_RIVALS].copy(), 0
     for group in _groups(campaign, order):
         rivals[:, group] = _ranked(campaign, classes, group, wide)[:_RIVALS]
@@ -139,7 +139,7 @@ def _pursue(campaign: Campaign, sign: str | None, sites: Callable[[], Sites] | N
 
 def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) -> str | None:
     """Attacks through stand-ins, if gradients may have misled. Returns any sign of masking."""
-    standing, wide = campaign.standing.sum(), _WIDENING[campaign.ball.norm]
+    standing, wide = campaign.standing.sum(), WIDENING[campaign.ball.norm]
     # Beside long work, compiling a stand-in for a trial costs nothing to speak of.
     worth_a_trial = campaign.by_search or campaign.spent * campaign.x[0].size > _LONG
     if (
@@ -155,7 +155,7 @@ def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) ->
         trials = (campaign.apgd(15, None, wide, each) for each in stand_ins[:2])
         if not any(campaign.on_all(trial, few) for trial in trials):
             return None
-    classes = _wrong_classes(campaign)
+    classes = wrong_classes(campaign)
     for _ in range(_ROUNDS):
         before = campaign.standing.sum()
         for stand_in in stand_ins:
@@ -175,7 +175,7 @@ def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) ->
 
 def _repair_early(campaign: Campaign, sites: Callable[[], Sites]) -> None:
     """A small budget would be gone before `_repair`, so stand-ins go on while they fell many."""
-    rows, wide = campaign.closest(), _WIDENING[campaign.ball.norm]
+    rows, wide = campaign.closest(), WIDENING[campaign.ball.norm]
     for stand_in in sites().stand_ins()[:2] if len(rows) and sites().suspect.any() else ():
         rows = campaign.closest()[::-1]
         for batch in np.split(rows, range(campaign.size, len(rows), campaign.size)):
@@ -183,7 +183,7 @@ def _repair_early(campaign: Campaign, sites: Callable[[], Sites]) -> None:
                 break
 
 
-def _wrong_classes(campaign: Campaign) -> np.ndarray:
+def wrong_classes(campaign: Campaign) -> np.ndarray:
     """Shape (classes, n), from the likeliest."""
     right = np.arange(campaign.logits.shape[1]) == campaign.y[:, None]
     order = np.argsort(np.where(right, np.inf, -campaign.logits), axis=1, kind="stable")

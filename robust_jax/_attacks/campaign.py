@@ -1,5 +1,6 @@
 """Runs attacks on the examples still standing, and remembers how close each has come to falling."""
 
+import copy
 import dataclasses
 import functools
 import math
@@ -18,7 +19,7 @@ from .._backend.procedures import fitting
 from .._core.callables import Traced
 from .._core.messages import InputError
 from .._core.stochastic import NeedsKey, one_draw
-from .._core.threat import Ball, move
+from .._core.threat import Ball, move, scaled
 from .apgd import apgd, probes
 from .margins import Best, margins
 from .pgd import pgd
@@ -115,13 +116,24 @@ class Campaign:
         self.surveyed = batch_size or BATCH  # As many as the model has been traced for.
         self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
         self.budget, self.spent, self.cut = math.inf, 0.0, False
+        self.shares: np.ndarray | None = None  # Of the radius, if each example has its own.
+
+    def again(self, key: Array, shares: np.ndarray, among: np.ndarray) -> "Campaign":
+        """Of one that has not run: a copy for the examples in this mask, at their own radii."""
+        twin = copy.copy(self)
+        for name in ("x_adv", "margin", "log_odds", "blind", "logits"):
+            setattr(twin, name, getattr(self, name).copy())
+        twin.key, twin.standing, twin.cut = key, self.standing & among, False
+        twin.shares = shares.astype(self.x.dtype).reshape(-1, *[1] * (self.x.ndim - 1))
+        return twin
 
     def model_for(self, rows: np.ndarray) -> Traced:
         """The classifier of this batch. A subclass may give each row one of its own."""
         return self.model
 
     def batch(self, rows: np.ndarray) -> tuple[Traced, np.ndarray, np.ndarray, Ball]:
-        return self.model_for(rows), self.x[rows], self.y[rows], self.ball
+        ball = self.ball if self.shares is None else scaled(self.ball, self.shares[rows])
+        return self.model_for(rows), self.x[rows], self.y[rows], ball
 
     def sites(self) -> Sites:
         rows = np.arange(min(self.surveyed, len(self.x)))
@@ -129,7 +141,8 @@ class Campaign:
 
     def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
         def attack(key: Array, i: np.ndarray) -> Best:
-            offset = entropy_pgd(key, *self.batch(i), step_size, steps)
+            size = step_size if self.shares is None else step_size * self.shares[i]
+            offset = entropy_pgd(key, *self.batch(i), size, steps)
             return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
 
         return Attack(attack, steps + 1)
@@ -191,12 +204,16 @@ class Campaign:
         few = self.size // 8 if 2 * len(rows) <= self.size and self.x[0].size >= _LARGE else 0
         return self._run(attack, rows, _PATIENCE * len(self.x), few)
 
+    def affords(self, cost: float) -> bool:
+        fits = self.spent + cost <= self.budget
+        self.cut |= not fits
+        return fits
+
     def _run(self, attack: Attack, rows: np.ndarray, patience: float, few: int = 0) -> int:
         patience = max(patience, self.size) if few else patience
         before, survived = self.standing.sum(), 0
         while len(rows) and survived < patience:
-            if self.spent + attack.cost * (few or self.size) > self.budget:
-                self.cut = True
+            if not self.affords(attack.cost * (few or self.size)):
                 break
             self.key, key = jax.random.split(self.key)
             work = functools.partial(self._batch, attack, key, rows)
@@ -210,13 +227,16 @@ class Campaign:
     def _batch(self, attack: Attack, key: Array, rows: np.ndarray, size: int) -> np.ndarray:
         # Padding a short batch with repeats lets it reuse the compiled attack.
         index, padded = rows[:size], np.resize(rows[:size], size)
-        self.record(index, padded, attack.run(key, padded))
+        self._record(index, padded, attack.run(key, padded))
         return index
 
-    def record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
+    def judge(self, index: np.ndarray, padded: np.ndarray, offset: Array) -> list[np.ndarray]:
+        """The points at a batch's offsets, their logits and their margins."""
+        return [np.asarray(array)[: len(index)] for array in visit(*self.batch(padded), offset)]
+
+    def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
         """Believes no attack: an example falls only if the model errs at the point that is kept."""
-        found = visit(*self.batch(padded), best.offset)
-        points, logits, margin = (np.asarray(array)[: len(index)] for array in found)
+        points, logits, margin = self.judge(index, padded, best.offset)
         finite = np.asarray(best.finite)[: len(index)] & np.isfinite(logits).all(axis=1)
         if not finite.all():
             raise InputError(

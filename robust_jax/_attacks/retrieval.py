@@ -19,7 +19,6 @@ from .._core.threat import Ball, check_dataset, move, rows
 from .accuracy import MASKED, evaluate
 from .campaign import PGD_STEPS, Campaign, usual_batch, visit
 from .gallery import SIMILARITIES, WHOLE, Gallery, Ranking
-from .margins import Best
 
 _RIVALS = 49
 _SHORTLIST = 32  # Of wrong items and of right ones, around a query and around its latest attack.
@@ -229,9 +228,9 @@ class _Campaign(Campaign):
     def model_for(self, rows: np.ndarray) -> Traced:
         return self.retrieval.classifier(rows)
 
-    def record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
+    def judge(self, index: np.ndarray, padded: np.ndarray, offset: Array) -> list[np.ndarray]:
         if not self.retrieval.whole:
-            codes = _codes_at(self.model, self.x[padded], self.ball, best.offset)
+            codes = _codes_at(self.model, self.x[padded], self.ball, offset)
             found = np.asarray(codes)[: len(index)]
             self.retrieval.follow(padded, np.resize(found, codes.shape))
-        super().record(index, padded, best)
+        return super().judge(index, padded, offset)

@@ -1,0 +1,194 @@
+"""The search for each example's smallest attack: which runs it makes, and on which examples."""
+
+import dataclasses
+import functools
+import math
+
+import jax
+import numpy as np
+from jax import Array
+
+from .._backend import procedures
+from .._core.arrays import are_probabilities
+from .._core.messages import Progress
+from .accuracy import WIDENING, evaluate, wrong_classes
+from .campaign import PGD_STEPS, Campaign
+from .repair import Sites, StandIn
+from .shrinking import ORDERS, Aim, Pace, shrink
+
+FIRST_LOOK = 21  # Gradients for each example.
+
+_STRIDES = {"linf": 2.0, "l2": 2.0, "l1": 0.8}
+_SMOOTHING = (1.2, 0.6), (2.0, 0.3)  # The widths of a round's stand-ins.
+_RIVALS, _FEW_CLASSES = 3, 10
+_LEAST_ROUNDS, _ROUNDS = 2, 9
+_GAIN = 0.003  # A round must take this share off an example's radius to earn it another.
+_CLOSE, _BISECTIONS = 0.97, 12  # A doubtful radius stands once all attacks fail at this share.
+_SEARCHED = 0.1  # A search that fells more than this share shows masked gradients.
+_USUAL = 300  # A guess at an example's gradients, for the progress bar.
+
+
+class Smallest:
+    """It keeps to the budget of `clean`, a campaign that has not run.
+
+    Attributes:
+        share: Each example's smallest attack so far, over the ball's radius.
+        x_adv: That attack's point.
+        sign: Any sign of masking.
+    """
+
+    def __init__(self, clean: Campaign, progress: Progress | None = None) -> None:
+        self.clean, self.key, self.progress = clean, clean.key, progress
+        self.share, self.x_adv = np.where(clean.standing, np.inf, 0), clean.x.copy()
+        self.sign: str | None = None
+        self._classes = wrong_classes(clean)
+        self._taken_for = self._classes[0].copy()
+        own = np.take_along_axis(clean.logits, clean.y[:, None], 1)[:, 0]
+        # A point on the very boundary would be right again in another batch or on another device.
+        self._slack = (5e-4 * clean.lead + 1e-6 * np.abs(own)).astype(clean.x.dtype)
+        self._stride = _STRIDES[clean.ball.norm]
+
+    @property
+    def radius(self) -> np.ndarray:
+        """In the ball's units. Of a radius that differs by feature, the largest entry counts."""
+        broken = np.isfinite(self.share)
+        return np.where(
+            broken, np.where(broken, self.share, 0) * np.max(self.clean.ball.radius), np.inf
+        )
+
+    def first_look(self) -> None:
+        """Enough for a rough curve of an ordinary model."""
+        rows = np.flatnonzero(self.clean.standing)
+        self._shrink(rows, None, Pace(9, self._stride))
+        self._shrink(rows, self._taken_for, Pace(10, self._stride / 3), warm=True)
+
+    def run(self) -> None:
+        rows = np.flatnonzero(self.clean.standing)
+        if not len(rows) or not np.any(self.clean.ball.radius):
+            return
+        if self._sites.suspect.any():  # First, since a small budget would be gone otherwise.
+            for stand_in in self._sites.stand_ins()[:2]:
+                self._shrink(rows, None, Pace(5, self._stride), stand_in)
+        self.first_look()
+        rivals = self._ranked(rows)
+        for number in range(_ROUNDS):
+            before = self.share.copy()
+            self._round(rows, number, rivals[number % len(rivals)])
+            if number + 1 >= _LEAST_ROUNDS:
+                rows = rows[self.share[rows] < (1 - _GAIN) * before[rows]]
+        if self.clean.budget == math.inf:
+            self._bisect(self.clean.standing & (np.isinf(self.share) | self._doubtful()))
+
+    def challenge(self, shares: np.ndarray, among: np.ndarray | bool = True) -> Campaign:
+        """Those that stand at these shares of the radius meet the attacks of `robust_accuracy`."""
+        campaign = self.clean.again(self._next_key(), shares, among & (self.share > shares))
+        tried = campaign.standing.copy()
+        self.sign = evaluate(campaign, PGD_STEPS, None, self.progress)[1] or self.sign
+        self.clean.spent = campaign.spent
+        fell = np.flatnonzero(tried & ~campaign.standing)
+        self._keep(fell, campaign.x_adv[fell], campaign.logits[fell])
+        self.share[fell] = np.minimum(self.share[fell], shares[fell])  # Rounding may pass it.
+        self._polish(fell)
+        return campaign
+
+    @functools.cached_property
+    def _sites(self) -> Sites:
+        return self.clean.sites()
+
+    def _ranked(self, rows: np.ndarray) -> np.ndarray:
+        """The wrong classes that look nearest. That of the highest logit often is not."""
+        guesses = np.zeros(self._classes.shape)
+        pace = Pace(2 if len(guesses) <= _FEW_CLASSES else 0, self._stride)
+        for k, target in enumerate(self._classes if len(guesses) > 1 else ()):
+            guesses[k, rows] = self._shrink(rows, target, pace, from_clean=True)
+        order = np.argsort(guesses, axis=0, kind="stable")
+        return np.take_along_axis(self._classes, order, 0)[:_RIVALS]
+
+    def _round(self, rows: np.ndarray, number: int, rival: np.ndarray) -> None:
+        """A robust model is flat near its inputs. A wide ball or a smooth stand-in sees further."""
+        wide = 1.5 * WIDENING[self.clean.ball.norm]
+        self._shrink(rows, rival, Pace(20, self._stride, widening=wide))
+        widths = _SMOOTHING[number % len(_SMOOTHING)] if len(self._sites.sizes) else ()
+        for width, target in zip(widths, (None, self._taken_for), strict=False):
+            smooth = self._sites.stand_in(width, width, fading=True)
+            self._shrink(rows, target, Pace(20, self._stride, widening=1.0), smooth)
+        self._polish(rows)
+
+    def _polish(self, rows: np.ndarray) -> None:
+        """Goes on from each point that works, towards the class that it is taken for."""
+        rows = rows[np.isfinite(self.share[rows])]
+        self._shrink(rows, self._taken_for, Pace(30, self._stride / 3, 0.7), warm=True)
+
+    def _doubtful(self) -> bool:
+        """Whether the model's operations, or a search, say that gradients may have misled."""
+        if are_probabilities(self.clean.logits) or self._sites.suspect.any():
+            return True
+        broken = np.isfinite(self.share)
+        trial = self.clean.again(self._next_key(), np.where(broken, _CLOSE * self.share, 0), broken)
+        some = np.flatnonzero(trial.standing)[: trial.size]
+        return trial.on_all(trial.search(100), some) > _SEARCHED * len(some)
+
+    def _bisect(self, among: np.ndarray) -> None:
+        """Between each radius that worked and one at which every attack failed."""
+        safe, bold = np.zeros(len(self.share)), np.full(len(self.share), _CLOSE)
+        for _ in range(_BISECTIONS):
+            highest = np.minimum(_CLOSE * self.share, 1)
+            if not (pending := among & (safe < highest)).any():
+                break
+            between = np.sqrt(safe * np.minimum(self.share, 1))
+            tried = np.minimum(np.maximum(bold * self.share, between), highest)
+            standing = self.challenge(tried, pending).standing
+            safe[standing] = tried[standing]
+            bold[pending & ~standing] **= 3
+
+    def _next_key(self) -> Array:
+        self.key, key = jax.random.split(self.key)
+        return key
+
+    def _shrink(
+        self,
+        rows: np.ndarray,
+        target: np.ndarray | None,
+        pace: Pace,
+        stand_in: StandIn | None = None,
+        warm: bool = False,
+        from_clean: bool = False,
+    ) -> np.ndarray:
+        """Returns its guess at the share that each row's target needs."""
+        clean, guesses, done = self.clean, np.zeros(len(rows)), 0
+        targets = np.full(len(clean.y), -1) if target is None else target
+        cost = (pace.steps + 1) * (1.5 if stand_in else 1)
+
+        def batch(size: int) -> int:
+            index = rows[done : done + size]
+            i = np.resize(index, size)
+            model, x, y, ball = clean.batch(i)
+            known = np.ones(size) if from_clean else np.minimum(self.share[i], 1)
+            start = self.x_adv[i] - x if warm else np.zeros_like(x)
+            parts = targets[i].astype(np.int32), start, known.astype(x.dtype), self._slack[i]
+            smooth = stand_in and dataclasses.replace(stand_in, model=model)
+            options = Aim(*parts), pace, clean.temperature, smooth  # type: ignore[arg-type]
+            offset, guess = shrink(self._next_key(), model, x, y, ball, *options)
+            points, logits, _ = clean.judge(index, i, offset)
+            wrong = (logits.argmax(axis=1) != clean.y[index]) & np.isfinite(logits).all(axis=1)
+            self._keep(index[wrong], points[wrong], logits[wrong])
+            guesses[done : done + size] = np.asarray(guess)[: len(index)]
+            return len(index)
+
+        while done < len(rows) and clean.affords(cost * clean.size):
+            count, clean.size = procedures.fitting(batch, clean.size)
+            done, clean.spent = done + count, clean.spent + cost * clean.size
+            if self.progress:
+                expected = min(clean.budget, _USUAL * clean.standing.sum())
+                self.progress(int(clean.spent), int(max(expected, 1.1 * clean.spent)) + 1)
+        return guesses
+
+    def _keep(self, rows: np.ndarray, points: np.ndarray, logits: np.ndarray) -> None:
+        """Takes those of these misclassified points that are the nearest yet."""
+        ball, x = self.clean.ball, self.clean.x
+        offsets = (points.astype(np.float64) - x[rows]) / np.where(ball.radius, ball.radius, 1)
+        shares = np.linalg.norm(offsets.reshape(len(rows), x[0].size), ORDERS[ball.norm], axis=1)
+        nearer = shares < self.share[rows]
+        self.share[rows[nearer]] = np.minimum(shares[nearer], 1)  # Rounding may pass it.
+        self.x_adv[rows[nearer]] = points[nearer]
+        self._taken_for[rows[nearer]] = logits[nearer].argmax(axis=1)
