@@ -52,6 +52,8 @@ def _ours(arrays: Arrays, name: str, norm: str, radius: float) -> Any:
 
 
 def ours(arrays: Arrays, norm: str) -> Work:
+    import jax  # noqa: F401  The harness then times its compiling apart.
+
     return lambda: _ours(arrays, "breaking_radius", norm, LARGEST[norm]).x_adv
 
 

@@ -31,7 +31,7 @@ _WORTH_A_ROUND = 0.001
 # Signs of masking, as shares of the examples that gradients were tried on or left standing.
 _BLIND, _SEARCHED = 0.05, 0.05
 _LONG = 3e8  # Gradients times the values in an example.
-_REPAIRED = "miss attacks that repaired derivatives find"
+REPAIRED = "miss attacks that repaired derivatives find"
 MASKED = (
     "The model's gradients {}, so they look masked. It was attacked with repaired derivatives and "
     "without any too, but its robust accuracy may still be lower than reported. If it returns "
@@ -169,7 +169,7 @@ def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) ->
         if before - campaign.standing.sum() <= _WORTH_A_ROUND * len(campaign.y):
             break
     if standing - campaign.standing.sum() > max(_SEARCHED * standing, 2):
-        return sign or _REPAIRED
+        return sign or REPAIRED
     return sign
 
 
@@ -237,7 +237,10 @@ def _ranked(
 
 def clopper_pearson(successes: np.ndarray) -> tuple[float, float]:
     """Shares in place of booleans vary less, so that it is then wider than it need be."""
-    k, n = float(successes.sum()), len(successes)
+    return share_interval(float(successes.sum()), len(successes))
+
+
+def share_interval(k: float, n: int) -> tuple[float, float]:
     low = betaincinv(k, n - k + 1, 0.025) if k else 0
     high = betaincinv(k + 1, n - k, 0.975) if k < n else 1
     return float(low), float(high)

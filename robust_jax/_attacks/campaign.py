@@ -123,7 +123,7 @@ class Campaign:
         twin = copy.copy(self)
         for name in ("x_adv", "margin", "log_odds", "blind", "logits"):
             setattr(twin, name, getattr(self, name).copy())
-        twin.key, twin.standing, twin.cut = key, self.standing & among, False
+        twin.key, twin.standing = key, self.standing & among
         twin.shares = shares.astype(self.x.dtype).reshape(-1, *[1] * (self.x.ndim - 1))
         return twin
 
@@ -204,16 +204,12 @@ class Campaign:
         few = self.size // 8 if 2 * len(rows) <= self.size and self.x[0].size >= _LARGE else 0
         return self._run(attack, rows, _PATIENCE * len(self.x), few)
 
-    def affords(self, cost: float) -> bool:
-        fits = self.spent + cost <= self.budget
-        self.cut |= not fits
-        return fits
-
     def _run(self, attack: Attack, rows: np.ndarray, patience: float, few: int = 0) -> int:
         patience = max(patience, self.size) if few else patience
         before, survived = self.standing.sum(), 0
         while len(rows) and survived < patience:
-            if not self.affords(attack.cost * (few or self.size)):
+            if self.spent + attack.cost * (few or self.size) > self.budget:
+                self.cut = True
                 break
             self.key, key = jax.random.split(self.key)
             work = functools.partial(self._batch, attack, key, rows)

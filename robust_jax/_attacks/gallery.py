@@ -15,6 +15,7 @@ SIMILARITIES = "cosine", "dot", "euclidean"
 WHOLE = 8192  # Attacks see a gallery of up to so many items whole, and a search takes so many.
 
 _ABSENT = -1e30
+_QUERIES = 256  # At once.
 
 
 def similarities(kind: str, codes: Array, items: Array) -> Array:
@@ -67,6 +68,12 @@ class Gallery:
             order = np.argsort(-scores, axis=2, kind="stable")[..., :count]
             scores, places = (np.take_along_axis(each, order, 2) for each in (scores, places))
         return np.minimum(places, len(self.codes) - 1)
+
+    def first(self, codes: np.ndarray, count: int) -> np.ndarray:
+        """Shape (codes, count): the nearest items, whatever their labels."""
+        parts = np.split(codes, range(_QUERIES, len(codes), _QUERIES))
+        found = (self.nearest(each, np.full(len(each), -2, np.int32), count)[0] for each in parts)
+        return np.concatenate([*found])
 
     def padded(self, index: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
         """These items and their labels, filled up to `size` with items whose label is -1."""

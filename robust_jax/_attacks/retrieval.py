@@ -101,14 +101,34 @@ def robust_retrieval(
         raise InputError("encode gives NaN or infinity for some queries. Make it finite.")
     items = _checked_gallery(gallery, codes.shape[1], k)
     own, labels = _right_items(len(x), len(items), query_labels, gallery_labels, targets)
-    size = min(len(x), batch_size or usual_batch())
-    search = _Search(model, Gallery(items, labels, similarity), k, targets is not None)
-    search.begin(codes, own, size)
-    found, sign = evaluate(_Campaign(key, search, x, ball, size), PGD_STEPS, None, progress)
+    index = Gallery(items, labels, similarity)
+    own = index.first(codes, 1)[:, 0].astype(np.int32) if own is None else own
+    options = k, targets is not None, ball, batch_size
+    campaign = retrieval_campaign(key, model, x, codes, own, index, *options)
+    found, sign = evaluate(campaign, PGD_STEPS, None, progress)
     if sign:
         warnings.warn(MASKED.format(sign), Doubt, stacklevel=procedures.CALLER)
     fields = found.x_adv, found.interval, found.masked, found.survived
     return RobustRetrieval(found.clean, found.robust, *fields)
+
+
+def retrieval_campaign(
+    key: Array,
+    encode: Traced,
+    x: np.ndarray,
+    codes: np.ndarray,
+    own: np.ndarray,
+    gallery: Gallery,
+    k: int,
+    impersonating: bool,
+    ball: Ball,
+    batch_size: int | None,
+) -> Campaign:
+    """`own` is as in `Ranking`, for each of the queries `x`."""
+    size = min(len(x), batch_size or usual_batch())
+    search = _Search(encode, gallery, k, impersonating)
+    search.begin(codes.astype(x.dtype), own, size)
+    return _Campaign(key, search, x, ball, size)
 
 
 def _checked_gallery(gallery: Any, width: int, k: int) -> np.ndarray:
@@ -177,18 +197,12 @@ class _Search:
         self.k, self.impersonating = k, impersonating
         self.whole, self.count = len(gallery.codes) <= WHOLE, max(_SHORTLIST, k)
 
-    def begin(self, codes: np.ndarray, own: np.ndarray | None, size: int) -> None:
-        def nearest(own: np.ndarray, count: int) -> np.ndarray:
-            parts = (
-                self.gallery.nearest(codes[i], own[i], count)
-                for i in full_batches(len(codes), size)
-            )
-            return np.concatenate([*parts], axis=1)[:, : len(codes)]
-
-        if own is None:
-            own = nearest(np.full(len(codes), -2, np.int32), 1)[0, :, 0].astype(np.int32)
+    def begin(self, codes: np.ndarray, own: np.ndarray, size: int) -> None:
         self.own, self.dtype = own, codes.dtype
-        found = nearest(own, min(len(self.gallery.codes), 512) if self.whole else self.count)
+        count = min(len(self.gallery.codes), 512) if self.whole else self.count
+        batches = full_batches(len(codes), size)
+        parts = [self.gallery.nearest(codes[i], own[i], count) for i in batches]
+        found = np.concatenate(parts, axis=1)[:, : len(codes)]
         self.near_clean, self.near_latest = found, found.copy()
         self.rivals = np.stack([*map(self._rivals, found[0], own)])
 

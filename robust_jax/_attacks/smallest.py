@@ -11,12 +11,10 @@ from jax import Array
 from .._backend import procedures
 from .._core.arrays import are_probabilities
 from .._core.messages import Progress
-from .accuracy import WIDENING, evaluate, wrong_classes
+from .accuracy import REPAIRED, WIDENING, evaluate, wrong_classes
 from .campaign import PGD_STEPS, Campaign
 from .repair import Sites, StandIn
 from .shrinking import ORDERS, Aim, Pace, shrink
-
-FIRST_LOOK = 21  # Gradients for each example.
 
 _STRIDES = {"linf": 2.0, "l2": 2.0, "l1": 0.8}
 _SMOOTHING = (1.2, 0.6), (2.0, 0.3)  # The widths of a round's stand-ins.
@@ -25,11 +23,15 @@ _LEAST_ROUNDS, _ROUNDS = 2, 9
 _GAIN = 0.003  # A round must take this share off an example's radius to earn it another.
 _CLOSE, _BISECTIONS = 0.97, 12  # A doubtful radius stands once all attacks fail at this share.
 _SEARCHED = 0.1  # A search that fells more than this share shows masked gradients.
-_USUAL = 300  # A guess at an example's gradients, for the progress bar.
+
+
+def gradients(rounds: int | None) -> int:
+    """A guess at what `Smallest.run` takes for one example."""
+    return 21 if rounds == 0 else 50 + 115 * (rounds or 3)
 
 
 class Smallest:
-    """It keeps to the budget of `clean`, a campaign that has not run.
+    """`clean` is a campaign that has not run.
 
     Attributes:
         share: Each example's smallest attack so far, over the ball's radius.
@@ -41,6 +43,7 @@ class Smallest:
         self.clean, self.key, self.progress = clean, clean.key, progress
         self.share, self.x_adv = np.where(clean.standing, np.inf, 0), clean.x.copy()
         self.sign: str | None = None
+        self._spent, self._expected = 0.0, gradients(0)
         self._classes = wrong_classes(clean)
         self._taken_for = self._classes[0].copy()
         own = np.take_along_axis(clean.logits, clean.y[:, None], 1)[:, 0]
@@ -56,40 +59,56 @@ class Smallest:
             broken, np.where(broken, self.share, 0) * np.max(self.clean.ball.radius), np.inf
         )
 
+    @property
+    def masked(self) -> bool:
+        return bool(self.sign)
+
     def first_look(self) -> None:
         """Enough for a rough curve of an ordinary model."""
         rows = np.flatnonzero(self.clean.standing)
         self._shrink(rows, None, Pace(9, self._stride))
         self._shrink(rows, self._taken_for, Pace(10, self._stride / 3), warm=True)
 
-    def run(self) -> None:
-        rows = np.flatnonzero(self.clean.standing)
+    def run(self, rounds: int | None = None) -> None:
+        """With a number of `rounds` it stops after those, and challenges no example."""
+        rows, self._expected = np.flatnonzero(self.clean.standing), gradients(rounds)
         if not len(rows) or not np.any(self.clean.ball.radius):
             return
-        if self._sites.suspect.any():  # First, since a small budget would be gone otherwise.
+        self.first_look()
+        if self._sites.suspect.any():
+            before = self.share.copy()
             for stand_in in self._sites.stand_ins()[:2]:
                 self._shrink(rows, None, Pace(5, self._stride), stand_in)
-        self.first_look()
+            if (self.share < before / 2).sum() > max(_SEARCHED * len(rows), 2):
+                self.sign = REPAIRED
+        if rounds == 0:
+            return
         rivals = self._ranked(rows)
-        for number in range(_ROUNDS):
+        for number in range(rounds or _ROUNDS):
             before = self.share.copy()
             self._round(rows, number, rivals[number % len(rivals)])
             if number + 1 >= _LEAST_ROUNDS:
                 rows = rows[self.share[rows] < (1 - _GAIN) * before[rows]]
-        if self.clean.budget == math.inf:
+        if rounds is None:
             self._bisect(self.clean.standing & (np.isinf(self.share) | self._doubtful()))
 
-    def challenge(self, shares: np.ndarray, among: np.ndarray | bool = True) -> Campaign:
+    def challenge(
+        self, shares: np.ndarray, among: np.ndarray | bool = True, budget: float = math.inf
+    ) -> Campaign:
         """Those that stand at these shares of the radius meet the attacks of `robust_accuracy`."""
         campaign = self.clean.again(self._next_key(), shares, among & (self.share > shares))
-        tried = campaign.standing.copy()
-        self.sign = evaluate(campaign, PGD_STEPS, None, self.progress)[1] or self.sign
-        self.clean.spent = campaign.spent
+        tried, campaign.budget = campaign.standing.copy(), budget
+        if tried.any():
+            self.sign = evaluate(campaign, PGD_STEPS, None, self._tell)[1] or self.sign
         fell = np.flatnonzero(tried & ~campaign.standing)
         self._keep(fell, campaign.x_adv[fell], campaign.logits[fell])
         self.share[fell] = np.minimum(self.share[fell], shares[fell])  # Rounding may pass it.
-        self._polish(fell)
         return campaign
+
+    def _tell(self, done: int, total: int) -> None:
+        """It never says that all is done, since more may follow."""
+        if self.progress:
+            self.progress(done, max(total, int(1.1 * done) + 1))
 
     @functools.cached_property
     def _sites(self) -> Sites:
@@ -139,6 +158,7 @@ class Smallest:
             tried = np.minimum(np.maximum(bold * self.share, between), highest)
             standing = self.challenge(tried, pending).standing
             safe[standing] = tried[standing]
+            self._polish(np.flatnonzero(pending & ~standing))
             bold[pending & ~standing] **= 3
 
     def _next_key(self) -> Array:
@@ -175,12 +195,10 @@ class Smallest:
             guesses[done : done + size] = np.asarray(guess)[: len(index)]
             return len(index)
 
-        while done < len(rows) and clean.affords(cost * clean.size):
+        while done < len(rows):
             count, clean.size = procedures.fitting(batch, clean.size)
-            done, clean.spent = done + count, clean.spent + cost * clean.size
-            if self.progress:
-                expected = min(clean.budget, _USUAL * clean.standing.sum())
-                self.progress(int(clean.spent), int(max(expected, 1.1 * clean.spent)) + 1)
+            done, self._spent = done + count, self._spent + cost * count
+            self._tell(int(self._spent), self._expected * int(clean.standing.sum()))
         return guesses
 
     def _keep(self, rows: np.ndarray, points: np.ndarray, logits: np.ndarray) -> None:

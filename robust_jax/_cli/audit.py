@@ -31,7 +31,14 @@ class Audit(ScoringFlags):
     """At most 100,000 gradients: 500 examples, one radius, short attacks and no features."""
     thorough: bool = False
     """Several times the usual work: longer probes, and critics on 10,000 examples."""
-    encoder: Literal["robust", "infomax", "original"] | None = None
+    parts: Annotated[tuple[str, ...] | None, named("PART [PART ...]")] = None
+    """Measure only some of: curve, search, accuracy, probe, certificates, ceiling, retained,
+    baseline, critics, features and examples."""
+    top: int | None = None
+    """How many of a search's nearest items count, by default 1."""
+    similarity: Literal["cosine", "dot", "euclidean"] | None = None
+    """What that search ranks by, by default cosine."""
+    encoder: Literal["robust", "infomax", "original", "raw"] | None = None
     """Which of a run folder's encoders to audit, by default robust."""
     logits: Literal["numeric", "alphabetical", "none"] | None = None
     """The order of the classes of a model that does not name them: 1, 2, 10, or 1, 10, 2 as in
@@ -63,7 +70,7 @@ class Audit(ScoringFlags):
         run = next((subject.run for subject in subjects if subject.run), None)
         given = data_flags(self._with_data(run))
         efforts = [name for name in ("quick", "thorough") if flags[name]]
-        words = "audit", *distinct(subjects), name_of(given["data"]), *efforts
+        words = "audit", *distinct(subjects), name_of(given["data"]), *efforts, *(self.parts or ())
         folder = frame.folder_for(flags.pop("out"), *words)
         data, subjects = examples.load(given, self.validate, folder, subjects)
         audit(subjects, data, folder, **flags)

@@ -38,6 +38,9 @@ class _Run(ScoringFlags):
     """An encoder, named as for audit, whose codes tell the neighbour objective what is alike."""
     start: Annotated[str | None, tyro.conf.arg(name="from", metavar="MODEL")] = None
     """Harden this model, named as for audit, and compare it before and after."""
+    parts: Annotated[tuple[str, ...] | None, named("PART [PART ...]")] = None
+    """Measure only some of: accuracy, retained, baseline and examples; certificates, curve and
+    critics; or with --from, search and drift."""
 
 
 @dataclasses.dataclass(frozen=True)

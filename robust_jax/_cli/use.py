@@ -18,14 +18,14 @@ class _Model:
     run_folder: Annotated[tyro.conf.Positional[Path], named("RUN")]
     """The --out of robust-jax train, or a folder that rj.save wrote."""
     head: Annotated[str | None, named("NAME")] = None
-    """The head that gives the labels, as for rj.load. By default mlp, or else the first."""
-    encoder: Literal["robust", "infomax", "original"] = "robust"
+    """The head that gives the labels, as for rj.load. By default the one that the run chose."""
+    encoder: Literal["robust", "infomax", "original", "raw"] = "robust"
     """Which of the folder's encoders."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Encode(_File, _Model):
-    """Write a trained model's codes and predicted labels for new data, in the data's order."""
+    """Write a trained model's codes, labels and probabilities for new data, in the data's order."""
 
     data: Annotated[str, named("NAME|PATH")]
     """A table, an .npy or .npz file, a folder of images, or a named set."""
@@ -33,9 +33,15 @@ class Encode(_File, _Model):
     """A new .csv or .npz file, or .npy for the codes alone. By default DATA-codes.csv."""
     data_dir: Path | None = None
     """The folder of a named data set's files."""
+    id: Annotated[tuple[str, ...] | None, named("[COLUMN ...]")] = None
+    """A table's columns to copy into the output. By default those that name its rows."""
+    breaking_radius: bool = False
+    """Add the size of the smallest attack found that changes each label."""
+    proof: bool = False
+    """Add whether each label is proved to hold within the run's radius."""
 
     def run(self) -> None:
-        from .._commands.use import encode
+        from .._commands.encode import encode
         from .._data.schema import TableOptions
 
         flags = vars(self).copy()

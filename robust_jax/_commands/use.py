@@ -1,97 +1,34 @@
-"""Using a trained model: its codes and labels for new data, and a file that runs without us."""
+"""A trained model's programs: one that runs without us, and the stored one traced anew."""
 
 import contextlib
 import hashlib
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, export
 
-from .._backend.batches import in_batches
-from .._backend.devices import true_float32
-from .._core.arrays import agree, check_data
-from .._core.callables import as_traced
+from .._core.arrays import agree
 from .._core.messages import InputError
-from .._data import new
-from .._data.schema import TableOptions
 from .._models import program
 from .._models.description import PROGRAM, weights_path
 from .._models.load import adopted_as_in, load, read_run
 from .._models.save import digest
-from .._reports.tables import as_csv
-from .._store.files import as_json, read_arrays, write_arrays, write_bytes, write_with
-from .common.frame import slug
+from .._store.files import as_json, read_arrays, write_arrays, write_bytes
 from .common.subject import find
 
-_FORMATS = ".csv", ".npz", ".npy"
-_BLOCK = 2**18  # Cells that are turned into text at a time.
 
-
-def _unused(*paths: Path) -> None:
+def refuse_used(*paths: Path) -> None:
     for path in paths:
         if path.exists():
             raise InputError(f"{path} exists already. Delete it, or choose another --out.")
 
 
-@true_float32()
-def encode(
-    run_folder: Path,
-    data: str,
-    data_dir: Path | None,
-    out: Path | None,
-    options: TableOptions,
-    **which: Any,
-) -> None:
-    out = (out or Path(f"{slug(Path(data).resolve().name)}-codes.csv")).expanduser()
-    if (suffix := out.suffix.lower()) not in _FORMATS:
-        raise InputError(f"--out must end in {', '.join(_FORMATS)}, unlike {out.name}.")
-    _unused(out)
-    model, run = load(run_folder, **which), read_run(run_folder.expanduser())
-    stored, inputs = run["model"], model._inputs
-    resized = bool(run["source"].get("size") or stored.get("resized"))
-    scale = bool(stored["pixels"]), stored.get("white")
-    wanted = new.Wanted(inputs.shape, *scale, resized, inputs.schema, inputs.framing)
-    parts, files = new.read(data, data_dir, options, wanted)
-
-    def outputs(function: Any) -> np.ndarray:
-        found = np.concatenate([in_batches(as_traced(function), x) for x in parts])
-        return check_data("The model's output", found.astype(np.float32))
-
-    found = {"file": np.array(files)} if files else {}
-    if model.labels:
-        logits = outputs(model.logits)
-        found["label"] = np.array(model.labels)[logits.argmax(axis=1)]
-    codes = outputs(model.encode)
-    if suffix == ".csv":
-        write_with(out, lambda file: _write_csv(file, found, codes))
-    elif suffix == ".npz":
-        arrays: Any = {f"{name}s": values for name, values in found.items()}
-        arrays |= {"logits": logits} if model.labels else {}
-        write_with(out, lambda file: np.savez(file, codes=codes, **arrays))
-    else:
-        write_with(out, lambda file: np.save(file, codes))
-    labelled = " and labels" if model.labels and suffix != ".npy" else ""
-    print(f"The codes{labelled} of {len(codes):,} example{'s' * (len(codes) > 1)} are in {out}")
-
-
-def _write_csv(file: IO[bytes], found: dict[str, np.ndarray], codes: np.ndarray) -> None:
-    flat = codes.reshape(len(codes), -1)
-    rows = [[*found, *(f"code_{i}" for i in range(flat.shape[1]))]]
-    size = max(_BLOCK // flat.shape[1], 1)
-    for start in range(0, len(flat), size):
-        parts = (each[start : start + size].astype(str) for each in (*found.values(), flat))
-        rows += np.column_stack([*parts]).tolist()
-        file.write(as_csv(rows).encode(errors="surrogateescape"))
-        rows = []
-
-
 def export_run(run_folder: Path, out: Path | None, **which: Any) -> None:
     model, stored = load(run_folder, **which), read_run(run_folder.expanduser())["model"]
     out = (out or run_folder / "model.jaxexport").expanduser()
-    _unused(out, about := out.with_name(f"{out.name}.json"))
+    refuse_used(out, about := out.with_name(f"{out.name}.json"))
 
     def outputs(x: Array) -> dict[str, Array]:
         return {"codes": model.encode(x)} | ({"logits": model.logits(x)} if model.labels else {})

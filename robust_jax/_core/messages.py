@@ -6,12 +6,14 @@ import importlib
 import re
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self
 
 Progress = Callable[[int, int], None]
 
 _PARTS = 10_000
+_FIRST_LINE, _LONGEST_WAIT = 60, 900  # Seconds, for progress in a file.
 _CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _IN_COMMAND = contextvars.ContextVar("in_command", default=False)
 
@@ -84,6 +86,20 @@ def note(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
+def say(text: str) -> None:
+    """Prints a result at once, above any progress bar."""
+    from tqdm import tqdm
+
+    with tqdm.external_write_mode():
+        print(printable(text), flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{max(seconds, 1):.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
 class Stages:
     """Shares one `Progress` among stages of the given weights. `stages[k]` reports on the kth."""
 
@@ -103,36 +119,53 @@ class Stages:
 
 
 class Bar:
-    """A `Progress` on stderr. It closes when the work is done, or on leaving a `with` block."""
+    """A `Progress` on stderr. It closes when the work is done, or on leaving a `with` block.
+
+    A file gets a plain line when the work is done, and ever fewer while it goes on.
+    """
 
     def __init__(self, label: str, quiet: bool = False) -> None:
         from tqdm import tqdm
 
-        interval = 0.2 if sys.stderr.isatty() else 15  # Keeps log files short.
+        drawn = sys.stderr.isatty()
         self._bar = tqdm(
             desc=printable(label),
             total=1,
             bar_format="{desc:<45}{percentage:3.0f}%|{bar:20}| {elapsed}<{remaining}",
-            mininterval=interval,
+            mininterval=0.2,
             miniters=0,
             smoothing=0,
-            disable=quiet,
+            disable=quiet or not drawn,
         )
+        self._whole, self._label, self._share = label, label, 0.0
+        self._plain, self._started = not (quiet or drawn), time.monotonic()
         self._closed = threading.Event()
-        threading.Thread(target=self._tick, args=[max(interval, 1)], daemon=True).start()
+        threading.Thread(target=self._log if self._plain else self._tick, daemon=True).start()
 
-    def _tick(self, seconds: float) -> None:
+    def _tick(self) -> None:
         """Keeps the clock running through a long step, or while one compiles."""
-        while not self._closed.wait(seconds):
+        while not self._closed.wait(1):
             self._bar.update(0)
 
+    def _log(self) -> None:
+        wait = _FIRST_LINE
+        while not self._closed.wait(wait):
+            note(f"{self._label}: {self._share:.0%} after {self._elapsed()}")
+            wait = min(2 * wait, _LONGEST_WAIT)
+
+    def _elapsed(self) -> str:
+        return duration(time.monotonic() - self._started)
+
     def describe(self, label: str) -> None:
+        self._label = label
         self._bar.set_description_str(printable(label), refresh=False)
 
     def __call__(self, done: int, total: int) -> None:
-        self._bar.total = total
+        self._bar.total, self._share = total, done / max(total, 1)
         self._bar.update(done - self._bar.n)
         if done >= total:
+            if self._plain and not self._closed.is_set():
+                note(f"{self._whole}: done in {self._elapsed()}")
             self.__exit__()
 
     def __enter__(self) -> Self:

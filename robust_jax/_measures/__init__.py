@@ -7,21 +7,31 @@ from .baseline import Baseline
 from .ceiling import Ceiling
 from .certificates import Certificates
 from .critics import Critics
+from .curve import Curve
 from .drift import Drift
 from .features import Features
 from .floor import Floor
+from .glance import Glance
+from .indexes import Indexes
+from .linear import Linear
 from .retained import Retained
+from .search import Search
 
-# In the order in which they run and are reported.
+# In the order in which they run and are reported: what users ask first, and then by cost.
 MEASURES: tuple[Measure, ...] = (
+    Glance(),
+    Curve(),
+    Search(),
     Accuracy(),
+    Linear(),
     Certificates(),
+    Ceiling(),
+    Drift(),
+    Indexes(),
     Band(),
     Floor(),
-    Ceiling(),
     Retained(),
+    Baseline(),
     Critics(),
     Features(),
-    Drift(),
-    Baseline(),
 )

@@ -9,19 +9,21 @@ from .._attacks import expected
 from .._attacks.accuracy import evaluate, with_finite_logits
 from .._attacks.campaign import Campaign
 from .._backend.batches import in_batches
-from .._backend.cpu import on_a_cpu
 from .._core.callables import as_traced
 from .._core.messages import Progress, Stages
 from .._core.stochastic import draws_of
+from .._core.threat import Ball
 from .._data import attacker
 from .._reports.figures import PALETTE, tidy
 from .._reports.page import Section
 from .._training.heads import Classifier
+from . import classes
 from .base import Findings, Found, Measure, Panel
 from .case import Case, Head
+from .comparing import as_marks
 from .plots import draw_band, draw_bars, draw_ceiling
 
-_GUESS = 60  # Gradients for one example: 11 if it falls at once, or hundreds.
+GUESS = 60  # Gradients for one example: 11 if it falls at once, or hundreds.
 _MARKS = {
     "masked": "? The gradients look masked, so this figure may still be too high.",
     "cut_short": "≤ The attacks ran out of gradients. Longer ones may break more examples.",
@@ -35,25 +37,55 @@ _EXPLANATION = (
 )
 
 
+def campaign_for(case: Case, head: Head, ball: Ball, count: int | None = None) -> Campaign:
+    """On the first so many test examples."""
+    x, y = case.tests[:count], case.labels_for(head)[:count]
+    model = as_traced(with_finite_logits(head.logits))
+    known = isinstance(head.logits, Classifier)  # Its encoder may remember these codes.
+    clean = head.logits.on_clean(x) if known else in_batches(model, x)  # type: ignore[attr-defined]
+    return Campaign(case.key("accuracy"), model, x, y, ball, clean, case.attacked_at_once)
+
+
 def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
     """As `robust_accuracy`, within the effort's budget."""
     x, settings, effort = case.tests, case.settings, case.effort
     model = as_traced(with_finite_logits(head.logits))
-    y, key = case.labels_for(head), case.key("accuracy")
-    size = settings["batch_size"] or (effort.cpu_batch if on_a_cpu() else None)
-    pgd = settings["pgd_steps"], attacker.pgd_step(settings, case.data)
+    pgd, earlier = (
+        (settings["pgd_steps"], attacker.pgd_step(settings, case.data)),
+        _known(case, head),
+    )
     if draws_of(model, x):
-        options = *pgd, size, progress, head.worst
-        found, cut = expected.expected_accuracy(key, model, x, y, case.ball, *options)[0], False
+        options: Any = (
+            x,
+            case.labels_for(head),
+            case.ball,
+            *pgd,
+            case.attacked_at_once,
+            progress,
+            earlier,
+        )
+        found = expected.expected_accuracy(case.key("accuracy"), model, *options)[0]
+        more: Found = {"cut_short": False, "classes": classes.figures(case.data, found.survived)}
     else:
-        known = isinstance(head.logits, Classifier)  # Its encoder may remember these codes.
-        clean = head.logits.on_clean(x) if known else in_batches(model, x)  # type: ignore[attr-defined]
-        campaign = Campaign(key, model, x, y, case.ball, clean, size)
+        campaign = campaign_for(case, head, case.ball)
         campaign.budget = effort.attack_budget * max(len(x), effort.examples)
-        found, cut = evaluate(campaign, *pgd, progress, head.worst)[0], campaign.cut
+        right, found = campaign.standing.copy(), evaluate(campaign, *pgd, progress, earlier)[0]
+        more = {"cut_short": campaign.cut, "survived": as_marks(found.survived)}
+        more["classes"] = classes.figures(case.data, found.survived, right)
     head.worst = found.x_adv
     names = "clean", "pgd", "robust", "interval", "masked"
-    return {name: getattr(found, name) for name in names} | {"cut_short": cut}
+    return {name: getattr(found, name) for name in names} | more
+
+
+def _known(case: Case, head: Head) -> np.ndarray | None:
+    """The worst points inside this ball that earlier attacks have found."""
+    if head.smallest is None:
+        return head.worst
+    radius, points = head.smallest
+    rows = np.flatnonzero(radius <= case.settings["radius"])
+    known = np.array(case.tests if head.worst is None else head.worst)
+    known[rows] = points[rows]
+    return known
 
 
 class Accuracy(Measure):
@@ -70,7 +102,7 @@ class Accuracy(Measure):
     def _costs(self, case: Case) -> dict[str, tuple[float, float]]:
         """Of training and of attacking each classifier."""
         training = case.effort.head_cost(case.settings["head_steps"])
-        each = expected.cost(case.draws) if case.draws else min(_GUESS, case.effort.attack_budget)
+        each = expected.cost(case.draws) if case.draws else min(GUESS, case.effort.attack_budget)
         attacking = each * len(case.data.x_test)
         return {name: (0 if head else training, attacking) for name, head in case.heads.items()}
 
@@ -94,24 +126,29 @@ class Accuracy(Measure):
             return None
         if raw := findings.results.get("baseline"):
             rows.append((findings.raw, findings.heads["baseline"], raw))
+        if linear := findings.results.get("linear"):
+            rows.append((findings.raw, "linear, robust", linear))
         every = [found for *_, found in rows]
         pgd = f"PGD-{findings.results['settings']['pgd_steps']}"
         table = [[findings.axis, "head", "clean", pgd, "robust", "95% interval", "certified"]]
-        table += [[label, head, *_cells(found)] for label, head, found in rows]
+        table += [[label, head, *_with_proof(found)] for label, head, found in rows]
         columns = [column for column in zip(*table, strict=True) if any(column[1:])]
-        notes = [text for mark, text in _MARKS.items() if any(each.get(mark) for each in every)]
+        notes = marks(every)
         if any("interval" not in found for found in every):
             notes.append(_WEAKER)
         title = "Accuracy, per cent (robust: survives every attack tried)"
         return Section(title, [*map(list, zip(*columns, strict=True))], 2, notes, _EXPLANATION)
 
+    def sections(self, findings: Findings) -> list[Section]:
+        return [*filter(None, [self.section(findings), classes.section(findings)])]
+
     def sentence(self, findings: Findings) -> str | None:
         if not (heads := findings.main.get("accuracy")):
             return None
-        clauses = [
-            f"{name} gets {_survives(heads[head])}" for head, name in findings.spoken.items()
-        ]
-        return f"{findings.opening}{', and '.join(clauses)}.{findings.comparison()}"
+        spoken = (item for item in findings.spoken.items() if item[0] in heads)
+        first, *others = (f"{name} gets {survives(heads[head])}" for head, name in spoken)
+        said = f"{findings.opening}{first}.{findings.comparison()}{classes.sentence(findings)}"
+        return " ".join([said, *(f"{text[0].upper()}{text[1:]}." for text in others)])
 
     def panels(self, findings: Findings) -> list[Panel]:
         if not findings.main.get("accuracy"):
@@ -125,32 +162,46 @@ def _interval(found: Found) -> str:
     return " to ".join(f"{100 * end:.1f}" for end in found.get("interval", ()))
 
 
-def _cells(found: Found) -> list[str]:
-    clean, pgd, robust = (f"{100 * found[name]:.1f}" for name in ("clean", "pgd", "robust"))
-    marks = "".join(text[0] for mark, text in _MARKS.items() if found.get(mark))
+def marks(every: list[Found]) -> list[str]:
+    """The notes on the marks in these figures' cells."""
+    return [text for mark, text in _MARKS.items() if any(each.get(mark) for each in every)]
+
+
+def cells(found: Found) -> list[str]:
+    """Clean, robust, and its interval."""
+    signs = "".join(text[0] for text in marks([found]))
+    return [f"{100 * found['clean']:.1f}", f"{signs}{100 * found['robust']:.1f}", _interval(found)]
+
+
+def _with_proof(found: Found) -> list[str]:
+    clean, *robust = cells(found)
     proved = "n/a" if found.get("unbounded") else ""
     if found.get("certified") is not None:
         proved = f"{100 * found['certified']:.1f}"
-    return [clean, pgd, marks + robust, _interval(found), proved]
+    return [clean, f"{100 * found['pgd']:.1f}", *robust, proved]
 
 
-def _survives(found: Found) -> str:
+def survives(found: Found, attacked: str = "under attack") -> str:
     """Such as "72.5% under attack (95% interval 67.6 to 77.0) and 95.8% without"."""
     known = [f"95% interval {_interval(found)}"] if "interval" in found else []
     if found.get("certified"):
         known.append(f"at least {found['certified']:.1%} by proof")
     aside = f" ({'; '.join(known)})" if known else ""
     most = "at most " if found.get("cut_short") else ""
-    return f"{most}{found['robust']:.1%} under attack{aside} and {found['clean']:.1%} without"
+    clean = "without" if attacked == "under attack" else "unattacked"
+    return f"{most}{found['robust']:.1%} {attacked}{aside} and {found['clean']:.1%} {clean}"
 
 
 def _bars(findings: Findings, head: str, axes: Any) -> None:
     for k, (label, heads) in enumerate(findings.having("accuracy").items()):
-        heights = 100 * np.array([heads[head]["clean"], heads[head]["robust"]])
-        ends = 100 * np.array(heads[head].get("interval", [np.nan] * 2))
+        found = heads.get(head) or heads[findings.judged({"accuracy": heads})]
+        heights = 100 * np.array([found["clean"], found["robust"]])
+        ends = 100 * np.array(found.get("interval", [np.nan] * 2))
         errors = [[np.nan, abs(end - heights[1])] for end in ends]
         draw_bars(axes, findings, k, label, heights, errors, "{:.1f}")
-    if head in findings.spoken and (raw := findings.results.get("baseline")):
+    if (head in findings.spoken or findings.axis == "model") and (
+        raw := findings.results.get("baseline")
+    ):
         axes.hlines(100 * raw["robust"], 0.55, 1.45, "black", ":", label="a head on the raw inputs")
     axes.set_xticks([0, 1], ["clean", "under attack"])
     tidy(axes, title=findings.drawn[head], ylabel="accuracy, per cent", ylim=(0, 108))
@@ -162,5 +213,5 @@ def _curves(findings: Findings, axes: Any) -> None:
         draw_band(axes, radii, [row["accuracy"][head] for row in rows], head, colour)
     if raw := findings.results.get("baseline"):
         axes.plot(next(iter(findings.names)), 100 * raw["robust"], "kx", label="raw inputs")
-    draw_ceiling(axes, radii, [row["ceiling"] for row in rows])
+    draw_ceiling(axes, radii, [row.get("ceiling") for row in rows])
     tidy(axes, title="Robust accuracy")

@@ -17,23 +17,26 @@ from .certificates import prove
 from .plots import draw_band, draw_ceiling
 
 _SHARES, _EXAMPLES = (0.0, 0.5, 1.0, 1.5, 2.0), 500
-_HEAD = "mlp"
+_NAMES = {"mlp": "MLP head", "linear": "linear head"}
+_BY_EXAMPLE = "survived", "classes"
 
 
 class Band(Measure):
     name = "band"
+    part = "curve"
     title = "other radii"
     once = True
     guessed = True
 
     def applies(self, case: Case) -> bool:
-        return _HEAD in case.proved and case.settings["radius"] > 0
+        return case.headline in case.proved and case.settings["radius"] > 0
 
     def cost(self, case: Case) -> float:
         return 60 * (len(_SHARES) - 1) * min(len(case.data.x_test), _EXAMPLES)
 
     def run(self, case: Case, progress: Progress) -> Found:
-        data, logits = case.data.first_tests(_EXAMPLES), case.head(_HEAD).logits
+        name = case.headline or "mlp"
+        data, logits = case.data.first_tests(_EXAMPLES), case.head(name).logits
         radii = [share * case.settings["radius"] for share in _SHARES]
         band: Found = {"radius": radii, "accuracy": [], "ceiling": [], "examples": len(data.x_test)}
         report = Stages(progress, [1] * len(radii))
@@ -41,19 +44,19 @@ class Band(Measure):
             settings = attacker.at_radius(case.settings, radius)
             own = dataclasses.replace(case, data=data, settings=settings)
             if _SHARES[k] == 1 and len(case.data.x_test) <= _EXAMPLES:
-                found = case.found["accuracy"][_HEAD]
+                found = case.found["accuracy"][name]
             else:
                 found = attack(own, Head(logits), report[k]) | prove(own, Head(logits))
-            band["accuracy"].append(found)
+            band["accuracy"].append({k: v for k, v in found.items() if k not in _BY_EXAMPLE})
             band["ceiling"].append(ceiling_of(own))
-        return band
+        return band | {"head": name}
 
     def section(self, findings: Findings) -> Section | None:
         if not (band := findings.results.get("band")):
             return None
         figure = Figure(figsize=(7, 3.4), layout="constrained")
         axes = figure.subplots()
-        draw_band(axes, band["radius"], band["accuracy"], "MLP head", BLUE)
+        draw_band(axes, band["radius"], band["accuracy"], _NAMES[band.get("head", "mlp")], BLUE)
         draw_ceiling(axes, band["radius"], band["ceiling"])
         threat = wording.threat(findings.results["settings"] | {"radius": band["radius"]})
         tidy(axes, title=f"Robust accuracy on {band['examples']:,} examples", xlabel=threat)

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .._core.messages import Progress
-from .._reports.page import Section
+from .._reports.page import Section, filled
 from .._reports.tables import Table
 from .case import Case
+from .comparing import height, lead
 
 Found = dict[str, Any]
 Panel = Callable[[Any], None]  # Draws on Matplotlib axes.
@@ -25,8 +26,9 @@ class Findings:
         names: What sentences call the rows that they compare. The first is the main one.
         opening: How the first sentence starts, such as "After hardening, ".
         heads: What tables call each classifier.
-        spoken: What sentences call some of them. Rows are compared by the last.
+        spoken: What sentences call some of them. A row is compared by the first that it has.
         drawn: Those that the summary shows, with their titles.
+        on_bounds: Whether the main row was trained on them.
     """
 
     results: Found
@@ -37,6 +39,7 @@ class Findings:
     heads: dict[str, str]
     spoken: dict[str, str]
     drawn: dict[str, str]
+    on_bounds: bool = False
 
     @property
     def main(self) -> Found:
@@ -60,18 +63,28 @@ class Findings:
     def table(self, columns: list[str], cells: dict[str, list[str]]) -> Table:
         return [[self.axis, *columns], *([label, *row] for label, row in cells.items())]
 
+    def judged(self, row: Found) -> str | None:
+        """The head that it is compared by."""
+        return next((head for head in self.spoken if head in row.get("accuracy", ())), None)
+
     def leading(self, row: Found) -> Found | None:
-        """The figure to compare rows by: an accuracy, or without labels what is retained."""
-        if row.get("accuracy"):
-            return row["accuracy"][[*self.spoken][-1]]
-        return row["information"].get("retained")
+        """The figure to compare rows by: an accuracy, or else what is retained, or recall."""
+        if head := self.judged(row):
+            return row["accuracy"][head]
+        return row.get("information", {}).get("retained") or row.get("search")
+
+    @property
+    def pairs(self) -> int:
+        """How many comparisons the best model was picked from."""
+        return math.comb(len(self.rows), 2) if self.axis == "model" else 1
 
     def rivals(self) -> dict[str, Found]:
         """That figure of the best other row and of the raw inputs, by their names."""
-        others: Any = {name: self.leading(self.rows[key]) for key, name in self.names.items()}
-        found = dict(sorted([*others.items()][1:], key=lambda item: -height(item[1]))[:1])
+        each: Any = [(name, self.leading(self.rows[key])) for key, name in self.names.items()]
+        others = (item for item in each[1:] if item[1])
+        found = dict(sorted(others, key=lambda item: -height(item[1]))[:1])
         if raw := self.results.get("baseline"):
-            head = "a head" if [*self.spoken][-1:] == ["model"] else "the same head"
+            head = "the same head" if self.judged(self.main) in ("probe", "mlp") else "a head"
             name = "the raw inputs" if "retained" in raw else f"{head} on the raw inputs"
             found[name] = raw.get("retained", raw)
         return found
@@ -84,22 +97,8 @@ class Findings:
             words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
             if ours and ours.get("cut_short"):  # Then it is only an upper bound.
                 words[1] = "above, under these shorter attacks,"
-            clauses.append(f"{words[lead(ours, other)]} the {value} of {name}")
+            clauses.append(f"{words[lead(ours, other, self.pairs)]} the {value} of {name}")
         return f" That is {' and '.join(clauses)}." if clauses else ""
-
-
-def height(figure: Any) -> float:
-    return figure["nats"] if "nats" in figure else figure["robust"]
-
-
-def lead(first: Any, second: Found) -> int:
-    """1 or -1 if the first accuracy or estimate is clearly higher or lower, and otherwise 0."""
-    if "nats" in first:
-        gap = first["nats"] - second["nats"]
-        clear = abs(gap) > 2 * math.hypot(first["stderr"], second["stderr"])
-        return int(math.copysign(clear, gap))
-    (low, high), (other_low, other_high) = (f.get("interval", (0, 1)) for f in (first, second))
-    return (low > other_high) - (high < other_low)
 
 
 class Measure:
@@ -109,6 +108,9 @@ class Measure:
         name: Its key in results.json, unless it has a `shared` one.
         title: What the forecast and the progress bar call it.
         shared: A key whose dictionary it fills together with other measures.
+        part: What --parts calls it, if not by its name.
+        in_nats: Whether its figures are, which a report tells last.
+        passing: Whether it is only told while the command runs.
         once: Whether it is only for the main encoder or radius.
         guessed: Whether its cost depends on what it finds.
     """
@@ -116,6 +118,9 @@ class Measure:
     name: ClassVar[str]
     title: ClassVar[str]
     shared: ClassVar[str | None] = None
+    part: ClassVar[str | None] = None
+    in_nats: ClassVar[bool] = False
+    passing: ClassVar[bool] = False
     once: ClassVar[bool] = False
     guessed: ClassVar[bool] = False
 
@@ -126,6 +131,10 @@ class Measure:
     def applies(self, case: Case) -> bool:
         return True
 
+    def wanted(self, case: Case) -> bool:
+        asked = case.wants(self.part or self.name) and (case.main or not self.once)
+        return asked and self.applies(case)
+
     def cost(self, case: Case) -> float:
         """In gradients of the encoder at one example."""
         return 0
@@ -135,8 +144,18 @@ class Measure:
         raise NotImplementedError
 
     def section(self, findings: Findings) -> Section | None:
-        """Its table. This and the next two must allow for results that lack its figures."""
+        """Its table. This and all that follow must allow for results that lack its figures."""
         return None
+
+    def sections(self, findings: Findings) -> list[Section]:
+        """For a measure that has several."""
+        return [*filter(None, [self.section(findings)])]
+
+    def news(self, findings: Findings) -> str:
+        """What is printed as soon as it ends."""
+        if sentence := self.sentence(findings):
+            return filled(sentence)
+        return "\n\n".join(filter(None, (each.text() for each in self.sections(findings))))
 
     def sentence(self, findings: Findings) -> str | None:
         """What it adds to the conclusion."""

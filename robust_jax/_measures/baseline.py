@@ -6,7 +6,7 @@ from .._core.callables import UNCHANGED
 from .._core.messages import Progress, Stages
 from .._training.heads import train_head
 from .accuracy import attack
-from .base import Found, Measure
+from .base import Findings, Found, Measure
 from .case import Case, Head
 from .effort import WHOLE
 from .retained import Retained
@@ -27,3 +27,10 @@ class Baseline(Measure):
             case.key("head"), UNCHANGED, *examples, progress=report[0], **case.baseline
         )
         return attack(dataclasses.replace(raw, effort=WHOLE), Head(head.logits), report[1])
+
+    def news(self, findings: Findings) -> str:
+        if not (raw := findings.results.get("baseline")):
+            return ""
+        if "retained" in raw:
+            return f"The raw inputs retain {raw['retained']['nats']:z.2f} nats under attack."
+        return f"A head on the raw inputs gets {raw['robust']:.1%} under attack."

@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from .._backend.cpu import on_a_cpu
 from .._backend.devices import true_float32
 from .._core.callables import Encode, Traced
 from .._core.messages import Progress
@@ -43,12 +44,14 @@ class Head:
         bare: The same without our chunks and guards around it, which could not be bounded.
         y: The test labels, if it numbers the classes in its own way.
         worst: The worst points so far. Radii rise, so these are tried again at the next.
+        smallest: The breaking radii of the first examples, and their points.
     """
 
     logits: Encode
     bare: Encode | None = None
     y: np.ndarray | None = None
     worst: np.ndarray | None = None
+    smallest: tuple[np.ndarray, np.ndarray] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,6 +72,10 @@ class Case:
         on_bounds: Whether it was trained on interval bounds.
         original: The encoder that it was hardened from.
         teacher: An encoder whose codes say which inputs are alike.
+        parts: The names of those to measure, or None for all.
+        headline: The head that a training run leads with.
+        farthest: The largest radius at which examples are broken, or 0 for no curves.
+        searched: Whether its codes are fit to search with, as a classifier's logits are not.
         found: The figures of the measures that have run, by their keys.
     """
 
@@ -88,10 +95,17 @@ class Case:
     on_bounds: bool = False
     original: Traced | None = None
     teacher: Encode | None = None
+    parts: frozenset[str] | None = None
+    headline: str | None = None
+    farthest: float = 0.0
+    searched: bool = False
     found: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def key(self, stage: str) -> Array:
         return stage_key(self.settings["seed"], stage)
+
+    def wants(self, part: str) -> bool:
+        return self.parts is None or part in self.parts
 
     def once(self, name: str, work: Callable[[], Any]) -> Any:
         return files.once(self.folder, name, work) if self.folder else work()
@@ -104,6 +118,18 @@ class Case:
     @functools.cached_property
     def ball(self) -> Ball:
         return attacker.ball_of(self.settings, self.data)
+
+    @property
+    def widest(self) -> Ball:
+        return attacker.ball_of(attacker.at_radius(self.settings, self.farthest), self.data)
+
+    @property
+    def attacked_at_once(self) -> int | None:
+        return self.settings["batch_size"] or (self.effort.cpu_batch if on_a_cpu() else None)
+
+    @property
+    def queries(self) -> int:
+        return min(len(self.data.x_test), self.effort.queries)
 
     @functools.cached_property
     def train(self) -> np.ndarray:

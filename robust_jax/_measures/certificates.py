@@ -8,7 +8,7 @@ from .._certificates.accuracy import BUDGET, check_rules, proofs
 from .._certificates.program import NoRule
 from .._core.callables import as_traced
 from .._core.messages import Progress, Stages
-from .._reports.page import Section
+from .._reports.page import Section, filled
 from .base import Findings, Found, Measure
 from .case import Case, Head
 
@@ -19,7 +19,7 @@ _EXPLANATION = (
 )
 
 
-def prove(case: Case, head: Head, progress: Progress | None = None) -> Found:
+def prove(case: Case, head: Head, progress: Progress | None = None, linear: bool = False) -> Found:
     """The share that is proved, or the operation that prevents it.
 
     Most networks' bounds are empty, so the rest are not tried if none of the first few is proved.
@@ -34,6 +34,8 @@ def prove(case: Case, head: Head, progress: Progress | None = None) -> Found:
         return {"certified": None, "unbounded": _CONVERSION + error.reason}
     if not np.any(ball.radius):
         proved = in_batches(as_traced(head.logits), x).argmax(axis=1) == y
+    elif linear:
+        proved = proofs(model, x, y, ball, (None,), progress)
     else:
         budgets = (None,) if case.costly else (None, BUDGET)
         proved = proofs(model, x[: 2 * FEW], y[: 2 * FEW], ball, budgets, None)
@@ -58,6 +60,14 @@ class Certificates(Measure):
         report = Stages(progress, [1] * len(case.proved))
         return {name: prove(case, case.head(name), report[k]) for k, name in enumerate(case.proved)}
 
+    def news(self, findings: Findings) -> str:
+        head = findings.judged(findings.main)
+        if head and (proved := findings.main["accuracy"][head].get("certified")):
+            return filled(
+                f"{findings.opening}{findings.spoken[head]} is proved to keep {proved:.1%}."
+            )
+        return super().news(findings)
+
     def section(self, findings: Findings) -> Section | None:
         heads, notes = findings.main.get("accuracy", {}), []
         spoken = {name: heads.get(head, {}) for head, name in findings.spoken.items()}
@@ -70,7 +80,7 @@ class Certificates(Measure):
             notes.append(f"Nothing is certified for {whose}, since {lacking}{operation}.")
         whose, found = next(iter(tried.items()))
         weak = found["certified"] is not None and 2 * found["certified"] < found["robust"]
-        if weak and not findings.results.get("floor"):  # Only training on bounds gives that.
+        if weak and not findings.on_bounds:
             state = "prove little" if found["certified"] else "are empty"
             notes.append(
                 f"The bounds {state} for {whose}, as for most networks that were not trained on "

@@ -6,8 +6,9 @@ import math
 from .._core.messages import Progress
 from .._estimators.vulnerability import critics_estimates
 from .._reports.page import Section
-from .base import Findings, Found, Measure, Panel, lead
+from .base import Findings, Found, Measure, Panel
 from .case import Case
+from .comparing import lead
 from .effort import ATTACK_STEPS, share
 from .plots import draw_estimates
 from .retained import cell
@@ -29,6 +30,7 @@ class Critics(Measure):
     name = "critics"
     title = "the paper's measure"
     shared = "information"
+    in_nats = True
 
     def applies(self, case: Case) -> bool:
         return not case.draws
@@ -61,9 +63,12 @@ class Critics(Measure):
         title = "Mutual information between input and code, nats"
         return Section(title, table, 1, _notes([*rows.values()]), _EXPLANATION)
 
+    def news(self, findings: Findings) -> str:
+        return "".join(each.text() for each in self.sections(findings))
+
     def sentence(self, findings: Findings) -> str | None:
         """Speaks where this measure would mislead."""
-        rows = {key: row["information"] for key, row in findings.rows.items()}
+        rows = {key: row.get("information", {}) for key, row in findings.rows.items()}
         if any(found.get("masked") or {"retained", "clean"} - {*found} for found in rows.values()):
             return None
         if findings.axis != "radius":

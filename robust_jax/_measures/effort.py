@@ -17,6 +17,8 @@ class Effort:
         contested: A critic's steps under attack, over its clean steps.
         head: Options of every probe's `train_head`.
         attack_budget: The most gradients for one classifier's robust accuracy, for each example.
+        queries: The most test examples whose breaking radius is sought, or that are searched for.
+        rounds: Of the search for that radius, or None for those of `breaking_radius`.
         cpu_batch: The examples that a CPU attacks at once. Few waste little on padding, and a
             costly model fills it with them.
         values: The most numbers of each set of inputs that an estimator holds.
@@ -34,6 +36,8 @@ class Effort:
     contested: float = 0.05
     head: dict[str, int] = dataclasses.field(default_factory=dict)
     attack_budget: float = math.inf
+    queries: int = 500
+    rounds: int | None = 1
     cpu_batch: int | None = 16
     values: int = 2**62
 
@@ -65,6 +69,7 @@ EFFORTS = {
         critic_tests=200,
         head={"batch_size": 32, "attack_steps": 2, "clean_steps": 300},
         attack_budget=48,
+        rounds=0,
     ),
     "standard": Effort(head={"batch_size": 48, "attack_steps": 2, "clean_steps": 500}),
     "thorough": Effort(
@@ -74,6 +79,8 @@ EFFORTS = {
         critic_tests=None,
         feature_examples=2000,
         contested=0.5,
+        queries=2**62,
+        rounds=None,
     ),
 }
 # For the small encoders that we train: as `robust_accuracy` and `vulnerability` do by default.

@@ -32,6 +32,7 @@ _EXPLANATION = (
 class Features(Measure):
     name = "features"
     title = "weakest features"
+    in_nats = True
     once = True
 
     def applies(self, case: Case) -> bool:

@@ -11,6 +11,8 @@ from .case import MOST_FOR_INFORMATION, Case
 
 class Floor(Measure):
     name = "floor"
+    part = "certificates"
+    in_nats = True
     title = "certified information"
     once = True
 
@@ -35,6 +37,8 @@ class Floor(Measure):
     def section(self, findings: Findings) -> Section | None:
         if not (floor := findings.results.get("floor")):
             return None
+        if floor["nats"] < 0.005:
+            return Section(notes=["Nothing is proved about the information that the code keeps."])
         note = (
             f"No attack can leave the robust encoder less than {floor['nats']:.2f} nats about its "
             f"input ({floor['confidence']:.0%} confidence). Before the allowance for sampling, "

@@ -12,7 +12,7 @@ from jax.tree_util import Partial
 
 from .._backend.devices import across_devices, true_float32
 from .._core.callables import Traced, as_traced, in_chunks
-from .._core.messages import note
+from .._core.messages import duration, note
 from .._reports.tables import as_text
 
 # Batch sizes, and the seconds of a call past which the next is not tried.
@@ -70,12 +70,6 @@ def within_memory(model: Traced, x: np.ndarray) -> Traced:
 
 def _chunked(model: Traced, size: int, x: Array) -> Array:
     return in_chunks(jax.checkpoint(lambda some: model(some)), size, x)
-
-
-def duration(seconds: float) -> str:
-    if seconds < 90:
-        return f"{max(seconds, 1):.0f} s"
-    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
 def announce(name: str, seconds: float, parts: Iterable[Part], advice: str = "") -> None:

@@ -61,5 +61,6 @@ def draw_band(
 
 
 def draw_ceiling(axes: Any, radius: Sequence[float], ceiling: Sequence[float | None]) -> None:
-    axes.plot(radius, 100 * np.array(ceiling, float), ":", color="grey", label="ceiling")
+    if any(ceiling):
+        axes.plot(radius, 100 * np.array(ceiling, float), ":", color="grey", label="ceiling")
     axes.set(ylabel="per cent", ylim=(-3, 103))

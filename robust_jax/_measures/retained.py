@@ -7,8 +7,9 @@ from .._core.messages import Progress
 from .._estimators import masking
 from .._estimators.retained import retained_information
 from .._reports.page import Section
-from .base import Findings, Found, Measure, Panel, lead
+from .base import Findings, Found, Measure, Panel
 from .case import MOST_FOR_INFORMATION, Case
+from .comparing import lead
 from .effort import ATTACK_STEPS, share
 from .plots import draw_estimates
 
@@ -30,6 +31,7 @@ class Retained(Measure):
     name = "retained"
     title = "retained information"
     shared = "information"
+    in_nats = True
 
     def cost(self, case: Case) -> float:
         scoring = 2 * ATTACK_STEPS * (len(case.data.x_test) + case.effort.batch_size)
@@ -65,14 +67,14 @@ class Retained(Measure):
         return Section(title, table, 1, notes, _EXPLANATION)
 
     def sentence(self, findings: Findings) -> str | None:
-        if not (kept := findings.main["information"].get("retained")):
+        if not (kept := findings.main.get("information", {}).get("retained")):
             return None
         nats = f"{kept['nats']:z.2f} ± {kept['stderr']:.2f} of {kept['cap']:.2f} nats"
         if not findings.main.get("accuracy"):
             return f"{findings.opening}the code retains {nats} under attack.{findings.comparison()}"
         for key, name in findings.names.items():
             other = findings.rows[key]
-            by_accuracy = lead(findings.leading(findings.main), findings.leading(other))  # type: ignore[arg-type]
+            by_accuracy = lead(findings.leading(findings.main), findings.leading(other))
             if by_accuracy * lead(kept, other["information"]["retained"]) < 0:
                 return (
                     f"Retained information ranks it and {name} the other way; trust the accuracy, "

@@ -1,5 +1,6 @@
 """The report that the measures write together."""
 
+import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +9,8 @@ from matplotlib.figure import Figure
 from .._reports import wording
 from .._reports.page import Picture, Report, Section
 from . import MEASURES
-from .base import Findings, lead
+from .base import Findings, Measure, Panel
+from .comparing import lead
 
 _MASKED = (
     "The gradients look masked. The attacks also ran with repaired derivatives where they could, "
@@ -23,15 +25,21 @@ def is_ahead(findings: Findings) -> bool:
     return bool(ours) and all(lead(ours, other) == 1 for other in findings.rivals().values())
 
 
+def _has_curves(findings: Findings) -> bool:
+    """Those give a verdict in the user's terms, so that nats need not."""
+    return bool({"glance", "curve", "search"} & findings.results.keys())
+
+
 def conclusion(findings: Findings, advice: str) -> list[str]:
     """What was found, how sure it is, and what to do next."""
-    if not (ours := findings.leading(findings.main)):
+    spoken = (each for each in MEASURES if not (each.in_nats and _has_curves(findings)))
+    if not (sentences := [text for measure in spoken if (text := measure.sentence(findings))]):
         return []
-    sentences = [text for measure in MEASURES if (text := measure.sentence(findings))]
-    figures = []
+    ours = findings.leading(findings.main) or {}
+    figures = [findings.results.get(name) or {} for name in ("curve", "search")]
     for row in findings.rows.values() if findings.axis == "model" else [findings.main]:
         heads = row.get("accuracy", {})
-        figures += [row["information"], *(heads[h] for h in findings.spoken if h in heads)]
+        figures += [row.get("information", {}), *(heads[h] for h in findings.spoken if h in heads)]
     doubt = "a stronger attack could lower the figures"
     if any(found.get("cut_short") for found in figures):
         doubt = "the attacks ran out of gradients, so longer ones may well lower the figures"
@@ -41,11 +49,10 @@ def conclusion(findings: Findings, advice: str) -> list[str]:
         f"This is one seed and {findings.results['examples']['test']:,} examples; intervals and ± "
         f"cover only their sampling, and {doubt}."
     )
-    return [*sentences, sureness, advice]
+    return [*sentences, f"{sureness} {advice}".strip()]
 
 
-def _figure(findings: Findings) -> Figure:
-    panels = [panel for measure in MEASURES for panel in measure.panels(findings)]
+def _figure(findings: Findings, panels: list[Panel]) -> Figure:
     figure = Figure(figsize=(1.5 + 3 * len(panels), 3.8), layout="constrained")
     grid = figure.subplots(1, len(panels), squeeze=False)[0]
     entries: dict[str, Any] = {}
@@ -68,12 +75,38 @@ def _figure(findings: Findings) -> Figure:
     return figure
 
 
+def _sections(measure: Measure, findings: Findings) -> list[Section]:
+    """With any sentence that the conclusion has left out."""
+    sections = measure.sections(findings)
+    if sections and measure.in_nats and _has_curves(findings):
+        notes = [*filter(None, [measure.sentence(findings)]), *sections[0].notes]
+        sections[0] = dataclasses.replace(sections[0], notes=notes)
+    return sections
+
+
 def report(
-    findings: Findings, title: str, headline: str, about: str, advice: str, more: Sequence[Section]
+    findings: Findings,
+    title: str,
+    headline: str,
+    about: str,
+    advice: str,
+    more: Sequence[Section],
+    first: Sequence[Section] = (),
 ) -> Report:
-    """`about` explains the rows and the heads. `more` follows the measures' sections."""
-    picture = Picture(_figure(findings), "summary.png", "The figures of the tables below")
-    sections = [Section(picture=picture, explanation=about)]
-    sections += [found for measure in MEASURES if (found := measure.section(findings))]
+    """`about` explains the rows and the heads. `first` and `more` surround the measures' own."""
+    summary = []
+    if panels := [panel for measure in MEASURES for panel in measure.panels(findings)]:
+        figure = _figure(findings, panels)
+        picture = Picture(figure, "summary.png", "The figures of the tables", final=False)
+        summary = [Section(picture=picture, explanation=about)]
+    plain, nats = (
+        [found for each in MEASURES if each.in_nats == side for found in _sections(each, findings)]
+        for side in (False, True)
+    )
+    sections = [*plain, *summary] if _has_curves(findings) else [*summary, *plain]
     said = conclusion(findings, advice)
-    return Report(title, headline, said, [*sections, *more], findings.results)
+
+    def news(name: str) -> str:
+        return next(each for each in MEASURES if each.name == name).news(findings)
+
+    return Report(title, headline, said, [*first, *sections, *nats, *more], findings.results, news)

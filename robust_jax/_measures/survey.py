@@ -2,7 +2,7 @@
 
 import functools
 import warnings
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._attacks.accuracy import with_finite_logits
@@ -22,32 +22,34 @@ from .pace import Part
 _OVERHEAD = 0.01  # What a part takes beside its gradients, as a share of them all.
 
 
-def _work(cases: Sequence[Case], without: Collection[str]) -> list[tuple[Case, Measure, str]]:
+def _work(cases: Sequence[Case]) -> list[tuple[Case, Measure, str]]:
     """With the name of the part that keeps each one's figures."""
     return [
         (case, measure, measure.name if measure.once else f"{case.name}-{measure.name}")
-        for case in cases
         for measure in MEASURES
-        if measure.name not in without and measure.applies(case) and (case.main or not measure.once)
+        for case in cases
+        if measure.wanted(case)
     ]
 
 
-def plan(cases: Sequence[Case], without: Collection[str] = ()) -> list[Part]:
+def plan(cases: Sequence[Case]) -> list[Part]:
     """Nothing is attacked at radius 0, and a part that is kept costs nothing."""
     parts = []
-    for case, measure, name in _work(cases, without):
+    for case, measure, name in _work(cases):
         kept = case.folder and part_path(case.folder, name).is_file()
         cost = measure.cost(case) if case.settings["radius"] and not kept else 0
         parts.append(Part(measure.title, cost, measure.guessed))
     return parts
 
 
-def measure_all(cases: Sequence[Case], bar: Bar, without: Collection[str] = ()) -> None:
-    """Fills each case's `found`."""
-    costs = [part.gradients for part in plan(cases, without)]
+def measure_all(
+    cases: Sequence[Case], bar: Bar, ended: Callable[[str], None] = lambda name: None
+) -> None:
+    """Fills each case's `found`. `ended` hears of each measure that is done for all cases."""
+    costs, jobs = [part.gradients for part in plan(cases)], _work(cases)
     report = Stages(bar, [cost + _OVERHEAD * sum(costs) + 1 for cost in costs])
-    for k, (case, measure, name) in enumerate(_work(cases, without)):
-        bar.describe(f"{case.name}: {measure.title}")
+    for k, (case, measure, name) in enumerate(jobs):
+        bar.describe(measure.title if measure.once else f"{case.name}: {measure.title}")
         earlier = earlier_figures(case.folder, case.name) if case.folder else {}
         work = functools.partial(procedures.scores(measure.run), case, report[k])
         # The tables mark masked gradients themselves.
@@ -55,6 +57,8 @@ def measure_all(cases: Sequence[Case], bar: Bar, without: Collection[str] = ()) 
             found = earlier[measure.name] if measure.name in earlier else case.once(name, work)
         merge(case.found, {measure.key: plain(found)})
         report[k](1, 1)
+        if k + 1 == len(jobs) or jobs[k + 1][1] is not measure:
+            ended(measure.name)
 
 
 def measure_model(
@@ -76,8 +80,8 @@ def measure_model(
         heads["model"] = Head(model.logits)
     encode = check_model("encode", model.encode, x)
     more: Found = {"main": False, "heads": heads, "proved": (*heads,), "teacher": teacher}
-    case = Case(name, encode, data, settings, WHOLE, **more)
-    measure_all([case], bar, without={*known} - {*(only or known)})
+    case = Case(name, encode, data, settings, WHOLE, parts=frozenset(only or known), **more)
+    measure_all([case], bar)
     return case.found.pop("accuracy", {}) | case.found
 
 
@@ -89,11 +93,12 @@ def merge(into: Found, more: Found) -> None:
             into[key] = value
 
 
-def stored(cases: Sequence[Case], as_lists: bool = False) -> Found:
-    """Each measure's figures by case, unless it ran only once."""
-    results: Found = {}
-    for measure in MEASURES:
-        found = {case.name: case.found[measure.key] for case in cases if measure.key in case.found}
+def stored(cases: Sequence[Case], as_lists: bool = False, ended: bool = True) -> Found:
+    """A copy of each measure's figures by case, unless it ran only once."""
+    results: Found = {"information": [] if as_lists else {}}
+    for measure in (each for each in MEASURES if not (ended and each.passing)):
+        own = (case for case in cases if measure.key in case.found)
+        found = {case.name: plain(case.found[measure.key]) for case in own}
         if found and measure.once:
             (results[measure.key],) = found.values()
         elif found:

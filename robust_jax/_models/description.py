@@ -15,6 +15,7 @@ from ..nets._catalog import CATALOG, name_of
 from ..nets._standardised import Standardised, standardised
 
 PROGRAM = "program"  # The network's name where it is stored as one.
+RAW = "raw"  # In place of an encoder: the linear model of a table's columns.
 
 
 def weights_path(folder: Path, encoder: str) -> Path:

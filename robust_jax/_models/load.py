@@ -4,7 +4,7 @@ import contextlib
 import contextvars
 import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,7 +28,7 @@ from .._training.adopted import adopt, with_weights
 from .._training.heads import Classifier
 from .._training.modules import Bound
 from . import program
-from .description import PROGRAM, build, sizes_of, weights_path
+from .description import PROGRAM, RAW, build, sizes_of, weights_path
 from .inputs import Checked, Inputs, Origin
 
 ENCODERS = ("robust", "infomax")
@@ -109,10 +109,11 @@ def load(
 
     Args:
         run_folder: That folder.
-        head: "mlp" (the default) or "linear", trained under attack, or "mlp_standard" or
-            "linear_standard", trained on clean inputs. After `save`, a name given to it; the
-            default is "mlp" or else the first.
-        encoder: "robust", or "infomax" for the baseline. After `train --from`, "original" is the
+        head: "mlp" or "linear", trained under attack, or "mlp_standard" or "linear_standard",
+            trained on clean inputs. After `save`, a name given to it. The default is the one that
+            the run chose on validation examples, or else "mlp", or else the first.
+        encoder: "robust", "infomax" for the baseline, or after a run on a labelled table "raw"
+            for the robust linear model of its columns. After `train --from`, "original" is the
             model before hardening, and the heads are "linear" and the original's "probe".
         like: For a hardened model of your own, the model that it started from. `encode` is then a
             model of the same kind with the new weights, in place of the stored program. For a
@@ -126,12 +127,15 @@ def load(
     folder = Path(run_folder).expanduser()
     run, path = read_run(folder), weights_path(folder, encoder)
     hardened = "from" in run["settings"]
-    check_choice("encoder", encoder, ("robust", "original") if hardened else ENCODERS)
+    raw = [RAW] if weights_path(folder, RAW).is_file() else []
+    check_choice("encoder", encoder, [*(("robust", "original") if hardened else ENCODERS), *raw])
     if not path.is_file():
         raise InputError(f"{path} is missing. Repeat the command or call that was to write it.")
     arrays = jax.tree.map(jnp.asarray, read_arrays(path))
     try:
         settings, model = run["settings"], run["model"]
+        if encoder == RAW:
+            model = _of_the_columns(model)
         threat = settings["norm"], settings["radius"], settings["bounds"]
         ball = make_ball(*threat, model.get("units"), model.get("fixed"))
         slack = None
@@ -143,7 +147,7 @@ def load(
         logits: Encode = jax.tree_util.Partial(_no_logits)
         heads = model["heads"]
         if heads:
-            head = ("mlp" if "mlp" in heads else next(iter(heads))) if head is None else head
+            head = headline(heads, arrays.get("validation", {})) if head is None else head
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
             top = Bound(build(heads[head]), stored["variables"])
@@ -157,6 +161,21 @@ def load(
     _OPENED.get([]).append(origin.folder)
     encode = Checked(encode, inputs, exact, origin) if like is None else encode
     return Model(encode, logits, ball, labels, _inputs=inputs)
+
+
+def headline(heads: Collection[str], scores: dict[str, Any]) -> str:
+    """The head with the best of these validation scores. A tie goes to the MLP."""
+    return max(heads, key=lambda name: (float(scores.get(name, -1)), name == "mlp"))
+
+
+def _of_the_columns(model: dict[str, Any]) -> dict[str, Any]:
+    heads = {"linear": model["heads"]["linear"]}
+    return model | {
+        "network": "linear",
+        "sizes": {"features": None},
+        "scaling": None,
+        "heads": heads,
+    }
 
 
 def _encoder(folder: Path, model: dict[str, Any], variables: Any, like: Encode | None) -> Encode:

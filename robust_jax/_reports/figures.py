@@ -14,17 +14,22 @@ from .._store.files import write_bytes
 
 # From Okabe and Ito's palette, which colour-blind readers can tell apart.
 BLUE, ORANGE, GREEN = "#0072b2", "#e69f00", "#009e73"
+RED = "#c1121f"  # For a wrong label.
 PALETTE = BLUE, ORANGE, GREEN, "#cc79a7", "#d55e00", "#56b4e9"
 
 
 def save_figure(figure: Figure, path: Path) -> bytes:
     """Writes it in the format of the path's suffix, and returns the content."""
+    write_bytes(path, content := rendered(figure, path.suffix[1:]))
+    return content
+
+
+def rendered(figure: Figure, kind: str = "png") -> bytes:
     buffer = io.BytesIO()
     with warnings.catch_warnings():
         # A script's own figure may have letters that the font lacks. Ours use `drawable`.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        figure.savefig(buffer, format=path.suffix[1:], dpi=150)
-    write_bytes(path, buffer.getvalue())
+        figure.savefig(buffer, format=kind, dpi=150)
     return buffer.getvalue()
 
 

@@ -3,15 +3,16 @@
 import base64
 import dataclasses
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import jinja2
 from matplotlib.figure import Figure
 
+from .._core.messages import printable
 from .._store.files import write_bytes
-from .figures import save_figure
+from .figures import rendered, save_figure
 from .tables import Table, as_text
 
 _TEMPLATES = jinja2.Environment(
@@ -25,9 +26,17 @@ _TEMPLATES = jinja2.Environment(
 
 @dataclasses.dataclass(frozen=True)
 class Picture:
+    """One that is `final` stays as it is while more is measured."""
+
     figure: Figure
     file: str
     description: str
+    final: bool = True
+
+    @property
+    def wide(self) -> bool:
+        """Whether its text could not be read if it were shrunk to a phone's width."""
+        return self.figure.get_figwidth() > 6
 
 
 @dataclasses.dataclass(frozen=True)
@@ -49,38 +58,60 @@ class Section:
     links: dict[str, str] = dataclasses.field(default_factory=dict)
     printed: bool = True
 
+    def text(self) -> str:
+        lines = [as_text(self.table, self.text_columns)] if self.table else []
+        lines += [filled(note, indent="  " if self.title else "") for note in self.notes]
+        return "\n".join([self.title, *lines]).lstrip("\n") if self.printed and lines else ""
+
 
 @dataclasses.dataclass(frozen=True)
 class Report:
+    """`news` gives what to print when a measure ends, by its name."""
+
     title: str
     headline: str
     conclusion: Sequence[str]
     sections: Sequence[Section]
     results: dict[str, Any]
+    news: Callable[[str], str] | None = None
 
     def write(self, folder: Path) -> None:
         """Writes report.html, and beside it each figure that it embeds."""
+        self._write(folder, lambda picture: save_figure(picture.figure, folder / picture.file))
 
-        def embedded(picture: Picture) -> str:
-            return base64.b64encode(save_figure(picture.figure, folder / picture.file)).decode()
+    def write_unfinished(self, folder: Path, drawn: dict[str, bytes]) -> None:
+        """Writes the page alone. `drawn` keeps its pictures for the next time."""
 
+        def content(picture: Picture) -> bytes:
+            if picture.file not in drawn:
+                drawn[picture.file] = rendered(picture.figure)
+            return drawn[picture.file]
+
+        sections = [each for each in self.sections if not each.picture or each.picture.final]
+        dataclasses.replace(self, sections=sections)._write(folder, content, unfinished=True)
+
+    def _write(
+        self, folder: Path, content: Callable[[Picture], bytes], unfinished: bool = False
+    ) -> None:
         record = self.results["settings"] | self.results["versions"] | self.results["hardware"]
         settings = [["name", "value"], *([k, str(v)] for k, v in record.items() if v is not None)]
-        template = _TEMPLATES.get_template("page.html")
-        page = template.render(report=self, settings=settings, embedded=embedded)
+        page = _TEMPLATES.get_template("page.html").render(
+            report=self,
+            settings=settings,
+            embedded=lambda picture: base64.b64encode(content(picture)).decode(),
+            unfinished=unfinished,
+        )
         write_bytes(folder / "report.html", page.encode(errors="replace"))
 
-    def show(self, folder: Path) -> None:
-        blocks = [_filled(self.headline)]
-        for section in self.sections:
-            lines = [as_text(section.table, section.text_columns)] if section.table else []
-            lines += [_filled(note, indent="  " if section.title else "") for note in section.notes]
-            if section.printed and lines:
-                blocks.append("\n".join([section.title, *lines]).lstrip("\n"))
+    def show(self, folder: Path, printed: Collection[str] = ()) -> None:
+        """Leaves out the sections that were `printed` already."""
+        texts = (section.text() for section in self.sections)
+        blocks = [filled(self.headline), *(text for text in texts if text and text not in printed)]
         ending = [" ".join(self.conclusion), *(f"Note: {c}" for c in self.results["caveats"])]
-        blocks += ["\n".join(map(_filled, ending)), f"The report is {folder / 'report.html'}"]
-        print("\n" + "\n\n".join(blocks))
+        blocks += ["\n".join(map(filled, ending)), f"The report is {folder / 'report.html'}"]
+        print("\n" + "\n\n".join(filter(None, blocks)))
 
 
-def _filled(text: str, indent: str = "") -> str:
-    return textwrap.indent(textwrap.fill(text, 88 - len(indent), break_on_hyphens=False), indent)
+def filled(text: str, indent: str = "") -> str:
+    lines = textwrap.fill(printable(text), 88 - len(indent), break_on_hyphens=False)
+    return textwrap.indent(lines, indent)

@@ -11,9 +11,34 @@ _SCALES = {
 }
 
 
+def _in_255ths(settings: dict[str, Any]) -> bool:
+    """Whether the user thinks in them, as 8/255 shows and 0.1 does not."""
+    main = settings.get("main_radius", settings["radius"])
+    if settings["scale"] is not None or settings["norm"] != "linf" or isinstance(main, list):
+        return False
+    return abs(main * 2550 - round(main * 2550)) < 1e-6 < abs(main * 1e3 - round(main * 1e3))
+
+
+def radius(settings: dict[str, Any], value: float, digits: int = 4) -> str:
+    """Such as "0.4/255", "0.3 sd" or "radius 0.14"."""
+    if _in_255ths(settings):
+        return f"{float(f'{255 * value:.{digits}g}'):g}/255"
+    number = f"{float(f'{value:.{digits}g}'):g}"
+    return f"{number} sd" if settings["scale"] == "sd" else f"radius {number}"
+
+
+def axis(settings: dict[str, Any]) -> tuple[int, str]:
+    """What to multiply radii by, and the label of their axis."""
+    if _in_255ths(settings):
+        return 255, f"{NORM_LABELS[settings['norm']]} radius, in 255ths"
+    return 1, threat(settings | {"radius": []})
+
+
 def threat(settings: dict[str, Any]) -> str:
     """Such as "L2 radius 0.5 in the data's own units". Several radii are not listed."""
     value = "" if isinstance(settings["radius"], list) else f" {settings['radius']:.4g}"
+    if value and _in_255ths(settings):
+        value = f" {radius(settings, settings['radius'])}"
     return f"{NORM_LABELS[settings['norm']]} radius{value} {_SCALES[settings['scale']]}"
 
 

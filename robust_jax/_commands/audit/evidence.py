@@ -33,18 +33,20 @@ COST = Part("saliency and examples", 2 * _EXAMPLES + 40 * attacked.SHOWN)
 
 def find(case: Case) -> dict[str, Any]:
     key, steps, x = case.key("examples"), case.settings["critic_steps"], case.tests[:_EXAMPLES]
+    head = case.head(next(iter(case.heads))) if case.heads and case.wants("accuracy") else None
+    head = head or case.heads.get("model")
+    logits, y = (head.logits, case.labels_for(head)[: len(x)]) if head else (None, None)
+    found = attacked.find(key, case.encode, logits, x, y, case.ball)
+    if not case.data.is_table:  # The maps are of the images that are shown.
+        x, y = np.concatenate([found.clean, x])[: len(x)], found.classes[0] if head else None
     encode = remember(settled(case.encode, x))  # So that one draw is not checked as a model.
     maps = {"information": saliency(key, encode, x, train=case.train[:_TRAIN], steps=steps)}
-    x = x if case.data.is_table else x[: attacked.SHOWN]
-    logits = y = None
-    if case.heads:
-        head = case.head([*case.heads][-1])
-        logits, y = head.logits, case.labels_for(head)[: len(x)]
-        maps["loss"] = saliency(key, remember(settled(logits, x)), x, y)
+    if logits and y is not None:
+        maps["loss"] = saliency(key, remember(settled(logits, x)), x[: len(y)], y)
     # A column's gradient is per unit, and the attacker's reach in it may differ.
     radius = np.asarray(case.ball.radius, np.float32)
     maps = {name: np.nan_to_num(each * (radius / radius.max())) for name, each in maps.items()}
-    return {**vars(attacked.find(key, case.encode, logits, x, y, case.ball)), "saliency": maps}
+    return {**vars(found), "saliency": maps}
 
 
 def sections(arrays: dict[str, Any], case: Case, labels: Sequence[Label]) -> list[Section]:
@@ -58,8 +60,8 @@ def sections(arrays: dict[str, Any], case: Case, labels: Sequence[Label]) -> lis
         text += "Grey is 0, and robust models tend to have smoother maps."
     picture = Picture(_figure(maps, found.clean, data), "saliency.png", "Input gradients")
     return [
+        attacked.section(found, data, labels, case.settings),
         Section("Saliency", explanation=text, picture=picture),
-        attacked.section(found, data, labels, case.settings["radius"]),
     ]
 
 

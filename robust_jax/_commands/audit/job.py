@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +12,15 @@ from ..._backend.batches import in_batches
 from ..._backend.devices import true_float32
 from ..._core.arrays import agree
 from ..._core.callables import as_traced
-from ..._core.messages import InputError
+from ..._core.messages import InputError, say
 from ..._core.stochastic import settled
 from ..._data import attacker
 from ..._data.dataset import Dataset
-from ..._measures import pace, survey
+from ..._measures import neighbours, pace, parts, survey
 from ..._measures.case import Case, Head
 from ..._measures.effort import EFFORTS, Effort
-from ..._store import hosts
+from ..._reports.page import Report, Section
+from ..._store import claims, hosts
 from ..._store.claims import RESULTS
 from ..._store.files import PARTS, read_arrays, write_arrays
 from ..._training.presets import get_preset
@@ -27,10 +29,12 @@ from ..common import frame
 from ..common.classes import in_its_classes
 from ..common.fitting import check
 from ..common.frame import Run
+from ..common.live import Live
 from ..common.subject import Subject
 from . import evidence, report, settings
 
 _EVIDENCE, _OUTPUTS = "evidence.npz", "outputs.npz"
+_FEW_QUERIES = 150  # So that two curves still fit into the gradients of --quick.
 
 
 def distinct(subjects: list[Subject]) -> list[str]:
@@ -53,10 +57,16 @@ def audit(
     names = distinct(subjects)
     flags, defaults = settings.budgets(folder, given)
     data = data.first_tests(flags["examples"])
+    chosen = parts.chosen("audit", flags["parts"], bool(data.labels))
+    if flags["top"] >= (items := min(len(data.x_train), EFFORTS[flags["effort"]].train or np.inf)):
+        raise InputError(f"--top must be under the {items:,} examples of the index.")
     subjects = [check(subject, data, logits) for subject in subjects]
     attack, radii, data = settings.attack(subjects[0], data, norm, flags)
     effort = EFFORTS[flags["effort"]].suiting(any(subject.costly for subject in subjects))
-    scoring = attack | {name: flags[name] for name in settings.BUDGETS} | {"seed": seed}
+    if flags["effort"] == "quick" and any(each.logits and each.searched for each in subjects):
+        effort = dataclasses.replace(effort, queries=_FEW_QUERIES)
+    stored = *settings.BUDGETS, *settings.SEARCH, "parts"
+    scoring = attack | {name: flags[name] for name in stored} | {"seed": seed}
 
     record = {"command": "audit", **scoring, "model": names, "logits": logits, "validate": validate}
     record |= {"radius": radii, "main_radius": attack["radius"], "examples": len(data.x_test)}
@@ -64,14 +74,22 @@ def audit(
     jobs = []
     for k, (name, subject) in enumerate(zip(names, subjects, strict=True), 1):
         place = folder / frame.slug(f"{k}-{name}") if len(names) > 1 else folder
-        cases = _cases(subject, data, scoring, radii, effort, place)
+        cases = _cases(subject, data, scoring, radii, effort, place, chosen)
+        if not (survey.plan(cases) or "examples" in chosen):
+            raise InputError(
+                f"None of those --parts applies to {name}. A curve needs logits, a search needs "
+                "codes, and a random model has neither. Choose accuracy or retained."
+            )
         jobs.append(_Job(place, subject, cases, record | {"model": name}, defaults))
         jobs[-1].announce()
     if len(jobs) == 1:
-        jobs[0].run().show(folder)
+        jobs[0].run().show(folder, jobs[0].printed)
         return
     with frame.claimed(folder, record, defaults=defaults) as run:
-        each = [job.run().results | {"folder": job.folder.name} for job in jobs]
+        for job in jobs:
+            say(f"\n{job.record['model']}")
+            job.run()
+        each = [claims.read(job.folder / RESULTS) | {"folder": job.folder.name} for job in jobs]
         results = frame.concluded(run, data.caveats, lambda: report.joined(each), "models")
         page = report.of_several(results)
         page.write(folder)
@@ -85,11 +103,14 @@ def _cases(
     radii: list[float],
     effort: Effort,
     folder: Path,
+    chosen: frozenset[str],
 ) -> list[Case]:
     """Each radius has a probe of its own."""
-    heads: dict[str, Head | None] = {"probe": None} if data.labels else {}
+    heads: dict[str, Head | None] = {}
     if subject.logits:
         heads["model"] = Head(subject.logits, subject.bare[1], in_its_classes(subject, data).y_test)
+    if data.labels and ("probe" in chosen or not heads):
+        heads["probe"] = None
     steps = min(get_preset("cpu", len(data.x_train)).head_steps, 4 * scoring["head_steps"])
     raw = {"head": MLPHead(data.classes), "steps": steps, "batch_size": scoring["batch_size"]}
     return [
@@ -106,6 +127,9 @@ def _cases(
             baseline=raw,
             bare=subject.bare[0],
             costly=subject.costly,
+            parts=chosen,
+            farthest=settings.farthest(scoring, radii, data),
+            searched=subject.searched or "search" in (scoring["parts"] or ()),
         )
         for k, radius in enumerate(radii)
     ]
@@ -120,6 +144,7 @@ class _Job:
     cases: list[Case]
     record: dict[str, Any]
     defaults: list[str]
+    printed: list[str] = dataclasses.field(default_factory=list)
 
     @property
     def main(self) -> Case:
@@ -128,40 +153,49 @@ class _Job:
     def announce(self) -> None:
         if (self.folder / RESULTS).is_file():
             return
-        advice = "--quick takes far less."
+        advice = "--quick takes far less, and so do fewer --parts."
         if self.record["effort"] == "quick":
-            advice = "A smaller --size, or an accelerator, takes less."
+            advice = "Fewer --parts, a smaller --size or an accelerator take less."
         x = self.main.data.x_test
         seconds = pace.seconds_per_gradient(settled(self.main.encode, x), x)
-        parts = [*survey.plan(self.cases), evidence.COST]
-        pace.announce(self.record["model"], seconds, parts, advice)
+        plan = survey.plan(self.cases) + [evidence.COST] * self.main.wants("examples")
+        pace.announce(self.record["model"], seconds, plan, advice)
 
-    def run(self) -> report.Report:
+    def run(self) -> Report:
         folder, data = self.folder, self.main.data
         with frame.claimed(folder, self.record, defaults=self.defaults) as run:
             outputs = _check_same_weights(folder, self.subject, data)
             measure = functools.partial(self._measure, run, outputs)
             keys = "radius", "information", "features", "examples"
             results = frame.concluded(run, data.caveats, measure, *keys)
-            if not (folder / _EVIDENCE).is_file():
-                write_arrays(folder / _EVIDENCE, evidence.find(self.main))
-            arrays = read_arrays(folder / _EVIDENCE, "Delete it, and it will be made again.")
-            shown = evidence.sections(arrays, self.main, self.subject.labels or data.labels)
-            if self.subject.random:
-                shown.insert(0, report.RANDOM)
-            page = report.of_one(results, shown, known=bool(self.subject.seen))
+            page = self._page(results, self._evidence() if self.main.wants("examples") else [])
             page.write(folder)
         return page
 
+    def _evidence(self) -> list[Section]:
+        if not (path := self.folder / _EVIDENCE).is_file():
+            write_arrays(path, evidence.find(self.main))
+        arrays = read_arrays(path, "Delete it, and it will be made again.")
+        return evidence.sections(arrays, self.main, self.subject.labels or self.main.data.labels)
+
+    def _page(self, results: dict[str, Any], shown: Sequence[Section] = ()) -> Report:
+        results = results | neighbours.kept(self.folder, self.main.data)
+        return report.of_one(results, shown, bool(self.subject.seen), self.subject.random)
+
+    def _stored(self, ended: bool) -> dict[str, Any]:
+        return report.stored(survey.stored(self.cases, True, ended), self.record["radius"])
+
     def _measure(self, run: Run, outputs: dict[str, np.ndarray]) -> dict[str, Any]:
         write_arrays(self.folder / _OUTPUTS, outputs)
+        live = Live(run, self.main.data.caveats, lambda: self._stored(False), self._page)
+        self.printed = live.printed
         try:
-            survey.measure_all(self.cases, run.progress(self.record["model"][-44:]))
+            survey.measure_all(self.cases, run.progress(self.record["model"][-44:]), live)
         finally:
             # An audit that fails at once leaves nothing.
             if hosts.is_first() and not any(self.folder.glob(PARTS)):
                 (self.folder / _OUTPUTS).unlink()
-        return report.stored(survey.stored(self.cases, as_lists=True), self.record["radius"])
+        return self._stored(True)
 
 
 @true_float32()

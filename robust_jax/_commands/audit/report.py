@@ -1,12 +1,15 @@
 """An audit's results, as results.json has them and as its report does."""
 
 import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-from ..._measures import summary, survey
-from ..._measures.base import Findings, height, lead
+from ..._measures import linear, summary, survey
+from ..._measures.base import Findings
+from ..._measures.comparing import height, lead
 from ..._reports import wording
 from ..._reports.page import Report, Section
+from . import comparison
 
 Results = dict[str, Any]
 
@@ -21,11 +24,12 @@ _QUICK = (
     "--quick gives up the sweep of radii, the weakest features and the longest attacks. Its "
     "probes and critics train briefly, so a full audit may find that more survives them."
 )
-RANDOM = Section(
+_RANDOM = Section(
     notes=[
         "The model is random. Attacks follow its mean gradient, and figures are means over draws "
-        "that no attack has seen. Nothing is certified, and saliency is of one draw. A random "
-        "encoder goes without the paper's measure and the weakest features."
+        "that no attack has seen. Nothing is certified, no curve is drawn, and saliency is of one "
+        "draw. A random encoder goes without a search, the paper's measure and the weakest "
+        "features."
     ]
 )
 
@@ -47,49 +51,58 @@ def joined(audits: list[Results]) -> Results:
 
 
 def _by_radius(results: Results) -> Findings:
-    heads: list[str] = [name for name in ("probe", "model") if name in results]
+    heads: list[str] = [name for name in ("model", "probe") if name in results]
     rows = {}
     for k, radius in enumerate(results["radius"]):
         rows[radius] = survey.row(results, k)
-        rows[radius]["accuracy"] = {name: results[name][k] for name in heads}
+        if heads:
+            rows[radius]["accuracy"] = {name: results[name][k] for name in heads}
     main = min(rows, key=lambda radius: abs(radius - results["settings"]["main_radius"]))
     spoken = {head: name for head, name in _SPOKEN.items() if head in heads}
-    opening, drawn = f"At radius {main:.4g}, ", {head: head for head in heads}
+    rows[main]["search"] = results.get("search")
+    opening = f"At {wording.radius(results['settings'], main)}, "
+    drawn = {head: head for head in heads}
     return Findings(results, "radius", rows, {main: "the model"}, opening, _HEADS, spoken, drawn)
 
 
-def _advice(found: Findings) -> str:
+def _advice(found: Findings, hardens: bool) -> str:
     ours, raw = found.leading(found.main) or {}, found.results.get("baseline")
+    if linear.is_better(found):
+        return "Next, get that linear model from robust-jax train on the same table."
+    shares = [each for each in (ours, found.main.get("search") or {}) if "robust" in each]
     lost = ours.get("clean", 1) > ours.get("robust", 0)
-    if raw and lost and lead(ours, raw.get("retained", raw)) < 1:
-        return (
-            "Next, harden it without labels by robust-jax train --from MODEL, or train a small "
-            "encoder on it with --teacher MODEL."
-        )
+    behind = raw and lost and lead(ours, raw.get("retained", raw)) < 0
+    if hardens and (behind or any(each["robust"] < each["clean"] / 2 for each in shares)):
+        return "Next, harden it without labels by robust-jax train --from MODEL."
     if found.results["settings"]["effort"] == "quick":
         return "Before you quote these figures, repeat the audit without --quick."
     return "Next, try another --norm or a larger --radius, since robustness to one says little."
 
 
-def _report(found: Findings, title: str, names: str, more: list[Section]) -> Report:
+def _report(
+    found: Findings, title: str, names: str, more: list[Section], hardens: bool, **options: Any
+) -> Report:
     quick = [Section(notes=[_QUICK])] if found.results["settings"]["effort"] == "quick" else []
     headline = f"{names} on {wording.scored_on(found.results)}."
-    return summary.report(found, title, headline, _ABOUT, _advice(found), quick + more)
+    about = _ABOUT if "probe" in found.spoken else ""
+    advice = _advice(found, hardens)
+    return summary.report(found, title, headline, about, advice, more + quick, **options)
 
 
-def of_one(results: Results, shown: list[Section], known: bool) -> Report:
+def of_one(results: Results, shown: Sequence[Section], known: bool, random: bool) -> Report:
     """`known` says whether the model's training examples are."""
-    shown = shown if known else [Section(notes=[_UNKNOWN]), *shown]
-    title = "How much survives the attack?"
-    return _report(_by_radius(results), title, results["settings"]["model"], shown)
+    more = [*shown, *[_RANDOM] * random, *[Section(notes=[_UNKNOWN])] * (not known)]
+    title, name = "How much survives the attack?", results["settings"]["model"]
+    return _report(_by_radius(results), title, name, more, not random)
 
 
 def of_several(results: Results) -> Report:
     """At the main radius, from the model that keeps most."""
     audits = {name: _by_radius(audit) for name, audit in results["models"].items()}
-    ranked = sorted(audits, key=lambda name: -height(audits[name].leading(audits[name].main)))
+    figures = {name: audit.leading(audit.main) for name, audit in audits.items()}
+    ranked = sorted(audits, key=lambda name: -height(figures[name]) if all(figures.values()) else 0)
     best, settings = audits[ranked[0]], results["settings"]
-    shared = {"baseline": best.results["baseline"]}
+    shared = {name: best.results.get(name) for name in ("baseline", "linear")}
     shared["settings"] = settings | {"radius": settings["main_radius"]}
     found = Findings(
         results | shared,
@@ -98,10 +111,13 @@ def of_several(results: Results) -> Report:
         {name: name for name in ranked},
         f"{best.opening}{ranked[0]} keeps most: ",
         _HEADS,
-        spoken={"probe": "a probe on its code"},
-        drawn={"probe": "A probe on the code"},
+        spoken={"model": "its own head", "probe": "a probe on its code"},
+        drawn={"judged": "Own head, or else a probe"},
     )
     links = {name: audit["folder"] for name, audit in results["models"].items()}
     more = [Section("Each model's own report, with the other radii", links=links)]
-    page = _report(found, "Which model survives best?", " and ".join(audits), more)
-    return dataclasses.replace(page, results=results)
+    first = comparison.sections(found, {name: audits[name].results for name in ranked})
+    title, names = "Which model survives best?", " and ".join(audits)
+    page = _report(found, title, names, more, hardens=False, first=first)
+    said = page.conclusion or comparison.conclusion(found)
+    return dataclasses.replace(page, results=results, conclusion=said)

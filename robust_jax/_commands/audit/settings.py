@@ -1,5 +1,6 @@
 """The settings of an audit: its budgets, and the attacker at each radius."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from ..._core.messages import InputError
 from ..._core.settings import checked, declared
 from ..._data import attacker
 from ..._data.dataset import Dataset
+from ..._measures import parts
 from ..._measures.effort import EFFORTS
 from ..._training.settings import OF_A_RUN, Hardening
 from ...recipes import _named
@@ -17,8 +19,10 @@ from ..common import frame
 from ..common.subject import Subject
 
 BUDGETS = "effort", "features", "head_steps", "critic_steps", "batch_size"
+SEARCH = {"top": 1, "similarity": "cosine"}
 
 _SWEEP = (0.0, 0.5, 1.0, 2.0)
+_FARTHEST = 8  # Times the main radius.
 
 
 def budgets(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
@@ -26,15 +30,17 @@ def budgets(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], list[s
     efforts = [name for name in ("quick", "thorough") if given.pop(name)]
     if len(efforts) > 1:
         raise InputError("--quick and --thorough exclude each other. Give one.")
+    given["parts"] = parts.named(given["parts"])
     given["effort"] = next(iter(efforts), None)
     name = given["effort"] or frame.with_stored(folder, "audit", {"effort": "standard"})["effort"]
-    usual = {**vars(EFFORTS[name]), "effort": name, "batch_size": None}
+    usual = {**vars(EFFORTS[name]), **SEARCH, "effort": name, "batch_size": None}
     defaults = {name: usual.get(name) for name, value in given.items() if value is None}
     if given["radius"] is None:
         defaults |= {"main_radius": None, "scale": None}
     flags = given | frame.with_stored(folder, "audit", defaults)
     checked(declared(*OF_A_RUN, Hardening), flags)
     check_count("--features", flags["features"], least=0)
+    check_count("--top", flags["top"])
     return flags, sorted(defaults)
 
 
@@ -73,3 +79,10 @@ def attack(
         return found, [*radii.values], data
     sweep = (0.0, 1.0) if flags["effort"] == "quick" else _SWEEP
     return found, [share * found["radius"] for share in sweep], data
+
+
+def farthest(settings: dict[str, Any], radii: list[float], data: Dataset) -> float:
+    """Where the curves end. On pixels no ball need be larger than all images."""
+    most = max(_FARTHEST * settings["radius"], *radii)
+    whole = math.prod(data.shape) ** {"linf": 0, "l2": 0.5, "l1": 1}[settings["norm"]]
+    return min(most, whole) if data.pixels else most

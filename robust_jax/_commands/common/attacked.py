@@ -12,19 +12,20 @@ from matplotlib.figure import Figure
 
 from ..._attacks.margins import margins
 from ..._attacks.pgd import pgd
-from ..._backend.batches import in_batches
+from ..._backend.batches import full_batches, in_batches
 from ..._core.callables import Encode, Traced, as_traced
 from ..._core.stochastic import settled
 from ..._core.threat import Ball, rows
 from ..._data.dataset import Dataset, Label
 from ..._measures.case import stage_key
 from ..._models.load import Model
-from ..._reports.figures import drawable, image_grid, shorten, viewable
+from ..._reports import wording
+from ..._reports.figures import RED, drawable, image_grid, shorten, viewable
 from ..._reports.page import Picture, Section
 from ..._reports.tables import Table
 
 SHOWN = 8
-_ROWS, _COLUMNS, _STEPS = 4, 8, 40
+_ROWS, _COLUMNS, _STEPS, _TRIED = 4, 8, 40, 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,20 +55,39 @@ def find(
     y: np.ndarray | None,
     ball: Ball,
 ) -> Attacked:
-    """Attacks the first examples, so that none is picked for its looks."""
-    model, x, y = as_traced(logits or encode), x[:SHOWN], None if y is None else y[:SHOWN]
-    moved = np.asarray(_attack(key, model, x, y, ball))
+    """The first examples that an attack turns wrong, so that none is picked for its looks.
+
+    Without labels, or if there is none among the first few, it is simply the first examples.
+    """
+    model = as_traced(logits or encode)
     if y is None:
-        return Attacked(x, moved, np.zeros((0, len(x)), int))
-    predicted = (in_batches(settled(model, x), each).argmax(axis=1) for each in (x, moved))
-    return Attacked(x, moved, np.stack([y, *predicted]))
+        moved = np.asarray(_attack(key, model, x[:SHOWN], None, ball))
+        return Attacked(x[:SHOWN], moved, np.zeros((0, len(moved)), int))
+    judge, tried, turned = settled(model, x[:SHOWN]), [], 0
+    for index in full_batches(count := min(len(x), _TRIED), min(count, SHOWN)):
+        moved = np.asarray(_attack(key, model, x[index], y[index], ball))
+        predicted = (in_batches(judge, each).argmax(axis=1) for each in (x[index], moved))
+        tried.append((x[index], moved, np.stack([y[index], *predicted], axis=1)))
+        if (turned := turned + _turned(tried[-1][2].T).sum()) >= SHOWN:
+            break
+    clean, moved, classes = (np.concatenate(each)[:count] for each in zip(*tried, strict=True))
+    kept = np.flatnonzero(_turned(classes.T) | (not turned))[:SHOWN]
+    return Attacked(clean[kept], moved[kept], classes[kept].T)
 
 
-def section(found: Attacked, data: Dataset, labels: Sequence[Label], radius: float) -> Section:
+def _turned(classes: np.ndarray) -> np.ndarray:
+    return (classes[1] == classes[0]) & (classes[2] != classes[0])
+
+
+def section(
+    found: Attacked, data: Dataset, labels: Sequence[Label], settings: dict[str, Any]
+) -> Section:
     """`labels` has one for each logit."""
     aim = "make the classifier err" if len(found.classes) else "move each code as far as it can"
     text = f"The first test examples, before and after {_STEPS} steps of PGD that try to {aim}."
-    title = f"What the attack looks like at radius {radius:.4g}"
+    if len(found.classes) and _turned(found.classes).all():
+        text = f"The first test examples that {_STEPS} steps of PGD turn from right to wrong."
+    title = f"What the attack looks like at {wording.radius(settings, settings['radius'])}"
     shown = [*map(str, labels)] if data.is_table else drawable(labels)
     names = [[shown[index] for index in each] for each in found.classes]
     if data.is_table:
@@ -84,10 +104,10 @@ def section(found: Attacked, data: Dataset, labels: Sequence[Label], radius: flo
 def of_a_run(model: Model, data: Dataset, ball: Ball, settings: dict[str, Any]) -> Section:
     """The section for what a run has just trained, on its own test examples."""
     logits, y = (model.logits, data.y_test) if data.labels else (None, None)
-    found = find(
-        stage_key(settings["seed"], "examples"), model.encode, logits, data.x_test, y, ball
+    key = stage_key(settings["seed"], "examples")
+    return section(
+        find(key, model.encode, logits, data.x_test, y, ball), data, data.labels, settings
     )
-    return section(found, data, data.labels, settings["radius"])
 
 
 def _table(found: Attacked, data: Dataset, names: list[list[str]]) -> Table:
@@ -114,7 +134,7 @@ def _picture(found: Attacked, data: Dataset, names: list[list[str]]) -> Figure:
     )
     for k, predicted in enumerate(names[1:]):
         for i, name in enumerate(predicted):
-            colour = "black" if name == names[0][i] else "#c1121f"
+            colour = "black" if name == names[0][i] else RED
             axes = figure.axes[k * len(change) + i]
             axes.set_xlabel(shorten(name), color=colour, fontsize=9, labelpad=2, parse_math=False)
     return figure

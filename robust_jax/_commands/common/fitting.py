@@ -59,7 +59,8 @@ def check(subject: Subject, data: Dataset, order: str | None = None) -> Subject:
         return alone
     logits, bare = _ready(logits, varies, data), (plain, as_traced(given))
     random = random or varies
-    return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare, random=random)
+    more: Any = {"random": random, "searched": given is not subject.encode}
+    return dataclasses.replace(alone, logits=logits, labels=labels, bare=bare, **more)
 
 
 def _ready(model: Traced, random: bool, data: Dataset) -> Traced:

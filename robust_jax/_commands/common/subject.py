@@ -48,6 +48,7 @@ class Subject:
     either: bool = False
     foreign: bool = False
     random: bool = False
+    searched: bool = True  # Whether it has codes other than its logits.
     earlier: bool = False  # Whether it goes on in a folder that an earlier release began.
 
 

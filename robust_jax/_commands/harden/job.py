@@ -14,7 +14,7 @@ from ..._core.messages import InputError, TrainingError, flag, note
 from ..._core.settings import checked, declared
 from ..._data import attacker, seen
 from ..._data.dataset import Dataset
-from ..._measures import pace, survey
+from ..._measures import pace, parts, survey
 from ..._measures.case import Case, Head, stage_key
 from ..._measures.effort import EFFORTS
 from ..._models import program
@@ -39,28 +39,30 @@ from ...recipes import Recipe, _parts
 from ..common import attacked, classes, frame
 from ..common.fitting import check, in_jax
 from ..common.frame import Run
+from ..common.live import Live
 from ..common.subject import Subject
-from .report import report
+from .report import report, training
 
 PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
 STATE = "hardened.safetensors"
 
 _NAMES = "original", "robust"
 _HEADS = "linear", "probe"
-_LEFT_OUT = "critics", "ceiling"
 
 
 def harden(
     subject: Subject, data: Dataset, folder: Path, *, validate: bool, seed: int, **flags: Any
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
+    asked = parts.named(flags.pop("parts"))
+    wanted = parts.chosen("hardening", asked, bool(data.labels))
     recipe = _recipe(data, folder, **flags)
     data = recipe.data
     subject = in_jax(subject, data)
     ready = check(subject, data, "none")
     original = adopt(subject.encode, data.x_train[:8])
     recipe = _suiting(recipe, original, folder)
-    settings = {"validate": validate, "seed": seed, "from": subject.name}
+    settings = {"validate": validate, "seed": seed, "from": subject.name, "parts": asked}
     settings["weights_sha256"] = digest(original.variables["params"])
     recipe, extra = frame.resumed(folder, recipe, settings)
 
@@ -72,7 +74,7 @@ def harden(
     programs = program.to_store(original, data.x_train, model)
     like = subject.encode if model["network"] == PROGRAM else None
     with frame.claimed(folder, recipe.settings | settings, **extra) as run:
-        job = _Job(run, recipe, original, ready, like, _own_labels(subject, ready, data))
+        job = _Job(run, recipe, original, ready, like, _own_labels(subject, ready, data), wanted)
         if not all(weights_path(folder, name).is_file() for name in _NAMES):
             remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
             job.announce()
@@ -82,10 +84,13 @@ def harden(
         where = _hand_back(original, trained["encoder"], data, folder)
         keys = "accuracy", "information", "examples"
         results = frame.concluded(run, data.caveats, job.measure, *keys)
-        shown = attacked.of_a_run(load(folder, like=job.like), data, recipe.ball, run.settings)
-        page = report(results, trained["history"]["loss"], shown)
+        shown = [training(trained["history"]["loss"])]
+        if "examples" in wanted:
+            hardened = load(folder, like=job.like)
+            shown.append(attacked.of_a_run(hardened, data, recipe.ball, run.settings))
+        page = report(results, *shown)
         page.write(folder)
-    page.show(folder)
+    page.show(folder, job.printed)
     if where:
         print(where)
 
@@ -160,6 +165,8 @@ class _Job:
     subject: Subject
     like: Any
     own_labels: np.ndarray | None
+    wanted: frozenset[str]
+    printed: list[str] = dataclasses.field(default_factory=list)
 
     def _case(self, name: str, encode: Any = None) -> Case:
         """Without `encode`, it has the original's weights."""
@@ -180,19 +187,21 @@ class _Job:
             probing=self.recipe.head,
             baseline=self.recipe.head | raw,
             original=original,
+            parts=self.wanted,
+            searched=self.own_labels is None or "search" in (self.run.settings["parts"] or ()),
         )
 
     def announce(self) -> None:
         settings, cases = self.recipe.settings, [*map(self._case, _NAMES)]
         batch = settings["batch_size"] or get_preset("cpu", 1, hardening=True).batch_size
         # A step takes the weights' gradient too, and the original's codes.
-        training = settings["steps"] * batch * (settings["attack_steps"] + 2)
+        gradients = settings["steps"] * batch * (settings["attack_steps"] + 2)
         for case in cases if self.recipe.data.labels else ():
             case.heads["probe"] = Head(case.encode)  # It trains on clean codes alone.
         seconds = pace.seconds_per_gradient(cases[0].encode, self.recipe.data.x_test)
         advice = "Fewer --steps or --examples, a smaller --size or an accelerator take less."
-        parts = [pace.Part("hardening", training), *survey.plan(cases, _LEFT_OUT)]
-        pace.announce(self.subject.name, seconds, parts, advice)
+        plan = [pace.Part("hardening", gradients), *survey.plan(cases)]
+        pace.announce(self.subject.name, seconds, plan, advice)
 
     def train(self, programs: dict[str, np.ndarray] | None) -> None:
         run, data, settings = self.run, self.recipe.data, self.run.settings
@@ -248,5 +257,11 @@ class _Job:
                 case.heads[head] = Head(dataclasses.replace(logits.unchecked, encode=case.encode))
             if self.own_labels is not None:
                 case.heads["model"] = Head(case.encode, y=self.own_labels)
-        survey.measure_all(cases, self.run.progress("scoring"), _LEFT_OUT)
-        return {"accuracy": {}} | survey.stored(cases)
+
+        def found() -> dict[str, Any]:
+            return {"accuracy": {}} | survey.stored(cases)
+
+        live = Live(self.run, self.recipe.data.caveats, found, report)
+        survey.measure_all(cases, self.run.progress("scoring"), live)
+        self.printed = live.printed
+        return found()

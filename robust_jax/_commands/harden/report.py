@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..._measures import summary, survey
-from ..._measures.base import Findings, lead
+from ..._measures.base import Findings
+from ..._measures.comparing import lead
 from ..._reports import wording
 from ..._reports.figures import BLUE, tidy
 from ..._reports.page import Picture, Report, Section
@@ -22,7 +23,7 @@ _LOSS = (
 )
 
 
-def _training(loss: np.ndarray) -> Section:
+def training(loss: np.ndarray) -> Section:
     figure = Figure(figsize=(6, 2.6), layout="constrained")
     parts = np.array_split(np.arange(len(loss)), min(len(loss), 100))
     steps, means = [part.mean() + 1 for part in parts], [loss[part].mean() for part in parts]
@@ -33,7 +34,7 @@ def _training(loss: np.ndarray) -> Section:
     return Section("Training", explanation=_LOSS, picture=picture)
 
 
-def report(results: dict[str, Any], loss: np.ndarray, shown: Section) -> Report:
+def report(results: dict[str, Any], *more: Section) -> Report:
     rows = {"before": survey.row(results, "original"), "after": survey.row(results, "robust")}
     heads = {"linear": "robust linear head", "probe": "the original's probe"}
     spoken = {"linear": "a robust linear head"}
@@ -50,9 +51,10 @@ def report(results: dict[str, Any], loss: np.ndarray, shown: Section) -> Report:
         drawn={head: name.capitalize() for head, name in heads.items()},
     )
     advice = "To do better, try more --steps or another --learning-rate under --validate."
-    if lead(found.leading(found.main), found.rivals()["the original"]) == 1:
+    before = found.rivals().get("the original")
+    if before and lead(found.leading(found.main), before) == 1:
         advice = "Next, try more --steps under --validate, or other radii with robust-jax audit."
     source = results["settings"]["from"]
     headline = f"{source}, hardened without labels on {wording.scored_on(results)}."
     title = "Before and after hardening"
-    return summary.report(found, title, headline, _ABOUT, advice, [_training(loss), shown])
+    return summary.report(found, title, headline, _ABOUT, advice, more)

@@ -1,5 +1,6 @@
 """The main job: a robust encoder beside a baseline, from training to the report."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -12,14 +13,14 @@ from ..._core.messages import InputError, TrainingError, note
 from ..._core.threat import in_jax_floats
 from ..._data import attacker, seen
 from ..._data.dataset import Dataset
-from ..._measures import survey
+from ..._measures import parts, survey
 from ..._measures.case import Case, Head, stage_key
 from ..._measures.effort import WHOLE
 from ..._models.description import build, describe_model, weights_path
-from ..._models.load import ENCODERS, load, read_run
+from ..._models.load import ENCODERS, headline, load, read_run
 from ..._models.save import weights
 from ..._store.claims import RESULTS
-from ..._store.files import PARTS, read_arrays, remove, write_arrays
+from ..._store.files import PARTS, plain, read_arrays, remove, write_arrays
 from ..._training import objectives
 from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
@@ -29,7 +30,9 @@ from ...recipes._parts import belongs_elsewhere
 from ..common import attacked, frame
 from ..common.fitting import check
 from ..common.frame import Run
+from ..common.live import Live
 from ..common.subject import Subject
+from .headline import validation_scores
 from .report import report, stored
 
 _HEADS = "mlp", "linear", "mlp_standard", "linear_standard"
@@ -43,16 +46,23 @@ def train(
     validate: bool,
     seed: int,
     recipe: str | None,
-    **parts: Any,
+    **flags: Any,
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
-    chosen = recipes.get(recipe, data, **parts)
+    asked = parts.named(flags.pop("parts"))
+    wanted = parts.chosen("train", asked, bool(data.labels))
+    chosen = recipes.get(recipe, data, **flags)
     if objectives.named(name := chosen.settings["objective"]).hardens:
         raise InputError(f"--objective {name} hardens a trained model. Name it with --from.")
     if teacher and not objectives.named(name).takes("teacher"):
         raise belongs_elsewhere("teacher")
     teacher = teacher and check(teacher, data, "none")
-    settings = {"validate": validate, "seed": seed, "teacher": teacher and teacher.name}
+    settings = {
+        "validate": validate,
+        "seed": seed,
+        "teacher": teacher and teacher.name,
+        "parts": asked,
+    }
     chosen, extra = frame.resumed(folder, chosen, settings)
     baseline = chosen.replace(**objectives.named(chosen.settings["objective"]).baseline)
 
@@ -73,12 +83,16 @@ def train(
                 _train(run, name, own, teacher if name == "robust" else None)
             remove(folder, f"checkpoint-{name}-*.npz")
 
+        printed: list[str] = []
+        measure = functools.partial(_measure, run, chosen, wanted, printed)
         keys = "accuracy", "information", "examples"
-        results = frame.concluded(run, chosen.data.caveats, lambda: _measure(run, chosen), *keys)
-        robust = load(folder)
-        page = report(results, attacked.of_a_run(robust, data, robust.ball, run.settings))
+        results, shown = frame.concluded(run, chosen.data.caveats, measure, *keys), []
+        if "examples" in wanted:
+            robust = load(folder)
+            shown.append(attacked.of_a_run(robust, data, robust.ball, run.settings))
+        page = report(results, *shown)
         page.write(folder)
-    page.show(folder)
+    page.show(folder, printed)
 
 
 def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None:
@@ -87,7 +101,7 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
     options: dict[str, Any] = recipe.encoder | {"encoder": build(model)}
     if teacher:
         options["teacher"] = _with_its_codes(run, teacher, data)
-    heads = {}
+    heads, scores = {}, {}
     try:
         trained = train_encoder(
             stage_key(seed, "encoder"),
@@ -109,23 +123,31 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
                 checkpoint=run.folder / f"checkpoint-{name}-{kind}.npz",
                 **recipe.head,
             ).logits
+        if name == "robust" and heads:
+            rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
+            scores = validation_scores(run, recipe, trained.encode, rivals)
     except TrainingError as error:
         raise frame.stopped(run, error, f"checkpoint-{name}-*.npz") from None
     if name == "robust":
         seen.write(run.folder, [seen.Seen.of_data(data), *(teacher.seen if teacher else ())])
-    write_arrays(weights_path(run.folder, name), weights(trained.variables, trained.history, heads))
+    arrays = weights(trained.variables, trained.history, heads) | {"validation": scores}
+    write_arrays(weights_path(run.folder, name), arrays)
 
 
-def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
+def _measure(
+    run: Run, recipe: Recipe, wanted: frozenset[str], printed: list[str]
+) -> dict[str, Any]:
     """Scores the weights as they load from disk, so the figures are those of what was saved."""
     folder, data = run.folder, recipe.data
     on_bounds = objectives.named(recipe.settings["objective"]).on_bounds
     # On bounds, a head on the raw inputs would hardly learn.
     raw = recipe.replace(objective=objectives.BASELINE) if on_bounds else recipe
+    scores = plain(read_arrays(weights_path(folder, "robust")).get("validation", {}))
+    chosen = {"head": headline(_HEADS, scores), "validation": scores} if data.labels else None
     cases = []
     for name in ENCODERS:
         main, kinds = name == "robust", read_run(folder)["model"]["heads"]
-        proved = ("mlp", "linear") if on_bounds else ("mlp",)
+        proved = ("mlp", "linear") if on_bounds or headline(_HEADS, scores) != "mlp" else ("mlp",)
         case = Case(
             name,
             as_traced(load(folder, encoder=name).encode),
@@ -138,10 +160,19 @@ def _measure(run: Run, recipe: Recipe) -> dict[str, Any]:
             proved=proved if main and data.labels else (),
             baseline=raw.head | {"head": MLPHead(data.classes)},
             on_bounds=on_bounds,
+            parts=wanted,
+            headline=headline(_HEADS, scores),
         )
         cases.append(case)
-    survey.measure_all(cases, run.progress("scoring"), without={"ceiling"})
-    return stored(survey.stored(cases))
+
+    def found() -> dict[str, Any]:
+        return stored(survey.stored(cases)) | {"headline": chosen}
+
+    survey.measure_all(
+        cases, run.progress("scoring"), live := Live(run, data.caveats, found, report)
+    )
+    printed += live.printed
+    return found()
 
 
 def _with_its_codes(run: Run, teacher: Subject, data: Dataset) -> Traced:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from ..._measures import summary, survey
+from ..._measures import linear, summary, survey
 from ..._measures.base import Findings
 from ..._reports import wording
 from ..._reports.page import Report, Section
@@ -11,6 +11,8 @@ from ..._training import objectives
 Results = dict[str, Any]
 
 _NAMES = {"robust": "the robust encoder", "infomax": "the InfoMax encoder"}
+_LOW_CEILING = 0.99
+_SPOKEN = {"mlp": "an MLP head", "linear": "a linear head"}
 _ABOUT = (
     "The infomax encoder is the same network, trained to tell inputs apart with no attacker. The "
     "two may differ in objective as well as in attacker, and InfoMax can do worse than no encoder "
@@ -32,8 +34,11 @@ def stored(found: Results) -> Results:
 def findings(results: Results) -> Findings:
     rows = {name: survey.row(results, name) for name in _NAMES}
     proved = results.get("certified", {})
-    survey.merge(rows["robust"], {"accuracy": proved.get("accuracy", {})})
-    how = "on bounds" if proved.get("information") else "adversarial"
+    if proved.get("accuracy"):
+        survey.merge(rows["robust"], {"accuracy": proved["accuracy"]})
+    on_bounds = objectives.named(results["settings"]["objective"]).on_bounds
+    how = "on bounds" if on_bounds else "adversarial"
+    head = (results.get("headline") or {"head": "mlp"})["head"]
     heads = {"mlp": f"MLP, {how}", "linear": f"linear, {how}", "baseline": "MLP, adversarial"}
     return Findings(
         results | {"band": proved.get("band"), "floor": proved.get("information")},
@@ -42,8 +47,9 @@ def findings(results: Results) -> Findings:
         _NAMES,
         "With the robust encoder, ",
         heads | {"mlp_standard": "MLP, standard", "linear_standard": "linear, standard"},
-        spoken={"mlp": "an MLP head"},
-        drawn={"mlp": "Robust MLP head"},
+        spoken={head: _SPOKEN[head]},
+        drawn={head: f"Robust {_SPOKEN[head].partition(' ')[2]}"},
+        on_bounds=on_bounds,
     )
 
 
@@ -59,16 +65,33 @@ def headline(results: Results) -> str:
 
 
 def advice(found: Findings) -> str:
+    if linear.is_better(found):
+        return "To use it, give robust-jax encode --encoder raw."
     if summary.is_ahead(found):
         return "Next, repeat it with another --seed, or see other radii with robust-jax audit."
-    settings = found.results["settings"]
+    settings, band = found.results["settings"], found.results.get("band")
     remedy = objectives.named(settings["objective"]).remedy(settings)
-    return (
-        f"To do better, try more --steps{f' or {remedy}' if remedy else ''} under --validate, and "
-        "ask robust-jax hardness whether this radius leaves room."
+    text = f"To do better, try more --steps{f' or {remedy}' if remedy else ''} under --validate"
+    ceiling = band and dict(zip(band["radius"], band["ceiling"], strict=True)).get(
+        settings["radius"]
     )
+    if ceiling and ceiling < _LOW_CEILING:
+        text += f". No classifier can pass {ceiling:.1%} here: see why with robust-jax hardness"
+    return f"{text}."
+
+
+def _choice(results: Results) -> list[Section]:
+    if not (scores := (results.get("headline") or {}).get("validation")):
+        return []
+    note = (
+        f"The report leads with {_SPOKEN[results['headline']['head']]}, and robust-jax encode uses "
+        f"it. On validation examples, a trial MLP head kept {scores['mlp']:.1%} and a linear one "
+        f"{scores['linear']:.1%}."
+    )
+    return [Section(notes=[note])]
 
 
 def report(results: Results, *more: Section) -> Report:
     found, title = findings(results), "What survives the attack"
-    return summary.report(found, title, headline(results), _ABOUT, advice(found), more)
+    sections = [*_choice(results), *more]
+    return summary.report(found, title, headline(results), _ABOUT, advice(found), sections)

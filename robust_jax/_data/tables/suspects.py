@@ -30,6 +30,12 @@ _LEAST_TO_COUNT = 20
 _LEAST_GROUPS = 11
 _MISTAKES = 0.02  # A column that tells the label but for this share of rows gives it away.
 _CLOCK = 1e9  # Larger numbers that count are likelier to be seconds than rows.
+# The reasons for leaving out a column that identifies its rows.
+OF_NAMES = "names the rows", "only counts the rows", "is the saved index"
+
+
+def is_called_an_id(name: str) -> bool:
+    return bool(_ID.search(name) or _GROUP.fullmatch(folded(name)))
 
 
 def names_rows(name: str | None, column: np.ndarray | Words, first: bool) -> str | None:
@@ -60,7 +66,7 @@ def is_saved_index(name: str, values: np.ndarray | Words, first: bool) -> bool:
 
 def names_groups(name: str, column: np.ndarray | Words) -> bool:
     """Whether it is named like an identifier, and many rows share theirs with others."""
-    if not (_ID.search(name) or _GROUP.fullmatch(folded(name))):
+    if not is_called_an_id(name):
         return False
     values = column.index if isinstance(column, Words) else column
     return bool((values % 1 == 0).all()) and _LEAST_GROUPS <= len(np.unique(values)) < len(values)

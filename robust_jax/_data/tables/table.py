@@ -16,9 +16,9 @@ from ..._core.messages import InputError, note
 from ..labels import is_missing
 from ..limits import MOST_PER_EXAMPLE, check_size
 from ..schema import Schema, TableOptions
-from . import cells, dialect, workbook
+from . import cells, dialect, suspects, workbook
 from .dialect import Row
-from .grid import Grid, Words, distinct, folded
+from .grid import Grid, Words, distinct, folded, matches
 from .layout import LABEL_NAMES, SAMPLE_LINES, Layout, find_layout
 
 _SAMPLE_CHARACTERS = 2**22
@@ -117,6 +117,9 @@ def _numeric(
         known = {row[i] for _, row in rows if i < len(row) and not is_missing(row[i], na)}
         return bool(known) and all(map(dialect.is_number, known))
 
+    if like:  # New data may have an identifier that the training data lacked.
+        unused = (name for name in layout.names if not matches(like.features, name))
+        as_text |= {folded(name) for name in unused if suspects.is_called_an_id(name)}
     return [i for i, name in enumerate(layout.names) if folded(name) not in as_text and fits(i)]
 
 

@@ -1,0 +1,128 @@
+"""A trained model's codes and predictions for new data."""
+
+from pathlib import Path
+from typing import IO, Any
+
+import jax
+import numpy as np
+from scipy.special import softmax
+
+from .._attacks import breaking
+from .._backend.batches import in_batches
+from .._backend.devices import true_float32
+from .._certificates.accuracy import certified_accuracy
+from .._core.arrays import check_data
+from .._core.callables import as_traced
+from .._core.messages import Bar, InputError
+from .._core.threat import scaled
+from .._data import new
+from .._data.schema import TableOptions
+from .._models.load import Model, load, read_run
+from .._reports.tables import as_csv
+from .._store.files import write_with
+from .common.frame import slug
+from .use import refuse_used
+
+_FORMATS = ".csv", ".npz", ".npy"
+_BLOCK = 2**18  # Cells that are turned into text at a time.
+_FARTHEST = 8  # Times the run's radius.
+
+Columns = dict[str, np.ndarray]
+
+
+@true_float32()
+def encode(
+    run_folder: Path,
+    data: str,
+    data_dir: Path | None,
+    out: Path | None,
+    options: TableOptions,
+    id: tuple[str, ...] | None,
+    breaking_radius: bool,
+    proof: bool,
+    **which: Any,
+) -> None:
+    out = (out or Path(f"{slug(Path(data).resolve().name)}-codes.csv")).expanduser()
+    if (suffix := out.suffix.lower()) not in _FORMATS:
+        raise InputError(f"--out must end in {', '.join(_FORMATS)}, unlike {out.name}.")
+    refuse_used(out)
+    model, run = load(run_folder, **which), read_run(run_folder.expanduser())
+    if (breaking_radius or proof or id) and suffix == ".npy":
+        raise InputError("An .npy file holds the codes alone. Choose a .csv or .npz --out.")
+    if (breaking_radius or proof) and not model.labels:
+        raise InputError(f"{run_folder} has no head. Leave out --breaking-radius and --proof.")
+    parts, files, ids = new.read(data, data_dir, options, _wanted(model, run), id)
+
+    def outputs(function: Any) -> np.ndarray:
+        found = np.concatenate([in_batches(as_traced(function), x) for x in parts])
+        return check_data("The model's output", found.astype(np.float32))
+
+    found = {"files": np.array(files)} if files else {}
+    if model.labels:
+        logits = outputs(model.logits)
+        found["labels"] = np.array(model.labels)[logits.argmax(axis=1)]
+        found |= {"probabilities": softmax(logits, axis=1), "logits": logits}
+    if proof or breaking_radius:
+        x, y = np.concatenate([*map(np.asarray, parts)]), logits.argmax(axis=1)
+        if proof:
+            found["proved"] = _proved(model, x, y)
+        if breaking_radius:
+            found["breaking_radius"] = _radii(model, run["settings"]["radius"], x, y)
+    found["codes"] = outputs(model.encode)
+
+    arrays: Any = found | ({"ids": np.column_stack([*ids.values()])} if ids else {})
+    if suffix == ".csv":
+        write_with(out, lambda file: _write_csv(file, ids, found, model.labels))
+    elif suffix == ".npz":
+        write_with(out, lambda file: np.savez(file, **arrays))
+    else:
+        write_with(out, lambda file: np.save(file, found["codes"]))
+    labelled = " and labels" if model.labels and suffix != ".npy" else ""
+    count = len(found["codes"])
+    print(f"The codes{labelled} of {count:,} example{'s' * (count > 1)} are in {out}")
+
+
+def _wanted(model: Model, run: dict[str, Any]) -> new.Wanted:
+    stored, inputs = run["model"], model._inputs
+    resized = bool(run["source"].get("size") or stored.get("resized"))
+    scale = bool(stored["pixels"]), stored.get("white")
+    return new.Wanted(inputs.shape, *scale, resized, inputs.schema, inputs.framing)
+
+
+def _proved(model: Model, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    with Bar("proofs") as bar:
+        return certified_accuracy(model.logits, x, y, model.ball, progress=bar).proved
+
+
+def _radii(model: Model, unit: Any, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """In the units of the run's radius, which may count each column's standard deviations."""
+    if not (largest := np.max(model.ball.radius)):
+        raise InputError("The run's radius is 0, so it sets no scale for --breaking-radius.")
+    with Bar("breaking radius") as bar:
+        ball = scaled(model.ball, _FARTHEST)
+        found = breaking.breaking_radius(jax.random.key(0), model.logits, x, y, ball, progress=bar)
+    return np.float32(found.radius * np.max(unit) / largest)  # type: ignore[return-value]
+
+
+def _write_csv(file: IO[bytes], ids: Columns, found: Columns, labels: tuple[Any, ...]) -> None:
+    codes = found["codes"].reshape(len(found["codes"]), -1)
+    names = {
+        "files": ["file"],
+        "labels": ["label"],
+        "probabilities": [f"probability_{label}" for label in labels],
+        "breaking_radius": ["breaking_radius"],
+        "proved": ["proved"],
+        "codes": [f"code_{i}" for i in range(codes.shape[1])],
+    }
+    keys = [key for key in names if key in found]
+    header = [name for key in keys for name in names[key]]
+    # The data's own column must not be taken for one of ours.
+    rows = [[*(f"data_{name}" if name in header else name for name in ids), *header]]
+    columns = [*ids.values(), *(codes if key == "codes" else found[key] for key in keys)]
+    size = max(_BLOCK // len(header), 1)
+    for start in range(0, len(codes), size):
+        rows += np.column_stack(
+            [each[start : start + size].astype(str) for each in columns]
+        ).tolist()
+        file.write(as_csv(rows).encode(errors="surrogateescape"))
+        rows = []

@@ -1,0 +1,52 @@
+"""Choosing the head that the report leads with, and that `load` and `encode` give."""
+
+import flax.linen as nn
+import numpy as np
+
+from ..._attacks.accuracy import WIDENING
+from ..._backend import procedures
+from ..._core.callables import Encode, as_traced
+from ..._measures.accuracy import campaign_for
+from ..._measures.case import Case, Head
+from ..._measures.certificates import prove
+from ..._measures.effort import WHOLE
+from ..._training.heads import train_head
+from ...recipes import Recipe
+from ..common.frame import Run
+
+_MOST_STEPS, _MOST_EXAMPLES, _ATTACK_STEPS = 500, 2000, 30
+
+
+def validation_scores(
+    run: Run, recipe: Recipe, encode: Encode, heads: dict[str, nn.Module]
+) -> dict[str, float]:
+    """Of trial heads that have not seen the last sixth of the training examples."""
+    data = recipe.data.for_validation().first_tests(_MOST_EXAMPLES)
+    if not len(data.y_test) or len(np.unique(data.y_train)) < 2:
+        return {}
+    case, scores = Case("trial", as_traced(encode), data, run.settings, WHOLE), {}
+    options = recipe.head
+    options["steps"] = min(options["steps"], _MOST_STEPS)
+    for name, head in heads.items():
+        trained = train_head(
+            case.key("head"),
+            encode,
+            data.x_train,
+            data.y_train,
+            recipe.ball,
+            head=head,
+            progress=run.progress(f"robust: trying the {name} head"),
+            checkpoint=run.folder / f"checkpoint-robust-{name}-trial.npz",
+            **options,
+        )
+        scores[name] = _score(case, Head(trained.logits), bool(options.get("certified")))
+    return scores
+
+
+@procedures.scores
+def _score(case: Case, head: Head, by_proof: bool) -> float:
+    if by_proof:
+        return prove(case, head)["certified"] or 0.0
+    campaign = campaign_for(case, head, case.ball)
+    campaign.on_all(campaign.apgd(_ATTACK_STEPS, None, WIDENING[case.ball.norm]))
+    return float(campaign.standing.mean())
