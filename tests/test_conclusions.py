@@ -22,14 +22,14 @@ def information(retained, attacked):
     return {n: {"nats": v, "stderr": 0.05, "cap": 5.5} for n, v in nats.items()} | {"masked": False}
 
 
-def said(ours, papers=4.0, objective="neighbour", **settings):
+def said(ours, papers=4.0, objective="neighbour", more=(), **settings):
     both = {"robust": information(1.5, papers), "infomax": information(0.5, 3.0)}
     heads = {"robust": {"mlp": ours}, "infomax": {"mlp": accuracy(0.3)}}
     results = {"accuracy": heads, "information": both, "baseline": accuracy(0.6)}
     results["settings"] = {"objective": objective, "clean_critic": False, **settings}
-    found = findings(results | {"examples": {"test": 1000}})
+    found = findings(results | {"examples": {"test": 1000}} | dict(more))
     sentences = conclusion(found, advice(found))
-    assert len(sentences) <= 4 and all(sentence.endswith(".") for sentence in sentences)
+    assert len(sentences) <= 5 and all(sentence.endswith(".") for sentence in sentences)
     return " ".join(sentences)
 
 
@@ -56,6 +56,27 @@ def test_advice_suits_the_objective():
     assert "--steps or --clean-critic under" in said(accuracy(0.5), objective="local")
     assert "--steps under" in said(accuracy(0.5), objective="local", clean_critic=True)
     assert "--steps under" in said(accuracy(0.5), teacher="hf:some/model")
+
+
+@pytest.mark.parametrize("ceiling", [1.0, None, 0.8])
+def test_hardness_is_advised_only_under_a_low_ceiling(ceiling):
+    band = {"radius": [0, 0.1], "ceiling": [1.0, ceiling]}
+    text = said(accuracy(0.5), more={"certified": {"band": band}}, radius=0.1)
+    assert ("hardness" in text) == (ceiling == 0.8)
+
+
+@pytest.mark.parametrize(("proved", "better"), [(0.7, True), (0.69, False)])
+def test_a_linear_model_is_advised_if_it_is_proved_as_good(proved, better):
+    text = said(accuracy(0.7), more={"linear": accuracy(proved) | {"certified": proved}})
+    assert ("better choice" in text) == ("--encoder raw" in text) == better
+
+
+def test_a_lead_on_the_same_examples_is_clear_though_the_intervals_overlap():
+    ours, raw = accuracy(0.62) | {"survived": "1" * 620 + "0" * 380}, accuracy(0.6)
+    raw["survived"] = "1" * 600 + "0" * 400
+    assert "clearly above the 60.0%" in said(ours, more={"baseline": raw})
+    raw["survived"] = raw["survived"][::-1]
+    assert "not clearly different from the 60.0%" in said(ours, more={"baseline": raw})
 
 
 def test_the_headline_says_where_a_run_leaves_the_authors_method():

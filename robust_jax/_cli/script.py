@@ -48,6 +48,8 @@ def run_script(flags: type[Any]) -> NoReturn:
 
 def leave(work: Callable[[], int]) -> NoReturn:
     """Ends the process with the code that `work` returns."""
+    if not sys.stderr.isatty():
+        os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with _watching_for_interrupts():
         try:
             code = work()

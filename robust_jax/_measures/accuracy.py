@@ -181,15 +181,18 @@ def _with_proof(found: Found) -> list[str]:
     return [clean, f"{100 * found['pgd']:.1f}", *robust, proved]
 
 
-def survives(found: Found, attacked: str = "under attack") -> str:
-    """Such as "72.5% under attack (95% interval 67.6 to 77.0) and 95.8% without"."""
+def left(found: Found, state: str = "") -> str:
+    """Such as "72.5% (95% interval 67.6 to 77.0)"."""
     known = [f"95% interval {_interval(found)}"] if "interval" in found else []
     if found.get("certified"):
         known.append(f"at least {found['certified']:.1%} by proof")
     aside = f" ({'; '.join(known)})" if known else ""
     most = "at most " if found.get("cut_short") else ""
-    clean = "without" if attacked == "under attack" else "unattacked"
-    return f"{most}{found['robust']:.1%} {attacked}{aside} and {found['clean']:.1%} {clean}"
+    return f"{most}{found['robust']:.1%}{state}{aside}"
+
+
+def survives(found: Found) -> str:
+    return f"{left(found, ' under attack')} and {found['clean']:.1%} without"
 
 
 def _bars(findings: Findings, head: str, axes: Any) -> None:

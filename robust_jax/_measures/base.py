@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, ClassVar
 
 from .._core.messages import Progress
+from .._reports import wording
 from .._reports.page import Section, filled
 from .._reports.tables import Table
 from .case import Case
@@ -49,15 +50,14 @@ class Findings:
     def raw(self) -> str:
         """The label of the baseline's row."""
         main = next(iter(self.names))
-        return f"raw inputs at {main:.4g}" if self.axis == "radius" else "raw inputs"
+        return f"raw inputs at {self._label(main)}" if self.axis == "radius" else "raw inputs"
+
+    def _label(self, key: Any) -> str:
+        return wording.number(self.results["settings"], key) if self.axis == "radius" else key
 
     def having(self, key: str, part: str | None = None) -> dict[str, Any]:
         """That figure of each row that has it, and any such part of it, by the row's label."""
-        found = {
-            f"{label:.4g}" if self.axis == "radius" else label: row[key]
-            for label, row in self.rows.items()
-            if key in row
-        }
+        found = {self._label(label): row[key] for label, row in self.rows.items() if key in row}
         return {label: each for label, each in found.items() if part is None or part in each}
 
     def table(self, columns: list[str], cells: dict[str, list[str]]) -> Table:

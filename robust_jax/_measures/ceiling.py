@@ -38,6 +38,8 @@ class Ceiling(Measure):
     def section(self, findings: Findings) -> Section | None:
         if not (found := findings.having("ceiling")) or findings.axis != "radius":
             return None
+        if {*found.values()} == {1}:
+            return Section(explanation="At these radii, no examples of different classes collide.")
         cells = {label: ["n/a" if c is None else f"{100 * c:.1f}"] for label, c in found.items()}
         notes = ["n/a: too many --examples for the ceiling."] if None in found.values() else []
         table = findings.table(["ceiling"], cells)

@@ -12,6 +12,7 @@ from .._core.callables import Encode
 from .._core.messages import Progress, Stages
 from .._core.threat import rows
 from .._estimators.features import feature_vulnerability
+from .._reports import wording
 from .._reports.figures import BLUE, ORANGE, tidy
 from .._reports.page import Picture, Section
 from .base import Findings, Found, Measure
@@ -82,9 +83,10 @@ class Features(Measure):
             table.append([str(index), *(f"{found[name][k]:z.2f}" for name in _NATS)])
         count, total = len(found["index"]), found["total"]
         among = f"all {total:,}" if count == total else f"the {count} of {total:,} that vary most"
-        radius = findings.results["settings"]["main_radius"]
+        settings = findings.results["settings"]
+        radius = wording.radius(settings, settings["main_radius"])
         return Section(
-            f"Weakest features at radius {radius:.4g}, among {among}, nats",
+            f"Weakest features at {radius}, among {among}, nats",
             table,
             explanation=_EXPLANATION.format(cap=found["cap"]),
             picture=Picture(_figure(found), "features.png", "Each feature's information"),

@@ -31,7 +31,7 @@ def draw_estimates(findings: Findings, title: str, shown: dict[str, str], axes: 
         for part in ("nats", "stderr", "cap")
     )
     if findings.axis == "radius":
-        radii = [float(label) for label in rows]
+        radii = [*findings.rows]
         for k, label in enumerate(shown.values()):
             axes.errorbar(radii, nats[:, k], errors[:, k], fmt="o-", color=PALETTE[k], label=label)
     else:

@@ -16,7 +16,7 @@ from .._core.threat import Ball
 from .._reports import wording
 from .._reports.page import Section
 from . import curve, neighbours
-from .accuracy import GUESS, cells, survives
+from .accuracy import GUESS, cells, left
 from .base import Findings, Found, Measure
 from .case import Case
 from .comparing import as_marks
@@ -108,12 +108,10 @@ class Search(Measure):
             return None
         settings = findings.results["settings"]
         main = wording.radius(settings, settings["main_radius"])
+        detail = f"At {main}, {left(found)} of all queries still find one."
         if found["labelled"]:
-            detail = f"That counts those that have one: recall at {settings['top']} is"
-            detail += f" {survives(found, f'at {main}')}."
-        else:
-            most = "at most " * found["cut_short"]
-            detail = f"At {main}, {most}{found['robust']:.1%} still find it."
+            top = f"Recall at {settings['top']} is {found['clean']:.1%} unattacked"
+            detail = f"{top}, and only those count here. {detail}"
         return f"{self.verdict(found, settings)} {detail}"
 
     def sections(self, findings: Findings) -> list[Section]:

@@ -61,6 +61,7 @@ def _figure(findings: Findings, panels: list[Panel]) -> Figure:
         handles, labels = axes.get_legend_handles_labels()
         entries |= dict(zip(labels, handles, strict=True))
         if findings.axis == "radius":
+            axes.locator_params("x", nbins=4)
             axes.legend(
                 loc="upper center", bbox_to_anchor=(0.5, -0.1), ncols=2, frameon=False, fontsize=8
             )
@@ -98,7 +99,9 @@ def report(
     if panels := [panel for measure in MEASURES for panel in measure.panels(findings)]:
         figure = _figure(findings, panels)
         picture = Picture(figure, "summary.png", "The figures of the tables", final=False)
-        summary = [Section(picture=picture, explanation=about)]
+        summary = [
+            Section("The tables, drawn" * _has_curves(findings), picture=picture, explanation=about)
+        ]
     plain, nats = (
         [found for each in MEASURES if each.in_nats == side for found in _sections(each, findings)]
         for side in (False, True)

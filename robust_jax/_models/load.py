@@ -23,7 +23,7 @@ from .._data.attacker import make_ball
 from .._pytorch.model import from_torch, host_of
 from .._store import claims
 from .._store.claims import RUN
-from .._store.files import read_arrays
+from .._store.files import read_arrays, read_json
 from .._training.adopted import adopt, with_weights
 from .._training.heads import Classifier
 from .._training.modules import Bound
@@ -32,6 +32,7 @@ from .description import PROGRAM, RAW, build, sizes_of, weights_path
 from .inputs import Checked, Inputs, Origin
 
 ENCODERS = ("robust", "infomax")
+VALIDATION = "validation.json"
 _NEVER_PROVED = "published-resnet", "published-transformer"  # And slow without Winograd's form.
 _OPENED: contextvars.ContextVar[list[Path]] = contextvars.ContextVar("opened")
 
@@ -147,7 +148,8 @@ def load(
         logits: Encode = jax.tree_util.Partial(_no_logits)
         heads = model["heads"]
         if heads:
-            head = headline(heads, arrays.get("validation", {})) if head is None else head
+            if head is None:
+                head = headline(heads, validation_scores(folder) if encoder == "robust" else {})
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
             top = Bound(build(heads[head]), stored["variables"])
@@ -163,9 +165,15 @@ def load(
     return Model(encode, logits, ball, labels, _inputs=inputs)
 
 
-def headline(heads: Collection[str], scores: dict[str, Any]) -> str:
+def validation_scores(folder: Path) -> dict[str, float]:
+    """By head, if the run chose among them."""
+    path = folder / VALIDATION
+    return read_json(path, "heads")["heads"] if path.is_file() else {}
+
+
+def headline(heads: Collection[str], scores: dict[str, float]) -> str:
     """The head with the best of these validation scores. A tie goes to the MLP."""
-    return max(heads, key=lambda name: (float(scores.get(name, -1)), name == "mlp"))
+    return max(heads, key=lambda name: (scores.get(name, -1), name == "mlp"))
 
 
 def _of_the_columns(model: dict[str, Any]) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 import base64
 import dataclasses
+import re
 import textwrap
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
@@ -97,6 +98,7 @@ class Report:
         settings = [["name", "value"], *([k, str(v)] for k, v in record.items() if v is not None)]
         page = _TEMPLATES.get_template("page.html").render(
             report=self,
+            verdict=_paragraphs(self.conclusion),
             settings=settings,
             embedded=lambda picture: base64.b64encode(content(picture)).decode(),
             unfinished=unfinished,
@@ -115,3 +117,9 @@ class Report:
 def filled(text: str, indent: str = "") -> str:
     lines = textwrap.fill(printable(text), 88 - len(indent), break_on_hyphens=False)
     return textwrap.indent(lines, indent)
+
+
+def _paragraphs(conclusion: Sequence[str]) -> list[str]:
+    """The first sentence stands alone."""
+    opening = re.split(r"(?<=\.) (?=[A-Z])", conclusion[0], maxsplit=1) if conclusion else []
+    return [*opening, *conclusion[1:]]

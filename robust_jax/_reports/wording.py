@@ -19,12 +19,18 @@ def _in_255ths(settings: dict[str, Any]) -> bool:
     return abs(main * 2550 - round(main * 2550)) < 1e-6 < abs(main * 1e3 - round(main * 1e3))
 
 
+def number(settings: dict[str, Any], value: float, digits: int = 4) -> str:
+    """A radius, such as "0.4/255" or "0.14"."""
+    unit, suffix = (255, "/255") if value and _in_255ths(settings) else (1, "")
+    return f"{float(f'{unit * value:.{digits}g}'):g}{suffix}"
+
+
 def radius(settings: dict[str, Any], value: float, digits: int = 4) -> str:
-    """Such as "0.4/255", "0.3 sd" or "radius 0.14"."""
-    if _in_255ths(settings):
-        return f"{float(f'{255 * value:.{digits}g}'):g}/255"
-    number = f"{float(f'{value:.{digits}g}'):g}"
-    return f"{number} sd" if settings["scale"] == "sd" else f"radius {number}"
+    """As a sentence has it: "0.4/255", "0.3 sd" or "radius 0.14"."""
+    text = number(settings, value, digits)
+    if settings["scale"] == "sd":
+        return f"{text} sd"
+    return text if "/" in text else f"radius {text}"
 
 
 def axis(settings: dict[str, Any]) -> tuple[int, str]:
@@ -36,9 +42,8 @@ def axis(settings: dict[str, Any]) -> tuple[int, str]:
 
 def threat(settings: dict[str, Any]) -> str:
     """Such as "L2 radius 0.5 in the data's own units". Several radii are not listed."""
-    value = "" if isinstance(settings["radius"], list) else f" {settings['radius']:.4g}"
-    if value and _in_255ths(settings):
-        value = f" {radius(settings, settings['radius'])}"
+    several = isinstance(settings["radius"], list)
+    value = "" if several else f" {number(settings, settings['radius'])}"
     return f"{NORM_LABELS[settings['norm']]} radius{value} {_SCALES[settings['scale']]}"
 
 

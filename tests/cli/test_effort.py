@@ -51,7 +51,7 @@ def test_a_quick_comparison_keeps_its_budget_and_ranks_the_models(gradients, cap
     assert main(flags.split()) == 0
     assert 50_000 < sum(gradients) <= 100_000
     printed, results = capsys.readouterr(), json.loads(Path("out/results.json").read_text())
-    assert printed.err.index("a gradient takes") < printed.err.index("%|")
+    assert printed.err.index("a gradient takes") < printed.err.index("done in")
     frail, sturdy = results["models"].values()
     assert sturdy["examples"]["test"] == 500
     assert sturdy["model"][1]["robust"] == 1 and sturdy["model"][1]["cut_short"]

@@ -14,7 +14,7 @@ from PIL import Image
 
 import robust_jax as rj
 from robust_jax._cli import main
-from robust_jax._commands import use
+from robust_jax._commands import encode
 from robust_jax._commands.audit import job
 from robust_jax._commands.common import attacked
 from robust_jax._commands.common.fitting import check
@@ -134,10 +134,10 @@ def test_the_first_host_listens_only_where_it_was_told(monkeypatch):
 
 def test_codes_become_text_a_block_at_a_time(tmp_path, rng, monkeypatch):
     codes = rng.normal(size=(1000, 32)).astype(np.float32)
-    monkeypatch.setattr(use, "_BLOCK", 500)
+    monkeypatch.setattr(encode, "_BLOCK", 500)
     with (tmp_path / "codes.csv").open("wb") as file:
         tracemalloc.start()
-        use._write_csv(file, {}, codes)
+        encode._write_csv(file, {}, {"codes": codes}, ())
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
     assert peak < 2 * (tmp_path / "codes.csv").stat().st_size

@@ -54,8 +54,10 @@ def test_new_rows_are_matched_by_name_and_keep_their_order(run, capsys):
     assert main(["encode", run[0], "--data", write("new.csv", new)]) == 0
     with open("new-codes.csv", newline="") as file:
         header, *rows = csv.reader(file)
-    assert header[:2] == ["label", "code_0"]
-    np.testing.assert_allclose(np.float32([row[1:] for row in rows]), run[2], atol=1e-5)
+    assert header[:4] == ["label", "probability_007", "probability_=late", "code_0"]
+    np.testing.assert_allclose(np.float32([row[3:] for row in rows]), run[2], atol=1e-5)
+    expected = jax.nn.softmax(rj.load(run[0]).logits(run[1]))
+    np.testing.assert_allclose(np.float32([row[1:3] for row in rows]), expected, atol=1e-5)
     assert np.mean([row[0] for row in rows] == np.char.replace(KINDS, "=", "'=")) > 0.9
 
     one = write("one.csv", {name: column[5:6] for name, column in new.items()})
@@ -69,6 +71,21 @@ def test_new_rows_are_matched_by_name_and_keep_their_order(run, capsys):
     del new["colour"]
     assert main(["encode", run[0], "--data", write("few.csv", new)]) == 2
     assert "lacks the column 'colour'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept"),
+    [("", ["row_id", "orderId"]), ("--id", []), ("--id BATCH label", ["batch", "data_label"])],
+)
+def test_identifiers_come_first_and_keep_their_text(run, flags, kept):
+    more = {"orderId": [f"{10**18 + i}" for i in range(80)], "batch": ["07"] * 80, "label": KINDS}
+    new = TABLE | {"row_id": [f"{i:04}" for i in range(80)]} | more
+    assert main(["encode", run[0], "--data", write("new.csv", new), *flags.split()]) == 0
+    with open("new-codes.csv", newline="") as file:
+        header, *rows = csv.reader(file)
+    assert header[: len(kept) + 1] == [*kept, "label"]
+    for k, name in enumerate(kept):
+        assert [row[k].lstrip("'") for row in rows] == [*new[name.removeprefix("data_")]]
 
 
 def test_a_loaded_model_takes_a_table_and_refuses_what_it_would_misread(run):

@@ -71,6 +71,4 @@ def conclusion(found: Findings) -> list[str]:
     """For an audit of the search alone."""
     if not all(row.get("search") for row in found.rows.values()):
         return []
-    return [
-        f"{found.opening}its search finds {survives(found.main['search'])}.{found.comparison()}"
-    ]
+    return [f"{found.opening}recall is {survives(found.main['search'])}.{found.comparison()}"]

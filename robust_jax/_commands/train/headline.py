@@ -17,7 +17,7 @@ from ..common.frame import Run
 _MOST_STEPS, _MOST_EXAMPLES, _ATTACK_STEPS = 500, 2000, 30
 
 
-def validation_scores(
+def trial_scores(
     run: Run, recipe: Recipe, encode: Encode, heads: dict[str, nn.Module]
 ) -> dict[str, float]:
     """Of trial heads that have not seen the last sixth of the training examples."""

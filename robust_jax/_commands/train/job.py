@@ -17,10 +17,10 @@ from ..._measures import parts, survey
 from ..._measures.case import Case, Head, stage_key
 from ..._measures.effort import WHOLE
 from ..._models.description import build, describe_model, weights_path
-from ..._models.load import ENCODERS, headline, load, read_run
+from ..._models.load import ENCODERS, VALIDATION, headline, load, read_run, validation_scores
 from ..._models.save import weights
 from ..._store.claims import RESULTS
-from ..._store.files import PARTS, plain, read_arrays, remove, write_arrays
+from ..._store.files import PARTS, read_arrays, remove, write_arrays, write_json
 from ..._training import objectives
 from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
@@ -32,7 +32,7 @@ from ..common.fitting import check
 from ..common.frame import Run
 from ..common.live import Live
 from ..common.subject import Subject
-from .headline import validation_scores
+from .headline import trial_scores
 from .report import report, stored
 
 _HEADS = "mlp", "linear", "mlp_standard", "linear_standard"
@@ -101,7 +101,7 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
     options: dict[str, Any] = recipe.encoder | {"encoder": build(model)}
     if teacher:
         options["teacher"] = _with_its_codes(run, teacher, data)
-    heads, scores = {}, {}
+    heads = {}
     try:
         trained = train_encoder(
             stage_key(seed, "encoder"),
@@ -125,12 +125,13 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
             ).logits
         if name == "robust" and heads:
             rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
-            scores = validation_scores(run, recipe, trained.encode, rivals)
+            scores = trial_scores(run, recipe, trained.encode, rivals)
+            write_json(run.folder / VALIDATION, {"heads": scores})
     except TrainingError as error:
         raise frame.stopped(run, error, f"checkpoint-{name}-*.npz") from None
     if name == "robust":
         seen.write(run.folder, [seen.Seen.of_data(data), *(teacher.seen if teacher else ())])
-    arrays = weights(trained.variables, trained.history, heads) | {"validation": scores}
+    arrays = weights(trained.variables, trained.history, heads)
     write_arrays(weights_path(run.folder, name), arrays)
 
 
@@ -142,7 +143,7 @@ def _measure(
     on_bounds = objectives.named(recipe.settings["objective"]).on_bounds
     # On bounds, a head on the raw inputs would hardly learn.
     raw = recipe.replace(objective=objectives.BASELINE) if on_bounds else recipe
-    scores = plain(read_arrays(weights_path(folder, "robust")).get("validation", {}))
+    scores = validation_scores(folder)
     chosen = {"head": headline(_HEADS, scores), "validation": scores} if data.labels else None
     cases = []
     for name in ENCODERS:
