@@ -37,13 +37,14 @@ class Smallest:
         share: Each example's smallest attack so far, over the ball's radius.
         x_adv: That attack's point.
         sign: Any sign of masking.
+        spent: Its gradients, without those of challenges.
     """
 
     def __init__(self, clean: Campaign, progress: Progress | None = None) -> None:
         self.clean, self.key, self.progress = clean, clean.key, progress
         self.share, self.x_adv = np.where(clean.standing, np.inf, 0), clean.x.copy()
         self.sign: str | None = None
-        self._spent, self._expected = 0.0, gradients(0)
+        self.spent, self._expected = 0.0, gradients(0)
         self._classes = wrong_classes(clean)
         self._taken_for = self._classes[0].copy()
         own = np.take_along_axis(clean.logits, clean.y[:, None], 1)[:, 0]
@@ -197,8 +198,8 @@ class Smallest:
 
         while done < len(rows):
             count, clean.size = procedures.fitting(batch, clean.size)
-            done, self._spent = done + count, self._spent + cost * count
-            self._tell(int(self._spent), self._expected * int(clean.standing.sum()))
+            done, self.spent = done + count, self.spent + cost * clean.size
+            self._tell(int(self.spent), self._expected * int(clean.standing.sum()))
         return guesses
 
     def _keep(self, rows: np.ndarray, points: np.ndarray, logits: np.ndarray) -> None:

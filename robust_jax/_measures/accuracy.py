@@ -48,7 +48,7 @@ def campaign_for(case: Case, head: Head, ball: Ball, count: int | None = None) -
 
 def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
     """As `robust_accuracy`, within the effort's budget."""
-    x, settings, effort = case.tests, case.settings, case.effort
+    x, settings = case.tests, case.settings
     model = as_traced(with_finite_logits(head.logits))
     pgd, earlier = (
         (settings["pgd_steps"], attacker.pgd_step(settings, case.data)),
@@ -68,7 +68,7 @@ def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
         more: Found = {"cut_short": False, "classes": classes.figures(case.data, found.survived)}
     else:
         campaign = campaign_for(case, head, case.ball)
-        campaign.budget = effort.attack_budget * max(len(x), effort.examples)
+        campaign.budget = case.attack_budget - head.spent
         right, found = campaign.standing.copy(), evaluate(campaign, *pgd, progress, earlier)[0]
         more = {"cut_short": campaign.cut, "survived": as_marks(found.survived)}
         more["classes"] = classes.figures(case.data, found.survived, right)

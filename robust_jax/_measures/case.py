@@ -45,6 +45,7 @@ class Head:
         y: The test labels, if it numbers the classes in its own way.
         worst: The worst points so far. Radii rise, so these are tried again at the next.
         smallest: The breaking radii of the first examples, and their points.
+        spent: The gradients that went into those.
     """
 
     logits: Encode
@@ -52,6 +53,7 @@ class Head:
     y: np.ndarray | None = None
     worst: np.ndarray | None = None
     smallest: tuple[np.ndarray, np.ndarray] | None = None
+    spent: float = 0.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -126,6 +128,11 @@ class Case:
     @property
     def attacked_at_once(self) -> int | None:
         return self.settings["batch_size"] or (self.effort.cpu_batch if on_a_cpu() else None)
+
+    @property
+    def attack_budget(self) -> float:
+        """For all the attacks on one classifier or search."""
+        return self.effort.attack_budget * max(len(self.data.x_test), self.effort.examples)
 
     @property
     def queries(self) -> int:

@@ -12,6 +12,7 @@ from .._reports.page import Section, filled
 from .base import Findings, Found, Measure
 from .case import Case, Head
 
+_WORTH_PROVING = 0.05
 _CONVERSION = "the PyTorch module cannot be converted to JAX: "
 _EXPLANATION = (
     "**Certified** counts the examples that are proved to survive every attack. On these examples "
@@ -80,7 +81,7 @@ class Certificates(Measure):
             notes.append(f"Nothing is certified for {whose}, since {lacking}{operation}.")
         whose, found = next(iter(tried.items()))
         weak = found["certified"] is not None and 2 * found["certified"] < found["robust"]
-        if weak and not findings.on_bounds:
+        if weak and found["robust"] > _WORTH_PROVING and not findings.on_bounds:
             state = "prove little" if found["certified"] else "are empty"
             notes.append(
                 f"The bounds {state} for {whose}, as for most networks that were not trained on "

@@ -28,6 +28,11 @@ def figures(case: Case, found: Smallest) -> Found:
     return {"radius": found.share * case.farthest, "largest": case.farthest, "masked": found.masked}
 
 
+def glanced(case: Case) -> float:
+    """The gradients of any first look."""
+    return case.found.get("glance", {}).get("spent", 0)
+
+
 def radii(found: Found) -> np.ndarray:
     return np.array([math.inf if each is None else each for each in found["radius"]])
 
@@ -79,7 +84,9 @@ class Curve(Measure):
     def run(self, case: Case, progress: Progress) -> Found:
         found = self.smallest(case, case.queries, progress)
         found.run(case.effort.rounds)
-        case.head("model").smallest = found.share * case.farthest, found.x_adv
+        head = case.head("model")
+        head.smallest = found.share * case.farthest, found.x_adv
+        head.spent = found.spent + glanced(case)
         return figures(case, found)
 
     def smallest(self, case: Case, count: int, progress: Progress) -> Smallest:

@@ -34,7 +34,7 @@ class Glance(Measure):
         else:
             found = curve.Curve().smallest(case, _EXAMPLES, progress)
         found.first_look()
-        return curve.figures(case, found) | {"of": self._of(case)}
+        return curve.figures(case, found) | {"of": self._of(case), "spent": found.spent}
 
     def sentence(self, findings: Findings) -> str | None:
         found = findings.results.get(self.name)

@@ -19,11 +19,11 @@ _STEPS = 1000
 
 
 def is_better(findings: Findings) -> bool:
-    """A tie goes to it, since it is simpler and proved. Where both get nothing, neither is."""
-    linear, ours = findings.results.get("linear"), findings.main.get("accuracy")
-    if not (linear and ours and (leading := findings.leading(findings.main))):
+    """A tie goes to whichever is proved."""
+    linear, ours = findings.results.get("linear"), findings.leading(findings.main)
+    if not (linear and ours and findings.judged(findings.main)):
         return False
-    return 0 < linear["certified"] >= leading["robust"]
+    return ours["robust"] <= linear["certified"] > (ours.get("certified") or 0)
 
 
 class Linear(Measure):
@@ -57,7 +57,9 @@ class Linear(Measure):
     def sentence(self, findings: Findings) -> str | None:
         if not (found := findings.results.get("linear")):
             return None
-        verdict = ", so it is the better choice here" if is_better(findings) else ""
+        verdict = (
+            ", so it is the better choice against this attacker" if is_better(findings) else ""
+        )
         return (
             f"A robust linear model of the raw columns gets {found['certified']:.1%} under attack, "
             f"by proof, and {found['clean']:.1%} without{verdict}."

@@ -83,7 +83,7 @@ class Search(Measure):
         # The figure that is quoted meets every attack, whatever the curve has met.
         main = np.full(case.queries, case.settings["radius"] / case.farthest)
         found.progress = report[1]
-        last = found.challenge(main, budget=case.effort.attack_budget * case.queries)
+        last = found.challenge(main, budget=case.attack_budget - found.spent - curve.glanced(case))
         gallery = gallery_of(case, case.encode)
         neighbours.keep(case, gallery, found.share * case.farthest, found.x_adv)
         about = {"gallery": len(gallery.codes), "labelled": bool(case.data.labels)}

@@ -70,7 +70,7 @@ def test_the_audit_finds_the_weak_feature_and_the_exact_accuracy(capsys):
     assert before > after + 0.3 and after > 0.5
     assert (found["settings"]["scale"], found["settings"]["bounds"]) == ("own", None)
     page = Path("out/report.html").read_text("utf-8")
-    assert page.count("data:image/png") == 3 and "&lt;i&gt;wide" in page and "<i>" not in page
+    assert page.count("data:image/png") == 5 and "&lt;i&gt;wide" in page and "<i>" not in page
     assert "in the data's own units" in capsys.readouterr().out.replace("\n", " ")
 
     stored = {path: path.read_bytes() for path in Path("out").iterdir()}

@@ -100,7 +100,7 @@ def test_a_warning_of_the_users_own_model_is_shown(tmp_path, monkeypatch):
     monkeypatch.setattr(job._Job, "announce", lambda self: None)
     monkeypatch.setattr("robust_jax._measures.accuracy.Accuracy.run", measured)
     with pytest.warns(RuntimeWarning) as shown:
-        main(["audit", run, "--out", str(tmp_path)])
+        main(["audit", run, "--out", str(tmp_path), "--parts", "accuracy"])
     assert [str(each.message) for each in shown] == ["theirs"]
 
 
@@ -112,7 +112,10 @@ def test_a_class_name_reaches_the_terminal_as_text_and_a_figure_as_its_number(tm
     assert "\x1b[2J" not in printed and r"\x1b[2J" in printed
     x, data = np.zeros((2, 8, 8, 1)), rj.load_dataset("digits")
     shown = attacked.section(
-        attacked.Attacked(x, x, np.array([[0, 1]] * 3)), data, ["cat", "猫"], 0.1
+        attacked.Attacked(x, x, np.array([[0, 1]] * 3)),
+        data,
+        ["cat", "猫"],
+        {"radius": 0.1, "scale": None, "norm": "linf"},
     )
     assert [axes.get_title() for axes in shown.picture.figure.axes[:2]] == ["cat", "no. 2"]
     assert shown.notes == ["Class no. 2 is 猫."]

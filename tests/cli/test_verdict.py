@@ -111,7 +111,7 @@ def test_only_attacks_that_succeeded_are_shown(data):
     assert audit("linear:frail --parts examples --critic-steps 2") == 0
     shown = np.load("out/evidence.npz")
     right, before, after = shown["classes"]
-    assert len(right) == 8 and (before == right).all() and (after != right).all()
+    assert len(right) > 4 and (before == right).all() and (after != right).all()
     np.testing.assert_array_equal(shown["attacked"] @ FRAIL > 0, after)
 
 

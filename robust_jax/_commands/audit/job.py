@@ -34,7 +34,6 @@ from ..common.subject import Subject
 from . import evidence, report, settings
 
 _EVIDENCE, _OUTPUTS = "evidence.npz", "outputs.npz"
-_FEW_QUERIES = 150  # So that two curves still fit into the gradients of --quick.
 
 
 def distinct(subjects: list[Subject]) -> list[str]:
@@ -63,8 +62,6 @@ def audit(
     subjects = [check(subject, data, logits) for subject in subjects]
     attack, radii, data = settings.attack(subjects[0], data, norm, flags)
     effort = EFFORTS[flags["effort"]].suiting(any(subject.costly for subject in subjects))
-    if flags["effort"] == "quick" and any(each.logits and each.searched for each in subjects):
-        effort = dataclasses.replace(effort, queries=_FEW_QUERIES)
     stored = *settings.BUDGETS, *settings.SEARCH, "parts"
     scoring = attack | {name: flags[name] for name in stored} | {"seed": seed}
 

@@ -81,7 +81,8 @@ def advice(found: Findings) -> str:
 
 
 def _choice(results: Results) -> list[Section]:
-    if not (scores := (results.get("headline") or {}).get("validation")):
+    scores = (results.get("headline") or {}).get("validation", {})
+    if len(scores) < 2:
         return []
     note = (
         f"The report leads with {_SPOKEN[results['headline']['head']]}, and robust-jax encode uses "
