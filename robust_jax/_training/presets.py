@@ -101,6 +101,15 @@ def hardening_rate(steps: int, updating: bool) -> float:
     return peak * min(steps / needed, 1)
 
 
+def table_steps(examples: int) -> int:
+    """With the usual least number of steps, an encoder learns a small table by heart."""
+    return _steps(examples, least=200)
+
+
+def _steps(examples: int, least: int) -> int:
+    return min(max(40 * math.ceil(examples / _BATCH_SIZE), least), 5000)
+
+
 def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:
     """`hardening` is for an encoder that starts from trained weights."""
     check_choice("preset", name, ("cpu", "paper"))
@@ -119,7 +128,7 @@ def get_preset(name: str, examples: int, hardening: bool = False) -> Preset:
             warm_up=0.1,
             constant_rate=1e-4,
         )
-    steps = min(max(40 * epoch, 1000), 5000)
+    steps = _steps(examples, least=1000)
     return Preset(
         encoder=Encoder(width=16, hidden=256, batch_norm=False, centred=True),
         steps=steps,

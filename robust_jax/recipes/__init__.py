@@ -15,7 +15,7 @@ from .._data import attacker
 from .._data.dataset import Dataset
 from .._training import objectives
 from .._training.objectives.base import BuiltIn
-from .._training.presets import get_preset
+from .._training.presets import get_preset, table_steps
 from .._training.settings import HeadTraining, Training
 from ..nets import Encoder
 from ..nets._catalog import ENCODERS, name_of
@@ -191,6 +191,8 @@ def get(
     settings["width"] = None if hardens else base.encoder.width
     for part in ("steps", "head_steps", "critic_steps", "attack_steps", "step_fraction"):
         settings[part] = getattr(base, part)
+    if data.is_table and (objective, preset) == ("neighbour", "cpu"):
+        settings["steps"] = table_steps(len(data.x_train))
     settings |= _tuning(name, named, settings, data)
     unchosen = {*_parts.PARTS} - {*given}
     unchosen |= {part for part, value in (threat | {"objective": asked}).items() if value is None}

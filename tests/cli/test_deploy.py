@@ -25,11 +25,16 @@ def run(tmp_path_factory):
         trained.append(len(x))
         return rj.train_head(key, encode, x, *more, **options)
 
+    def train_encoder(key, x, *more, **options):
+        trained.append(len(x))
+        return rj.train_encoder(key, x, *more, **options)
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("robust_jax._commands.train.headline.train_encoder", train_encoder)
         patch.setattr("robust_jax._commands.train.headline.train_head", train_head)
         patch.setattr(job, "trial_scores", lambda *given: scores(*given) | {"linear": 1.5})
         assert main(f"train --data {folder}/rows.npz --out {folder}/run {FLAGS}".split()) == 0
-    assert trained == [160, 160]  # Of 192.
+    assert trained == [160] * 3  # Of 192.
     return folder, x, json.loads((folder / "run/results.json").read_text())
 
 

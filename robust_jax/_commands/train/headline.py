@@ -1,29 +1,50 @@
 """Choosing the head that the report leads with, and that `load` and `encode` give."""
 
+from typing import Any
+
 import flax.linen as nn
 import numpy as np
 
 from ..._attacks.accuracy import WIDENING
 from ..._backend import procedures
 from ..._core.callables import Encode, as_traced
+from ..._core.messages import TrainingError
 from ..._measures.accuracy import campaign_for
-from ..._measures.case import Case, Head
+from ..._measures.case import Case, Head, stage_key
 from ..._measures.certificates import prove
 from ..._measures.effort import WHOLE
+from ..._training.encoder import train_encoder
 from ..._training.heads import train_head
 from ...recipes import Recipe
 from ..common.frame import Run
 
+_CHEAP_STEPS = 1000
 _MOST_STEPS, _MOST_EXAMPLES, _ATTACK_STEPS = 500, 2000, 30
 
 
 def trial_scores(
-    run: Run, recipe: Recipe, encode: Encode, heads: dict[str, nn.Module]
+    run: Run, recipe: Recipe, training: dict[str, Any], encode: Encode, heads: dict[str, nn.Module]
 ) -> dict[str, float]:
-    """Of trial heads that have not seen the last sixth of the training examples."""
+    """Of trial heads that have not seen the last sixth of the training examples.
+
+    `training` has the keywords that `encode` was trained with. An encoder learns a small set by
+    heart, so where that is cheap a trial one goes without those examples too.
+    """
     data = recipe.data.for_validation().first_tests(_MOST_EXAMPLES)
     if not len(data.y_test) or len(np.unique(data.y_train)) < 2:
         return {}
+    if training["steps"] <= _CHEAP_STEPS:
+        try:
+            encode = train_encoder(
+                stage_key(run.settings["seed"], "encoder"),
+                data.x_train,
+                recipe.training_ball,
+                progress=run.progress("robust: trial encoder"),
+                checkpoint=run.folder / "checkpoint-robust-encoder-trial.npz",
+                **training | ({"labels": data.y_train} if "labels" in training else {}),
+            ).encode
+        except TrainingError:  # The real one is sound, and must not be lost for this.
+            return {}
     case, scores = Case("trial", as_traced(encode), data, run.settings, WHOLE), {}
     options = recipe.head
     options["steps"] = min(options["steps"], _MOST_STEPS)
@@ -35,7 +56,7 @@ def trial_scores(
             data.y_train,
             recipe.ball,
             head=head,
-            progress=run.progress(f"robust: trying the {name} head"),
+            progress=run.progress(f"robust: trial {name} head"),
             checkpoint=run.folder / f"checkpoint-robust-{name}-trial.npz",
             **options,
         )

@@ -125,7 +125,7 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
             ).logits
         if name == "robust" and heads:
             rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
-            scores = trial_scores(run, recipe, trained.encode, rivals)
+            scores = trial_scores(run, recipe, options, trained.encode, rivals)
             write_json(run.folder / VALIDATION, {"heads": scores})
     except TrainingError as error:
         raise frame.stopped(run, error, f"checkpoint-{name}-*.npz") from None

@@ -86,8 +86,7 @@ def _choice(results: Results) -> list[Section]:
         return []
     note = (
         f"The report leads with {_SPOKEN[results['headline']['head']]}, and robust-jax encode uses "
-        f"it. On validation examples, a trial MLP head kept {scores['mlp']:.1%} and a linear one "
-        f"{scores['linear']:.1%}."
+        "it, since no other did better on validation examples."
     )
     return [Section(notes=[note])]
 
