@@ -34,6 +34,8 @@ def trial_scores(
     if not len(data.y_test) or len(np.unique(data.y_train)) < 2:
         return {}
     if training["steps"] <= _CHEAP_STEPS:
+        if "labels" in training:
+            training = {**training, "labels": data.y_train}
         try:
             encode = train_encoder(
                 stage_key(run.settings["seed"], "encoder"),
@@ -41,7 +43,7 @@ def trial_scores(
                 recipe.training_ball,
                 progress=run.progress("robust: trial encoder"),
                 checkpoint=run.folder / "checkpoint-robust-encoder-trial.npz",
-                **training | ({"labels": data.y_train} if "labels" in training else {}),
+                **training,
             ).encode
         except TrainingError:  # The real one is sound, and must not be lost for this.
             return {}
