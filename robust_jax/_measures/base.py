@@ -92,13 +92,14 @@ class Findings:
     def comparison(self) -> str:
         """Such as " That is clearly above the 61.2% of the same head on the raw inputs."."""
         ours, clauses = self.leading(self.main), []
+        words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
+        opening = "That"
+        if ours and ours.get("cut_short"):  # Then it is only an upper bound.
+            words[1], opening = "above", "Under these shorter attacks, that"
         for name, other in self.rivals().items():
             value = f"{other['nats']:z.2f} nats" if "nats" in other else f"{other['robust']:.1%}"
-            words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
-            if ours and ours.get("cut_short"):  # Then it is only an upper bound.
-                words[1] = "above, under these shorter attacks,"
             clauses.append(f"{words[lead(ours, other, self.pairs)]} the {value} of {name}")
-        return f" That is {' and '.join(clauses)}." if clauses else ""
+        return f" {opening} is {' and '.join(clauses)}." if clauses else ""
 
 
 class Measure:

@@ -33,7 +33,7 @@ def sentence(findings: Findings) -> str:
     for label, found in _from_weakest(findings)[:1]:
         if found["robust"] < ours["robust"] - _GAP:
             return (
-                f" Its weakest class is {shorten(label, 40)}, at {found['robust']:.1%} of "
+                f" The weakest class is {shorten(label, 40)}, at {found['robust']:.1%} of "
                 f"{found['examples']:,} examples."
             )
     return ""

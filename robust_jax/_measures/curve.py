@@ -18,7 +18,7 @@ from .comparing import from_marks
 
 EXPLANATION = (
     "Each example's **breaking radius** is the size of the smallest attack that was found for it. "
-    "A stronger attack could only move the curve to the left."
+    "A stronger attack could only move the curve to the left. Any dotted line is the main radius."
 )
 MASKED = "The gradients look masked, so the curve may lie too far to the right."
 

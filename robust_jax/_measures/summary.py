@@ -25,14 +25,16 @@ def is_ahead(findings: Findings) -> bool:
     return bool(ours) and all(lead(ours, other) == 1 for other in findings.rivals().values())
 
 
-def _has_curves(findings: Findings) -> bool:
-    """Those give a verdict in the user's terms, so that nats need not."""
+def _in_plain_terms(findings: Findings) -> bool:
+    """Whether an audit has a verdict in the user's terms, so that nats need not give one."""
+    if findings.axis == "model":
+        return bool(findings.judged(findings.main))
     return bool({"glance", "curve", "search"} & findings.results.keys())
 
 
 def conclusion(findings: Findings, advice: str) -> list[str]:
     """What was found, how sure it is, and what to do next."""
-    spoken = (each for each in MEASURES if not (each.in_nats and _has_curves(findings)))
+    spoken = (each for each in MEASURES if not (each.in_nats and _in_plain_terms(findings)))
     if not (sentences := [text for measure in spoken if (text := measure.sentence(findings))]):
         return []
     ours = findings.leading(findings.main) or {}
@@ -79,7 +81,7 @@ def _figure(findings: Findings, panels: list[Panel]) -> Figure:
 def _sections(measure: Measure, findings: Findings) -> list[Section]:
     """With any sentence that the conclusion has left out."""
     sections = measure.sections(findings)
-    if sections and measure.in_nats and _has_curves(findings):
+    if sections and measure.in_nats and _in_plain_terms(findings):
         notes = [*filter(None, [measure.sentence(findings)]), *sections[0].notes]
         sections[0] = dataclasses.replace(sections[0], notes=notes)
     return sections
@@ -100,13 +102,15 @@ def report(
         figure = _figure(findings, panels)
         picture = Picture(figure, "summary.png", "The figures of the tables", final=False)
         summary = [
-            Section("The tables, drawn" * _has_curves(findings), picture=picture, explanation=about)
+            Section(
+                "The tables, drawn" * _in_plain_terms(findings), picture=picture, explanation=about
+            )
         ]
     plain, nats = (
         [found for each in MEASURES if each.in_nats == side for found in _sections(each, findings)]
         for side in (False, True)
     )
-    sections = [*plain, *summary] if _has_curves(findings) else [*summary, *plain]
+    sections = [*plain, *summary] if _in_plain_terms(findings) else [*summary, *plain]
     said = conclusion(findings, advice)
 
     def news(name: str) -> str:

@@ -89,7 +89,7 @@ def test_models_are_compared_by_their_own_heads_on_the_same_examples(data, capsy
     text = " ".join(capsys.readouterr().out.split())
     assert f" {won} {lost} {binomtest(won, won + lost).pvalue:.2g} " in text
     assert "linear:sound keeps most: its own head gets" in text and "clearly above" in text
-    assert "Its weakest class is 1, at" in text
+    assert "The weakest class is 1, at" in text
 
 
 def test_each_figure_is_told_before_the_next_is_begun(data, monkeypatch, capsys):
