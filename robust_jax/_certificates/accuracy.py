@@ -17,13 +17,14 @@ from .._backend.devices import across_devices, placed
 from .._backend.procedures import fitting
 from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
 from .._core.callables import Encode, Traced
-from .._core.checks import check_switch
+from .._core.checks import check_count, check_switch
 from .._core.messages import Doubt, Progress, Stages
 from .._core.threat import Ball, check_dataset
 from . import intervals
 from .bounds import margin_bounds
 from .program import program_of
 from .region import Region
+from .settling import Verdicts, settle
 
 BUDGET = 4e6  # Multiplications for one example's layer, which covers small networks whole.
 _BATCH, _BACKWARD_VALUES = 128, 2**18
@@ -39,11 +40,18 @@ class CertifiedAccuracy:
         certified: The share of examples that are classified rightly everywhere in the ball, by
             proof. The true robust accuracy lies between this and that of `robust_accuracy`.
         proved: Which those are, as booleans of shape (n,).
+        broken: Those on which the model errs, at their point of `x_adv`. The rest are open. Without
+            `branches` nothing is attacked, so these are wrong already.
+        x_adv: That point, or for any other example the example itself.
+        spent: The sub-problems that were bounded for each example.
     """
 
     clean: float
     certified: float
     proved: np.ndarray = dataclasses.field(repr=False)
+    broken: np.ndarray = dataclasses.field(repr=False)
+    x_adv: np.ndarray = dataclasses.field(repr=False)
+    spent: np.ndarray = dataclasses.field(repr=False)
 
 
 @procedures.scores
@@ -54,6 +62,7 @@ def certified_accuracy(
     ball: Ball,
     *,
     thorough: bool = False,
+    branches: int | None = None,
     progress: Progress | None = None,
 ) -> CertifiedAccuracy:
     """Proves which examples no attack inside `ball` can get misclassified.
@@ -69,6 +78,9 @@ def certified_accuracy(
         thorough: Whether to narrow every hidden unit's interval by a backward pass of its own. That
             proves more for a network that was not trained on bounds, and costs two passes for
             each unit. By default only small layers get it.
+        branches: The most sub-problems for one example. Given some, the examples left open are
+            attacked, and those that survive are split at their ReLUs, or at a few inputs, until
+            every part is proved (Wang et al. 2021). By default there are none.
         progress: Called now and then with the work done and the total.
 
     Examples:
@@ -91,9 +103,15 @@ def certified_accuracy(
             stacklevel=procedures.CALLER,
         )
     budgets = None, math.inf if check_switch("thorough", thorough) else BUDGET
-    proved = proofs(model, inputs, labels, ball, budgets, progress, logits)
+    if branches is not None:
+        check_count("branches", branches, least=0)
+    report = Stages(progress, [1, 20] if branches else [1])
+    proved = proofs(model, inputs, labels, ball, budgets, report[0], logits)
     right = logits.argmax(axis=1) == labels
-    return CertifiedAccuracy(float(right.mean()), float(proved.mean()), proved)
+    found = Verdicts(proved, ~right, inputs.copy(), np.zeros(len(inputs), int))
+    if branches:
+        settle(found, model, inputs, labels, ball, logits, branches, report[1])
+    return CertifiedAccuracy(float(right.mean()), float(found.proved.mean()), **vars(found))
 
 
 def proofs(

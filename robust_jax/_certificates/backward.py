@@ -40,11 +40,13 @@ def upper_bounds(
     *,
     relax: bool,
     mix: Callable[[Array], Array] = lambda same: same,
+    rule: Callable[[Node, Array], tuple[Array, Node, Array] | None] = lambda node, own: None,
 ) -> Array:
     """The most that each row of `mix(weights)` times `target` can be.
 
     Without `relax` only affine operations are passed, so `mix` can wait. All examples then share
-    the work on `weights`.
+    the work on `weights`. `rule` sees the weights that reach each node. It may pass them itself,
+    by returning a constant, an earlier node and the weights for that.
     """
     if relax:
         weights, mix = mix(weights), lambda same: same
@@ -56,7 +58,10 @@ def upper_bounds(
     for node in reversed(program.nodes[1:]):
         if (own := pending.pop(node, None)) is None:
             continue
-        if kinds.is_affine(node):
+        if passed := rule(node, own):
+            total += passed[0]
+            send(*passed[1:])
+        elif kinds.is_affine(node):
             offset, shares = _transposed(node, own)
             error = _slack(node, known)
             if region.careful is not None:
@@ -82,6 +87,7 @@ def upper_bounds(
         else:
             total += region.greatest(mix(own), known[node])
     if (own := pending.get(program.nodes[0])) is not None:
+        rule(program.nodes[0], own)
         total += region.support(mix(own))
     return jnp.where(jnp.isnan(total), jnp.inf, total)
 

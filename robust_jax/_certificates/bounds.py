@@ -93,10 +93,7 @@ def margin_bounds(
             )
             for relax in (False, True)[: 1 + (budget is not None)]
         ]
-        # A model that may give NaN there has no answer to certify.
-        risky = [vars(known[n]).values() for n in known if n.name in intervals.MAY_BE_UNDEFINED]
-        defined = jnp.array([jnp.isfinite(end).all() for ends in risky for end in ends]).all()
-        best = jnp.where(defined, jnp.min(jnp.stack(found), axis=0), jnp.inf)
+        best = jnp.where(intervals.is_defined(known), jnp.min(jnp.stack(found), axis=0), jnp.inf)
         return jnp.where(jnp.arange(len(best)) == label, 0, best)
 
     careful = region.careful

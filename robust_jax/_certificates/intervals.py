@@ -17,7 +17,7 @@ Known = dict[Node, Interval]
 
 _DEEPEST = 8  # Operations between a condition's subject and the branches that it chooses from.
 _DOMAINS = {"log": 0.0, "log1p": -1.0, "sqrt": 0.0, "rsqrt": 0.0}
-MAY_BE_UNDEFINED = {*_DOMAINS, "div", "integer_pow", "exp", "exp2", "expm1"}
+_MAY_BE_UNDEFINED = {*_DOMAINS, "div", "integer_pow", "exp", "exp2", "expm1"}
 
 
 def forward(
@@ -37,6 +37,12 @@ def forward(
 
 def output(program: Program, known: Known) -> Interval:
     return _interval(program.output, known)
+
+
+def is_defined(known: Known) -> Array:
+    """A model that may give NaN in the region has no answer to certify."""
+    risky = [vars(known[node]).values() for node in known if node.name in _MAY_BE_UNDEFINED]
+    return jnp.array([jnp.isfinite(end).all() for ends in risky for end in ends]).all()
 
 
 def narrowed(first: Interval, second: Interval) -> Interval:

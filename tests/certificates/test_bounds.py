@@ -10,12 +10,16 @@ import pytest
 from flax import nnx
 from jax import lax
 from jax.tree_util import Partial
-from scipy.optimize import Bounds, LinearConstraint, linprog, milp, minimize
+from scipy.optimize import Bounds, LinearConstraint, brentq, linprog, milp, minimize
 
 import robust_jax as rj
+from robust_jax._certificates import tuning
 from robust_jax._certificates.bounds import margin_bounds
+from robust_jax._certificates.branching import by_units
+from robust_jax._certificates.halving import by_inputs
 from robust_jax._certificates.program import VALLEYS
 from robust_jax._certificates.region import Region
+from robust_jax._core.callables import as_traced
 
 NORMS = {"linf": np.inf, "l2": 2, "l1": 1}
 ACTIVATIONS = "relu relu6 leaky_relu elu selu celu gelu silu softplus sigmoid tanh hard_tanh"
@@ -221,6 +225,75 @@ def greatest_lead(layers, x, radius):
     lead = (w[:, 1] - w[:, 0]) @ before
     found = milp(-lead, constraints=inside, integrality=whole, bounds=Bounds(low, high))
     return b[0, 1] - b[0, 0] - found.fun
+
+
+def true_radius(layers, x):
+    """Of the class 0, which must be ahead at x."""
+    return brentq(lambda radius: greatest_lead(layers, x, radius), 0, 4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("search", ["units", "inputs"])
+def test_branching_proves_just_inside_the_true_radius_and_never_just_outside(rng, search):
+    """No attack comes first here, which could hide a false proof."""
+    spent = []
+    while len(spent) < 8:
+        layers, x = dense_layers(rng, [4, 8, 8, 2]), rng.random((1, 4), np.float32)
+        layers[-1][1][0, 0] += np.diff(mlp(layers, x))[0, 0] + 0.3
+        if greatest_lead(layers, x[0], 4) < 0:
+            continue
+        model, radius = as_traced(Partial(mlp, layers)), true_radius(layers, x[0])
+        for share in (1.002, 0.97):
+            ball = rj.Ball("linf", share * radius, bounds=None)
+            if search == "units":
+                found = by_units(model, x, 0, ball, np.array([1]), 3000, np.inf)
+            else:
+                found = by_inputs(model, x, 0, ball, 3000, 1e6)
+            assert found.proved == (share < 1)
+            if found.point is not None:
+                assert np.abs(found.point - x).max() <= ball.radius * (1 + 1e-6)
+                assert np.diff(mlp(layers, found.point[None])) > 0
+        spent.append(found.spent)
+    assert max(spent) > 10
+
+
+def kinked(layers, x):
+    """Has every kind of unit that can be split, and one that cannot."""
+    (a, b), (c, d), (e, f) = layers
+    z = x @ a + b
+    kinds = jax.nn.relu(z), jax.nn.leaky_relu(z, 0.2), jnp.abs(z), jnp.minimum(z, 0.3)
+    return (jnp.abs(jnp.concatenate(kinds, axis=1) @ c + d) + jnp.tanh(z)) @ e + f
+
+
+@pytest.mark.parametrize("norm", ["linf", "l2"])
+def test_any_numbers_bound_a_sub_problem_at_the_points_on_its_sides(rng, norm):
+    layers = [dense_layers(rng, sizes)[0] for sizes in ([3, 5], [20, 5], [5, 2])]
+    model, x = as_traced(Partial(kinked, layers)), rng.random((1, 3), np.float32)
+    ball = rj.Ball(norm, 0.6, bounds=(0, 1))
+    points = points_in(ball, x, rng, 4000)[:, 0]
+    points = np.float32(x + (points - x) * rng.random((4000, 1)) ** 0.2)
+    z = points @ layers[0][0] + layers[0][1]
+    joined = np.hstack([z.clip(0), np.maximum(z, 0.2 * z), np.abs(z), z.clip(max=0.3)])
+    signs = np.sign(np.hstack([z, z, z, z - 0.3, joined @ layers[1][0] + layers[1][1]]))
+    sides = np.int8(signs[:32] * (rng.random((32, 25)) < np.linspace(0, 1, 32)[:, None]))
+    inside = ((signs[None] * sides[:, None]) >= 0).all(axis=2)
+    reached = np.where(inside, np.diff(kinked(layers, points)).T, -np.inf).max(axis=1)
+    root = tuning.at_the_root(model, x, ball, 0)[0]
+    problems = tuning.Problems(np.ones(32, int), sides, np.float32(rng.random((32, 25))))
+    loose, tight = (tuning.bounded(model, x, 0, ball, root, problems, n).upper for n in (0, 500))
+    assert (tight >= reached).all() and (loose >= tight - 1e-4).all()
+    assert np.mean(tight - reached) < np.mean(loose - reached) / 3
+
+
+def test_with_branches_each_example_ends_proved_or_broken(rng):
+    layers, x = dense_layers(rng, [12, 8, 8, 2]), rng.random((12, 12), np.float32)
+    layers[-1][1][0, 0] += np.diff(mlp(layers, x)).mean() + 0.25
+    model, y, ball = Partial(mlp, layers), np.zeros(12, int), rj.Ball("linf", 0.2, bounds=None)
+    robust = np.array([greatest_lead(layers, point, 0.2) < 0 for point in x])
+    plain, found = (rj.certified_accuracy(model, x, y, ball, branches=n) for n in (None, 500))
+    assert plain.proved.sum() < robust.sum() < 12 and not plain.spent.any()
+    assert (found.proved == robust).all() and (found.broken == ~robust).all()
+    assert (np.diff(model(found.x_adv))[~robust] > 0).all() and found.spent.max() <= 500
+    assert np.abs(found.x_adv - x).max() <= 0.2 + 1e-6
 
 
 def test_bounds_lie_above_the_exact_maximum_and_the_backward_pass_nearer(rng):

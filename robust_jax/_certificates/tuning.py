@@ -1,0 +1,216 @@
+"""Tuning the bounds of sub-problems by Adam, and choosing the unit to split next."""
+
+import dataclasses
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array, lax
+
+from .._backend.devices import across_devices
+from .._core.callables import Traced
+from .._core.threat import Ball, move, project_offset, spread
+from . import backward, intervals
+from .hinges import Hinge, hinges_of
+from .intervals import Known
+from .program import Node, Program, program_of
+from .region import Interval, Region
+
+_SLOPE_RATE, _PUSH_RATE = 0.3, 0.6
+_NARROWED, _NARROWING_STEPS, _AT_ONCE = 512, 10, 64  # Layers of so many units get tuned intervals.
+_CANDIDATES = 6
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Problems:
+    """A row for each, with the class that must not win. The rest is as in `hinges`."""
+
+    rival: Array
+    sides: Array
+    tuned: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Bounded:
+    """For each sub-problem.
+
+    Attributes:
+        upper: The most that the rival can lead by, with the allowance for rounding.
+        unit: The one to split, or -1 if none is left.
+        point: Where the bound is reached, which is in the ball.
+        wrong: Whether the model errs there.
+    """
+
+    upper: Array
+    tuned: Array
+    unit: Array
+    point: Array
+    wrong: Array
+
+
+class _Sum:
+    """One weighted sum of a node's values, to be bounded from above."""
+
+    def __init__(
+        self, program: Program, known: Known, region: Region, target: Node, weights: Array
+    ) -> None:
+        self.program, self.known, self.region = program, known, region
+        self.target, self.weights = target, weights
+        self.hinges = hinges_of(program, known)
+
+    def flat(self, part: Callable[[Node, Hinge], Array]) -> Array:
+        parts = (part(node, hinge).ravel() for node, hinge in self.hinges.items())
+        return jnp.concatenate([*parts])
+
+    def bound(self, tuned: Array, sides: Array, careful: bool = False) -> tuple[Array, list[Array]]:
+        """With the weights that reach each layer of hinges, and last the input."""
+        region = self.region if careful else dataclasses.replace(self.region, careful=None)
+        met = {
+            n: jnp.zeros(n.like.shape, n.like.dtype) for n in (*self.hinges, self.program.nodes[0])
+        }
+
+        def rule(node: Node, own: Array) -> tuple[Array, Node, Array] | None:
+            if node in met:
+                met[node] = own[0]
+            if hinge := self.hinges.get(node):
+                total, share = hinge.passed(own[0], sides, tuned, region)
+                return total, hinge.root, share[None]
+            return None
+
+        start = self.program, self.known, region, self.target, self.weights[None]
+        return backward.upper_bounds(*start, relax=True, rule=rule)[0], [*met.values()]
+
+    def tune(self, tuned: Array, sides: Array, steps: int) -> Array:
+        """The best numbers met. A multiplier moves in steps of the weights on its layer."""
+        adam, met = (
+            optax.scale_by_adam(),
+            dict(zip(self.hinges, self.bound(tuned, sides)[1], strict=False)),
+        )
+
+        def usual(node: Node, hinge: Hinge) -> Array:
+            mean = jnp.abs(met[node] * hinge.bent).sum() / jnp.maximum(hinge.bent.sum(), 1)
+            return jnp.full_like(hinge.kink, mean)
+
+        rate = jnp.where(sides == 0, _SLOPE_RATE, _PUSH_RATE * self.flat(usual))
+
+        def step(k: Array, state: tuple) -> tuple:
+            now, moments, best, least = state
+            (value, _), slope = jax.value_and_grad(self.bound, has_aux=True)(now, sides)
+            best, least = jnp.where(value < least, now, best), jnp.fmin(value, least)
+            change, moments = adam.update(jnp.nan_to_num(slope), moments)
+            now -= ((1 - k / steps) * rate * change).astype(now.dtype)
+            return jnp.clip(now, 0, jnp.where(sides == 0, 1, jnp.inf)), moments, best, least
+
+        unknown = jnp.full((), jnp.inf, self.weights.dtype)
+        return lax.fori_loop(0, steps, step, (tuned, adam.init(tuned), tuned, unknown))[2]
+
+    def first_guess(self) -> Array:
+        """Each free line follows the longer part."""
+        return self.flat(lambda _, hinge: (hinge.share > 0.5).astype(hinge.kink.dtype))
+
+    def to_split(self, tuned: Array, sides: Array, met: list[Array]) -> Array:
+        """Tries the units whose chords cost most, by one plain bound (De Palma et al. 2021)."""
+        weights = dict(zip(self.hinges, met, strict=False))
+        free = self.flat(lambda _, hinge: hinge.bent) & (sides == 0)
+        cost = self.flat(lambda node, hinge: weights[node] * hinge.lift)
+        # A unit on its free line costs nothing now, and so comes after all those on a chord.
+        cost = jnp.where(free, jnp.maximum(cost, -1e-3 * cost), -jnp.inf)
+        units = lax.top_k(cost, min(_CANDIDATES, len(cost)))[1]
+
+        def child(unit: Array, side: Array) -> Array:
+            return self.bound(tuned.at[unit].set(0), sides.at[unit].set(side))[0]
+
+        def both(unit: Array) -> Array:
+            return jax.vmap(child, (None, 0))(unit, jnp.array([-1, 1], sides.dtype)).sum()
+
+        worth = jnp.where(free[units], -jnp.nan_to_num(jax.vmap(both)(units)), -jnp.inf)
+        return jnp.where(free.any(), units[jnp.argmax(worth)], -1)
+
+
+def _program(model: Traced, x: Array) -> Program:
+    return program_of(lambda point: model(point).ravel(), x)
+
+
+def _narrowing(program: Program, region: Region, budget: float) -> Callable[[Node, Known], None]:
+    """As `backward.tightening`, with tuned slopes for small layers."""
+    plainly, done = backward.tightening(program, region, budget), set()
+
+    def narrow(node: Node, known: Known) -> None:
+        plainly(node, known)
+        root = backward.root_of(node)
+        if (
+            root is None
+            or root in done
+            or root.like.size > _NARROWED
+            or not hinges_of(program, known)
+        ):
+            return
+        done.add(root)
+        count, like = root.like.size, root.like
+
+        def bound(index: Array) -> Array:
+            row = jnp.where(index < count, 1, -1) * jax.nn.one_hot(
+                index % count, count, dtype=like.dtype
+            )
+            own = _Sum(program, known, region, root, row.reshape(like.shape))
+            sides = jnp.zeros_like(tuned := own.first_guess())
+            return own.bound(own.tune(tuned, sides, _NARROWING_STEPS), sides, careful=True)[0]
+
+        high, below = lax.map(bound, jnp.arange(2 * count), batch_size=_AT_ONCE).reshape(
+            2, *like.shape
+        )
+        known[root] = intervals.narrowed(known[root], Interval(-below, high))
+
+    return narrow
+
+
+@across_devices(static=("budget",), exact=True)
+def at_the_root(model: Traced, x: Array, ball: Ball, budget: float) -> tuple[list[Interval], Array]:
+    """Of a batch of one: each node's interval, and the first numbers to tune."""
+    program, region = _program(model, x), Region.of(ball, x)
+    known = intervals.forward(program, region, _narrowing(program, region, budget))
+    guess = _Sum(program, known, region, program.output, x).first_guess()
+    return [known[node] for node in program.nodes], guess
+
+
+def units(model: Traced, x: Array, ball: Ball) -> int:
+    """How many there are to split. It costs a trace."""
+
+    def kinks(x: Array) -> list[Array]:
+        program = _program(model, x)
+        known = intervals.forward(program, Region.of(ball, x, careful=False))
+        return [hinge.kink for hinge in hinges_of(program, known).values()]
+
+    return sum(each.size for each in jax.eval_shape(kinks, x))
+
+
+@across_devices("problems", exact=True)
+def bounded(
+    model: Traced,
+    x: Array,
+    y: Array,
+    ball: Ball,
+    root: list[Interval],
+    problems: Problems,
+    steps: int,
+) -> Bounded:
+    """Sub-problems of one example, whose intervals at the `root` they all keep."""
+    program, region = _program(model, x), Region.of(ball, x)
+    known, last = dict(zip(program.nodes, root, strict=True)), program.output
+
+    def one(rival: Array, sides: Array, tuned: Array) -> tuple[Array, ...]:
+        classes = jnp.eye(last.like.size, dtype=last.like.dtype)
+        own = _Sum(program, known, region, last, classes[rival] - classes[y])
+        sides = sides.astype(tuned.dtype)
+        tuned = own.tune(tuned, sides, steps)
+        upper, met = own.bound(tuned, sides, careful=True)
+        direction = jnp.nan_to_num(met[-1] / jnp.abs(met[-1]).max())
+        point = move(ball, project_offset(ball, 1e6 * spread(ball.radius, x) * direction, x), x)
+        return upper, tuned, own.to_split(tuned, sides, met), point[0]
+
+    upper, tuned, unit, points = jax.vmap(one)(problems.rival, problems.sides, problems.tuned)
+    upper = jnp.where(intervals.is_defined(known), upper, jnp.inf)
+    return Bounded(upper, tuned, unit, points, model(points).argmax(axis=1) != y)
