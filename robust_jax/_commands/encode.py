@@ -17,7 +17,9 @@ from .._core.messages import Bar, InputError
 from .._core.threat import scaled
 from .._data import new
 from .._data.schema import TableOptions
+from .._models.description import RAW, weights_path
 from .._models.load import Model, load, read_run
+from .._reports import wording
 from .._reports.tables import as_csv
 from .._store.files import write_with
 from .common.frame import slug
@@ -80,6 +82,22 @@ def encode(
     labelled = " and labels" if model.labels and suffix != ".npy" else ""
     count = len(found["codes"])
     print(f"The codes{labelled} of {count:,} example{'s' * (count > 1)} are in {out}")
+    if proof:
+        _tell_proofs(found["proved"], run["settings"], run_folder, which["encoder"])
+    if breaking_radius:
+        most = wording.radius(run["settings"], _FARTHEST * np.max(run["settings"]["radius"]))
+        print(f"A breaking radius of inf means that no attack was found up to {most}.")
+
+
+def _tell_proofs(proved: np.ndarray, settings: dict[str, Any], folder: Path, encoder: str) -> None:
+    print(f"The labels of {proved.sum():,} are proved to hold within the run's radius.")
+    if (
+        2 * proved.sum() < len(proved)
+        and encoder != RAW
+        and settings.get("objective") != "certified"
+    ):
+        linear = ", or --encoder raw" * weights_path(folder.expanduser(), RAW).is_file()
+        print(f"For more, train with --objective certified{linear}.")
 
 
 def _wanted(model: Model, run: dict[str, Any]) -> new.Wanted:

@@ -38,7 +38,9 @@ def export_run(run_folder: Path, out: Path | None, **which: Any) -> None:
         exported = export.export(jax.jit(outputs), platforms=program.PLATFORMS)(x)
     write_bytes(out, bytes(exported.serialize()))
     known = "input_shape", "pixels", "columns", "schema"
-    write_bytes(about, as_json({"labels": model.labels, **{n: stored.get(n) for n in known}}))
+    write_bytes(
+        about, as_json({"labels": model.labels, **which, **{n: stored.get(n) for n in known}})
+    )
     print(
         f"The model is {out}, and {about.name} has its labels and inputs. With JAX alone:\n"
         f"  jax.export.deserialize(bytearray(open({str(out)!r}, 'rb').read())).call(x)"

@@ -98,6 +98,7 @@ class Findings:
             words[1], opening = "above", "Under these shorter attacks, that"
         for name, other in self.rivals().items():
             value = f"{other['nats']:z.2f} nats" if "nats" in other else f"{other['robust']:.1%}"
+            value = f"≤{value}" if other.get("cut_short") else value
             clauses.append(f"{words[lead(ours, other, self.pairs)]} the {value} of {name}")
         return f" {opening} is {' and '.join(clauses)}." if clauses else ""
 

@@ -4,6 +4,7 @@ import numpy as np
 
 from .._core.messages import InputError, Progress
 from .._hardness import ceiling
+from .._reports import wording
 from .._reports.page import Section
 from .base import Findings, Measure
 from .case import Case
@@ -39,7 +40,8 @@ class Ceiling(Measure):
         if not (found := findings.having("ceiling")) or findings.axis != "radius":
             return None
         if {*found.values()} == {1}:
-            return Section(explanation="At these radii, no examples of different classes collide.")
+            most = wording.radius(findings.results["settings"], max(findings.rows))
+            return Section(notes=[f"Up to {most} the data allow a robust accuracy of 100%."])
         cells = {label: ["n/a" if c is None else f"{100 * c:.1f}"] for label, c in found.items()}
         notes = ["n/a: too many --examples for the ceiling."] if None in found.values() else []
         table = findings.table(["ceiling"], cells)

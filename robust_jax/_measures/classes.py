@@ -54,5 +54,7 @@ def section(findings: Findings) -> Section | None:
     if len(ranked) > _LISTED:
         notes = [f"These are the weakest {_LISTED} of {len(ranked):,}. results.json has all."]
     whose = findings.spoken[findings.judged(findings.main) or ""]
-    text = f"{findings.opening}{whose} gets these. The weakest of many small classes may be chance."
-    return Section("Accuracy by class, per cent", table, 1, notes, text)
+    text = f"These are the figures of {whose}, at the main radius. The weakest of many small "
+    text += "classes may be chance."
+    of = f" of {next(iter(findings.names))}" if findings.axis == "model" else ""
+    return Section(f"Accuracy{of} by class, per cent", table, 1, notes, text)

@@ -123,7 +123,9 @@ def _hides_a_loss(clean: Found, attacked: Found) -> str | None:
     whole, left = attacked["clean"]["nats"], attacked["attacked"]["nats"]
     if min(before, whole) < 0.1 or left / whole - after / before < 0.2:
         return None
+    capped = attacked["clean"]["saturated"]  # Then the whole is larger than it was measured to be.
+    about = "about " if attacked["attacked"]["saturated"] else "at most " * capped
     return (
-        f"The attack leaves {min(left / whole, 1):.0%} of the mutual information, but only "
+        f"The attack leaves {about}{min(left / whole, 1):.0%} of the mutual information, but only "
         f"{after / before:.0%} of the retained information. {_WHY}"
     )

@@ -11,6 +11,7 @@ from . import search
 from .accuracy import GUESS, cells, marks
 from .base import Findings, Found, Measure
 from .case import Case
+from .comparing import lead
 
 _ROWS = {
     "original": ("before", "old"),
@@ -58,9 +59,11 @@ class Indexes(Measure):
             return None
         before, old, new = (found[name] for name in _ROWS)
         what = "an item of their class" if found["labelled"] else "the original's nearest item"
+        change = {1: "a clear gain", 0: "no clear change", -1: "a clear loss"}[lead(new, before)]
         return (
             f"Under attack, {old['robust']:.1%} of queries find {what} in the old index and "
-            f"{new['robust']:.1%} in a rebuilt one, where {before['robust']:.1%} did before. "
+            f"{new['robust']:.1%} in a rebuilt one, where {before['robust']:.1%} did before: "
+            f"{change} after rebuilding. "
             f"Unattacked it is {old['clean']:.1%} and {new['clean']:.1%}, from "
             f"{before['clean']:.1%}."
         )

@@ -45,7 +45,7 @@ def sections(results: Found) -> list[Section]:
     sizes = [wording.radius(results["settings"], each, 2) for each in arrays["radius"]]
     text = "The first queries that lost their match, each under its smallest attack."
     if data.is_table:
-        text += " Rows count from 1, below any header."
+        text += " Rows count from 1, among those that were read."
         return [Section(title, _table(arrays, data, sizes), 4, explanation=text, printed=False)]
     text += " A label in red is not the query's." * bool(data.labels)
     picture = Picture(_figure(arrays, data, sizes), "neighbours.png", "Nearest items")

@@ -79,6 +79,8 @@ def announce(name: str, seconds: float, parts: Iterable[Part], advice: str = "")
         before = totals[part.name].gradients if part.name in totals else 0
         totals[part.name] = part._replace(gradients=before + part.gradients)
     whole = Part("in all", sum(part.gradients for part in totals.values()))
+    if not whole.gradients:
+        return
     table = [["part", "gradients", "time"]]
     for part in (*totals.values(), whole):
         if count := part.gradients:

@@ -11,6 +11,13 @@ OFFERED = {
     "train": "accuracy certificates curve retained baseline critics examples",
     "hardening": "accuracy search drift retained baseline examples",
 }
+# Of the parts that may not apply to a model.
+NEEDS = {
+    "curve": "logits that are not random",
+    "search": "codes that are not random",
+    "critics": "codes that are not random",
+    "features": "codes that are not random, and --features above 0, which --quick does not give",
+}
 _LABELLED = "curve", "accuracy", "probe", "certificates", "ceiling"
 
 

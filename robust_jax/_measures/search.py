@@ -97,7 +97,9 @@ class Search(Measure):
 
     def verdict(self, found: Found, settings: Found) -> str:
         if (half := curve.halfway(found)) is None:
-            return "No query finds a match, even unattacked."
+            return (
+                "No query finds a match, even unattacked. A tie is a loss, as with constant codes."
+            )
         if half == math.inf:
             most = wording.radius(settings, found["largest"])
             return f"Over half of the queries keep their match up to {most}, the most tried."
@@ -108,7 +110,10 @@ class Search(Measure):
             return None
         settings = findings.results["settings"]
         main = wording.radius(settings, settings["main_radius"])
-        detail = f"At {main}, {left(found)} of all queries still find one."
+        if not found["clean"]:
+            return self.verdict(found, settings)
+        among = f" among the first {settings['top']}" * (settings["top"] > 1)
+        detail = f"At {main}, {left(found)} of all queries still find one{among}."
         if found["labelled"]:
             top = f"Recall at {settings['top']} is {found['clean']:.1%} unattacked"
             detail = f"{top}, and only those count here. {detail}"

@@ -1,6 +1,5 @@
 """The report that the measures write together."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +42,8 @@ def conclusion(findings: Findings, advice: str) -> list[str]:
         heads = row.get("accuracy", {})
         figures += [row.get("information", {}), *(heads[h] for h in findings.spoken if h in heads)]
     doubt = "a stronger attack could lower the figures"
+    if ours.get("certified") == ours.get("robust", -1):
+        doubt = "a stronger attack could lower any figure that is not proved"
     if any(found.get("cut_short") for found in figures):
         doubt = "the attacks ran out of gradients, so longer ones may well lower the figures"
     if any(found.get("masked") for found in figures):
@@ -81,9 +82,8 @@ def _figure(findings: Findings, panels: list[Panel]) -> Figure:
 def _sections(measure: Measure, findings: Findings) -> list[Section]:
     """With any sentence that the conclusion has left out."""
     sections = measure.sections(findings)
-    if sections and measure.in_nats and _in_plain_terms(findings):
-        notes = [*filter(None, [measure.sentence(findings)]), *sections[0].notes]
-        sections[0] = dataclasses.replace(sections[0], notes=notes)
+    if measure.in_nats and _in_plain_terms(findings) and (said := measure.sentence(findings)):
+        sections.append(Section(notes=[said]))
     return sections
 
 

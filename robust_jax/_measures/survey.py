@@ -104,6 +104,7 @@ def stored(cases: Sequence[Case], as_lists: bool = False, ended: bool = True) ->
         elif found:
             results[measure.key] = [*found.values()] if as_lists else found
     data = cases[0].data
+    results["rows"] = data.rows and data.rows[1]  # A user's data is shuffled.
     return results | {"examples": {"train": len(data.x_train), "test": len(data.x_test)}}
 
 

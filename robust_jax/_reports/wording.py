@@ -49,6 +49,8 @@ def threat(settings: dict[str, Any]) -> str:
 
 def scored_on(results: dict[str, Any]) -> str:
     settings = results["settings"]
+    if "main_radius" in settings:
+        settings = settings | {"radius": settings["main_radius"]}
     split = "validation" if settings["validate"] else "test"
     return (
         f"{settings['data']}, {results['examples']['test']:,} {split} examples, "

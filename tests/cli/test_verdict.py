@@ -63,6 +63,7 @@ def test_a_search_breaks_where_the_closed_form_says(data, capsys):
     each = np.einsum("nkd,nd->nk", apart, data.x_test) / np.where(lengths, lengths, np.nan)
     exact = np.nanmin(each, axis=1)
     np.testing.assert_allclose(radii(found), np.where(exact < 0.16, exact, np.inf), rtol=0.02)
+    np.testing.assert_array_equal(np.load("rows.npz")["x"][results()["rows"]], data.x_test)
     assert found["robust"] == np.mean(exact > 0.02) and 0.1 < found["robust"] < 0.9
     verdict = f"Half of the queries lose their match at radius {np.sort(radii(found))[19]:.2g}."
     printed, page = capsys.readouterr(), Path("out/report.html").read_text("utf-8")
@@ -121,6 +122,7 @@ def test_only_attacks_that_succeeded_are_shown(data):
         ("--parts recall", "search"),
         ("--parts curve", "needs logits"),
         ("--top 160", "under the 160"),
+        ("--parts features --quick", "--features above 0"),
     ],
 )
 def test_a_part_that_cannot_be_measured_is_refused(data, flags, message, capsys):

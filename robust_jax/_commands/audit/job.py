@@ -73,9 +73,9 @@ def audit(
         place = folder / frame.slug(f"{k}-{name}") if len(names) > 1 else folder
         cases = _cases(subject, data, scoring, radii, effort, place, chosen)
         if not (survey.plan(cases) or "examples" in chosen):
+            needs = "; ".join(f"{each} needs {parts.NEEDS[each]}" for each in flags["parts"])
             raise InputError(
-                f"None of those --parts applies to {name}. A curve needs logits, a search needs "
-                "codes, and a random model has neither. Choose accuracy or retained."
+                f"There is nothing to measure of {name}: {needs}. Choose other --parts."
             )
         jobs.append(_Job(place, subject, cases, record | {"model": name}, defaults))
         jobs[-1].announce()

@@ -82,7 +82,8 @@ def _advice(found: Findings, hardens: bool) -> str:
 def _report(
     found: Findings, title: str, names: str, more: list[Section], hardens: bool, **options: Any
 ) -> Report:
-    quick = [Section(notes=[_QUICK])] if found.results["settings"]["effort"] == "quick" else []
+    trained = "information" in found.main or "probe" in found.main.get("accuracy", ())
+    quick = [Section(notes=[_QUICK])] * (found.results["settings"]["effort"] == "quick" and trained)
     headline = f"{names} on {wording.scored_on(found.results)}."
     about = _ABOUT if "probe" in found.spoken else ""
     advice = _advice(found, hardens)
@@ -91,7 +92,8 @@ def _report(
 
 def of_one(results: Results, shown: Sequence[Section], known: bool, random: bool) -> Report:
     """`known` says whether the model's training examples are."""
-    more = [*shown, *[_RANDOM] * random, *[Section(notes=[_UNKNOWN])] * (not known)]
+    scored = any(map(results.get, ("curve", "search", "model", "probe", "information")))
+    more = [*shown, *[_RANDOM] * random, *[Section(notes=[_UNKNOWN])] * (scored and not known)]
     title, name = "How much survives the attack?", results["settings"]["model"]
     return _report(_by_radius(results), title, name, more, not random)
 
@@ -114,6 +116,10 @@ def of_several(results: Results) -> Report:
         spoken={"model": "its own head", "probe": "a probe on its code"},
         drawn={"judged": "Own head, or else a probe"},
     )
+    runner_up = figures[ranked[0]] and figures[ranked[1]]
+    if runner_up and lead(figures[ranked[0]], runner_up, found.pairs) < 1:
+        opening = f"{best.opening}no model is clearly the best. First is {ranked[0]}: "
+        found = dataclasses.replace(found, opening=opening)
     links = {name: audit["folder"] for name, audit in results["models"].items()}
     more = [Section("Each model's own report, with the other radii", links=links)]
     first = comparison.sections(found, {name: audits[name].results for name in ranked})

@@ -66,7 +66,7 @@ def headline(results: Results) -> str:
 
 def advice(found: Findings) -> str:
     if linear.is_better(found):
-        return "To use it, give robust-jax encode --encoder raw."
+        return "To use that linear model, give robust-jax encode --encoder raw."
     if summary.is_ahead(found):
         return "Next, repeat it with another --seed, or see other radii with robust-jax audit."
     settings, band = found.results["settings"], found.results.get("band")
