@@ -13,7 +13,7 @@ from .._core.callables import Traced
 from .._core.threat import Ball
 from .tuning import Problems, at_the_root, bounded
 
-_FIRST_STEPS, _STEPS, _LAST_STEPS = 50, 12, 100
+_FIRST_STEPS, _STEPS, _LAST_STEPS = 50, 6, 100
 _RETRIES = 3  # Of a sub-problem that has no unit left to split.
 _MOST_BYTES = 2**29  # Of open sub-problems. Past it the search goes for those that will close.
 _EVIDENCE, _HOPELESS = 128, 30  # After so many, it stops if it expects so many times its budget.
@@ -63,9 +63,8 @@ def by_units(
         if (spent := spent + len(batch)) > most:
             return Outcome(False, None, spent - len(batch))
         padded = (batch * size)[:size]
-        problems = Problems(
-            *(np.stack([getattr(p, n) for p in padded]) for n in ("rival", "sides", "tuned"))
-        )
+        parts = zip(*((each.rival, each.sides, each.tuned) for each in padded), strict=True)
+        problems = Problems(*map(np.stack, parts))  # type: ignore[arg-type]
         steps = _FIRST_STEPS if batch[0].upper == math.inf else _STEPS
         steps = _LAST_STEPS if any(each.retries for each in batch) else steps
         found = jax.device_get(bounded(model, x, y, ball, root, problems, steps))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from .._backend.devices import across_devices
 from .._core.callables import Traced
@@ -19,7 +20,7 @@ from .region import Interval, Region
 
 _SLOPE_RATE, _PUSH_RATE = 0.3, 0.6
 _NARROWED, _NARROWING_STEPS, _AT_ONCE = 512, 10, 64  # Layers of so many units get tuned intervals.
-_CANDIDATES = 6
+_CANDIDATES = 3
 
 
 @jax.tree_util.register_dataclass
@@ -176,7 +177,7 @@ def at_the_root(model: Traced, x: Array, ball: Ball, budget: float) -> tuple[lis
     return [known[node] for node in program.nodes], guess
 
 
-def units(model: Traced, x: Array, ball: Ball) -> int:
+def units(model: Traced, x: ArrayLike, ball: Ball) -> int:
     """How many there are to split. It costs a trace."""
 
     def kinks(x: Array) -> list[Array]:
