@@ -126,18 +126,21 @@ class Hinge:
         return Interval(gaps.min(axis=0), gaps.max(axis=0)), error
 
 
+def hinge_of(node: Node, known: Known, start: int) -> Hinge | None:
+    """If the node is one. A unit with an infinite interval spoils every bound."""
+    if (form := _form(node)) is None:
+        return None
+    root, like = form[0], node.like
+    kink, left, right = (jnp.broadcast_to(each, like.shape).astype(like.dtype) for each in form[1:])
+    kink = jnp.clip(kink, known[root].low, known[root].high)
+    level = node.at(kink) if node.name in _SLOPES else kink * jnp.where(kink > 0, right, left)
+    return Hinge(root, slice(start, start + like.size), known[root], kink, level, left, right)
+
+
 def hinges_of(program: Program, known: Known) -> dict[Node, Hinge]:
-    """Those whose intervals are known. A unit with an infinite one spoils every bound."""
+    """Those whose intervals are known."""
     found, count = {}, 0
     for node in program.nodes[1:]:
-        if node not in known or (form := _form(node)) is None:
-            continue
-        root, like = form[0], node.like
-        kink, left, right = (
-            jnp.broadcast_to(each, like.shape).astype(like.dtype) for each in form[1:]
-        )
-        kink = jnp.clip(kink, known[root].low, known[root].high)
-        level = node.at(kink) if node.name in _SLOPES else kink * jnp.where(kink > 0, right, left)
-        place, count = slice(count, count + like.size), count + like.size
-        found[node] = Hinge(root, place, known[root], kink, level, left, right)
+        if node in known and (hinge := hinge_of(node, known, count)):
+            found[node], count = hinge, hinge.place.stop
     return found

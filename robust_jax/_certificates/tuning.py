@@ -13,13 +13,13 @@ from .._backend.devices import across_devices
 from .._core.callables import Traced
 from .._core.threat import Ball, move, project_offset, spread
 from . import backward, intervals
-from .hinges import Hinge, hinges_of
+from .hinges import Hinge, hinge_of, hinges_of
 from .intervals import Known
 from .program import Node, Program, program_of
 from .region import Interval, Region
 
 _SLOPE_RATE, _PUSH_RATE = 0.3, 0.6
-_NARROWED, _NARROWING_STEPS, _AT_ONCE = 512, 10, 64  # Layers of so many units get tuned intervals.
+_NARROWED, _AT_ONCE, _NARROWING_STEPS = 1024, 32, 20  # Units of a layer.
 _CANDIDATES = 3
 
 
@@ -136,34 +136,36 @@ def _program(model: Traced, x: Array) -> Program:
 
 
 def _narrowing(program: Program, region: Region, budget: float) -> Callable[[Node, Known], None]:
-    """As `backward.tightening`, with tuned slopes for small layers."""
-    plainly, done = backward.tightening(program, region, budget), set()
+    """As `backward.tightening`, and then with tuned slopes for the units that are most bent.
+
+    That saves most of the sub-problems, since they all keep these intervals.
+    """
+    plainly = backward.tightening(program, region, budget)
 
     def narrow(node: Node, known: Known) -> None:
         plainly(node, known)
-        root = backward.root_of(node)
-        if (
-            root is None
-            or root in done
-            or root.like.size > _NARROWED
-            or not hinges_of(program, known)
-        ):
+        if not hinges_of(program, known) or (hinge := hinge_of(node, known, 0)) is None:
             return
-        done.add(root)
-        count, like = root.like.size, root.like
+        like, lift = hinge.root.like, jnp.abs(hinge.lift).ravel()
+        order = jnp.argsort(-lift)
 
-        def bound(index: Array) -> Array:
-            row = jnp.where(index < count, 1, -1) * jax.nn.one_hot(
-                index % count, count, dtype=like.dtype
-            )
-            own = _Sum(program, known, region, root, row.reshape(like.shape))
+        def bound(unit: Array, sign: Array) -> Array:
+            row = sign * jax.nn.one_hot(unit, like.size, dtype=like.dtype).reshape(like.shape)
+            own = _Sum(program, known, region, hinge.root, row)
             sides = jnp.zeros_like(tuned := own.first_guess())
             return own.bound(own.tune(tuned, sides, _NARROWING_STEPS), sides, careful=True)[0]
 
-        high, below = lax.map(bound, jnp.arange(2 * count), batch_size=_AT_ONCE).reshape(
-            2, *like.shape
-        )
-        known[root] = intervals.narrowed(known[root], Interval(-below, high))
+        def some(k: Array, ends: Array) -> Array:
+            units = order[(k * _AT_ONCE + jnp.arange(_AT_ONCE)) % like.size]
+            signs = jnp.array([-1, 1], like.dtype)
+            return ends.at[:, units].set(
+                jax.vmap(jax.vmap(bound, (0, None)), (None, 0))(units, signs)
+            )
+
+        batches = -(-jnp.minimum((lift > 0).sum(), _NARROWED) // _AT_ONCE)
+        ends = lax.fori_loop(0, batches, some, jnp.full((2, like.size), jnp.inf, like.dtype))
+        below, high = ends.reshape(2, *like.shape)
+        known[hinge.root] = intervals.narrowed(known[hinge.root], Interval(-below, high))
 
     return narrow
 
