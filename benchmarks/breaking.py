@@ -9,8 +9,8 @@ import tyro
 
 from . import harness
 from .harness import Case, Side, Work
+from .published import Arrays, images_of, layers_of, network
 
-Arrays = dict[str, np.ndarray]
 LARGEST = {"linf": 0.6, "l2": 8.0, "l1": 80.0}
 PEERS = {
     "linf": {"FMN": "LInfFMNAttack"},
@@ -20,35 +20,14 @@ PEERS = {
 _ORDERS = {"linf": np.inf, "l2": 2, "l1": 1}
 
 
-def _layers(arrays: Arrays) -> list[tuple[np.ndarray, np.ndarray]]:
-    names = sorted(name for name in arrays if name.endswith("weight"))
-    return [(arrays[name], arrays[name.replace("weight", "bias")]) for name in names]
-
-
-def _images(arrays: Arrays) -> np.ndarray:
-    return (arrays["x"].reshape(-1, 1, 28, 28) / 255).astype(np.float32)
-
-
-def network(layers: Any, x: Any) -> Any:
-    import jax
-
-    for number, (weight, bias) in enumerate(layers):
-        x = jax.nn.relu(x) if number else x
-        if weight.ndim == 4:
-            x = jax.lax.conv(x, weight, (2, 2), "SAME") + bias[None, :, None, None]
-        else:
-            x = x.reshape(len(x), -1) @ weight.T + bias[None]
-    return x
-
-
 def _ours(arrays: Arrays, name: str, norm: str, radius: float) -> Any:
     import jax
 
     import robust_jax as rj
 
-    model = jax.tree_util.Partial(network, _layers(arrays))
+    model = jax.tree_util.Partial(network, layers_of(arrays))
     ball = rj.Ball(norm, radius, bounds=(0, 1))
-    return getattr(rj, name)(jax.random.key(0), model, _images(arrays), arrays["y"], ball)
+    return getattr(rj, name)(jax.random.key(0), model, images_of(arrays), arrays["y"], ball)
 
 
 def ours(arrays: Arrays, norm: str) -> Work:
@@ -62,7 +41,7 @@ def foolbox(name: str, steps: int, arrays: Arrays, norm: str) -> Work:
     import torch
 
     parts: list[Any] = []
-    for weight, bias in _layers(arrays):
+    for weight, bias in layers_of(arrays):
         sizes = weight.shape[1::-1]
         layer = torch.nn.Conv2d(*sizes, 4, 2, 1) if weight.ndim == 4 else torch.nn.Linear(*sizes)
         layer.load_state_dict({"weight": torch.tensor(weight), "bias": torch.tensor(bias)})
@@ -70,16 +49,16 @@ def foolbox(name: str, steps: int, arrays: Arrays, norm: str) -> Work:
     module = torch.nn.Sequential(*parts[:-1]).eval().requires_grad_(False)
     model = foolbox.PyTorchModel(module, bounds=(0, 1), device="cpu")
     attack = getattr(foolbox.attacks, name)(steps=steps)
-    x, y = torch.tensor(_images(arrays)), torch.tensor(arrays["y"]).long()
+    x, y = torch.tensor(images_of(arrays)), torch.tensor(arrays["y"]).long()
     return lambda: attack.run(model, x, y).numpy()
 
 
 def radii(arrays: Arrays, norm: str, x_adv: np.ndarray) -> np.ndarray:
     """A point on the boundary counts, so that rounding takes nothing from a peer."""
-    logits, y = np.array(network(_layers(arrays), x_adv)), arrays["y"]
+    logits, y = np.array(network(layers_of(arrays), x_adv)), arrays["y"]
     own = logits[np.arange(len(y)), y]
     logits[np.arange(len(y)), y] = -np.inf
-    lengths = np.linalg.norm((x_adv - _images(arrays)).reshape(len(y), -1), _ORDERS[norm], axis=1)
+    lengths = np.linalg.norm((x_adv - images_of(arrays)).reshape(len(y), -1), _ORDERS[norm], axis=1)
     return np.where(logits.max(axis=1) > own - 1e-4, lengths, np.inf)
 
 
@@ -93,8 +72,7 @@ def main(
     """Run it on an idle machine.
 
     Args:
-        file: An .npz with a ReLU network for MNIST under PyTorch's names, whose convolutions are
-            4×4 at stride 2, and with bytes x and labels y.
+        file: A network and its examples, as benchmarks/published.py describes.
         norms: Those to try.
         steps: Of each of Foolbox's attacks.
         curve: Instead, compare the curve with robust_accuracy at its quartiles.

@@ -19,7 +19,7 @@ from .program import Node, Program, program_of
 from .region import Interval, Region
 
 _SLOPE_RATE, _PUSH_RATE = 0.3, 0.6
-_NARROWED, _AT_ONCE, _NARROWING_STEPS = 1024, 32, 20  # Units of a layer.
+_NARROWED, _AT_ONCE, _NARROWING_STEPS = 1024, 32, 10  # Units of a layer.
 _CANDIDATES = 3
 
 
