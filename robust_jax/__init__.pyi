@@ -12,6 +12,8 @@ from ._certificates.accuracy import CertifiedAccuracy as CertifiedAccuracy
 from ._certificates.accuracy import certified_accuracy as certified_accuracy
 from ._certificates.bounds import interval_bounds as interval_bounds
 from ._certificates.region import Interval as Interval
+from ._certificates.smoothing import SmoothedAccuracy as SmoothedAccuracy
+from ._certificates.smoothing import smoothed_accuracy as smoothed_accuracy
 from ._cli.flags import DataFlags as DataFlags
 from ._cli.script import run_script as run_script
 from ._commands.common.frame import Run as Run

@@ -65,6 +65,20 @@ def test_the_report_is_about_the_weights_that_were_saved(run, tiny_resnet):
     assert "After hardening, a robust linear head gets" in page and "raw inputs" in page
 
 
+def test_recall_is_against_the_old_index_and_a_rebuilt_one(run):
+    data = rj.load_dataset("digits").first_tests(32)
+
+    def codes(encoder, x):
+        found = np.asarray(jax.jit(rj.load(run[0], encoder=encoder).encode)(x), np.float64)
+        return found / np.linalg.norm(found, axis=1, keepdims=True)
+
+    rows = {"original": ["original"] * 2, "old_index": ["robust", "original"]}
+    for name, (queries, items) in (rows | {"rebuilt_index": ["robust"] * 2}).items():
+        nearest = (codes(queries, data.x_test) @ codes(items, data.x_train).T).argmax(axis=1)
+        found = run[1]["recall"][name]
+        assert found["robust"] < found["clean"] == np.mean(data.y_train[nearest] == data.y_test)
+
+
 def test_the_same_command_changes_nothing_and_other_weights_are_refused(
     run, tiny_resnet, tmp_path, capsys
 ):
