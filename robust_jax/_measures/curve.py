@@ -121,6 +121,7 @@ def with_later_attacks(results: Found) -> Found | None:
         return None
     radius, masked = radii(found), found["masked"]
     for tried, later in zip(results["radius"], results.get("model", ()), strict=False):
-        fell = ~from_marks(later["survived"])[: len(radius)]
+        # A part that an earlier release finished does not say which.
+        fell = np.flatnonzero(~from_marks(later.get("survived", ""))[: len(radius)])
         radius[fell], masked = np.minimum(radius[fell], tried), masked or later["masked"]
     return found | {"radius": radius.tolist(), "masked": masked}

@@ -33,8 +33,9 @@ COST = Part("saliency and examples", 2 * _EXAMPLES + 40 * attacked.SHOWN)
 
 def find(case: Case) -> dict[str, Any]:
     key, steps, x = case.key("examples"), case.settings["critic_steps"], case.tests[:_EXAMPLES]
-    head = case.head(next(iter(case.heads))) if case.heads and case.wants("accuracy") else None
-    head = head or case.heads.get("model")
+    # A probe is trained for this only if its accuracy was asked for.
+    usable = (name for name, own in case.heads.items() if own or case.wants("accuracy"))
+    head = next(map(case.head, usable), None)
     logits, y = (head.logits, case.labels_for(head)[: len(x)]) if head else (None, None)
     found = attacked.find(key, case.encode, logits, x, y, case.ball)
     if not case.data.is_table:  # The maps are of the images that are shown.

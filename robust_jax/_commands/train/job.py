@@ -144,11 +144,12 @@ def _measure(
     # On bounds, a head on the raw inputs would hardly learn.
     raw = recipe.replace(objective=objectives.BASELINE) if on_bounds else recipe
     scores = validation_scores(folder)
-    chosen = {"head": headline(_HEADS, scores), "validation": scores} if data.labels else None
+    leading = headline(_HEADS, scores)
+    chosen = {"head": leading, "validation": scores} if data.labels else None
     cases = []
     for name in ENCODERS:
         main, kinds = name == "robust", read_run(folder)["model"]["heads"]
-        proved = ("mlp", "linear") if on_bounds or headline(_HEADS, scores) != "mlp" else ("mlp",)
+        proved = ("mlp", "linear") if on_bounds or leading != "mlp" else ("mlp",)
         case = Case(
             name,
             as_traced(load(folder, encoder=name).encode),
@@ -162,16 +163,15 @@ def _measure(
             baseline=raw.head | {"head": MLPHead(data.classes)},
             on_bounds=on_bounds,
             parts=wanted,
-            headline=headline(_HEADS, scores),
+            headline=leading,
         )
         cases.append(case)
 
     def found() -> dict[str, Any]:
         return stored(survey.stored(cases)) | {"headline": chosen}
 
-    survey.measure_all(
-        cases, run.progress("scoring"), live := Live(run, data.caveats, found, report)
-    )
+    live = Live(run, data.caveats, found, report)
+    survey.measure_all(cases, run.progress("scoring"), live)
     printed += live.printed
     return found()
 
