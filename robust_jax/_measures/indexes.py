@@ -13,6 +13,7 @@ from .base import Findings, Found, Measure
 from .case import Case
 from .comparing import lead
 
+_QUERIES = 256  # Each meets every attack three times.
 _ROWS = {
     "original": ("before", "old"),
     "old_index": ("after", "old"),
@@ -31,12 +32,12 @@ class Indexes(Measure):
         return case.searched and case.original is not None
 
     def cost(self, case: Case) -> float:
-        return len(_ROWS) * GUESS * case.queries
+        return len(_ROWS) * GUESS * min(case.queries, _QUERIES)
 
     def run(self, case: Case, progress: Progress) -> Found:
         original, report = case.original or case.encode, Stages(progress, [1, 4, 4])
         old = search.gallery_of(case, original)
-        own = search.matches(case, original, old, case.queries)
+        own = search.matches(case, original, old, min(case.queries, _QUERIES))
 
         def attacked(k: int, encode: Traced, indexer: Traced) -> Found:
             gallery = search.gallery_of(case, indexer)
