@@ -142,6 +142,8 @@ def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) ->
     standing, wide = campaign.standing.sum(), WIDENING[campaign.ball.norm]
     # Beside long work, compiling a stand-in for a trial costs nothing to speak of.
     worth_a_trial = campaign.by_search or campaign.spent * campaign.x[0].size > _LONG
+    # In other norms the search is too weak to show that gradients have missed something.
+    worth_a_trial = worth_a_trial or campaign.ball.norm != "linf"
     if (
         not standing
         or not len(sites().sizes)

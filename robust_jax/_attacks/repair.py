@@ -292,5 +292,5 @@ class Sites:
             self.stand_in(0.5, smooth=True, fading=True),
         ]
         of_all = [self.stand_in(0.3, 0.3, fading=True), self.stand_in(0.1, 0.1)]
-        of_all.append(self.stand_in(0.03, 0.03))
+        of_all += [self.stand_in(1.2, 1.2, fading=True), self.stand_in(0.03, 0.03)]
         return of_suspects + of_all if self.suspect.any() else of_all

@@ -117,3 +117,17 @@ def test_a_needless_trial_costs_under_a_tenth(key, rng, monkeypatch):
         )
         totals.append(sum(spent))
     assert totals[1] < totals[0] < 1.1 * totals[1]
+
+
+def test_an_l2_attack_finds_a_unit_that_is_off_at_every_input(key, rng):
+    """Its neighbour is on, so nothing looks masked, and its gradient leads elsewhere."""
+    w = np.linalg.qr(rng.normal(size=(400, 2)))[0].astype(np.float32)
+
+    def logits(x):
+        score = jax.nn.relu(x @ w + jnp.array([[-0.8, 1]])) @ jnp.array([[20], [0.1]])
+        return jnp.concatenate([jnp.ones_like(score), score], axis=1)
+
+    x, y = np.float32(rng.normal(0, 0.01, (16, 400))), np.zeros(16, int)
+    with pytest.warns(RuntimeWarning, match="repaired"):
+        found = rj.robust_accuracy(key, logits, x, y, rj.Ball("l2", 1, bounds=None))
+    assert (found.clean, found.robust) == (1, 0)
