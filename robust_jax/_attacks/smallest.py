@@ -18,6 +18,7 @@ from .shrinking import ORDERS, Aim, Pace, shrink
 
 _STRIDES = {"linf": 2.0, "l2": 2.0, "l1": 0.8}
 _SMOOTHING = (1.2, 0.6), (2.0, 0.3)  # The widths of a round's stand-ins.
+_SMOOTH_WIDENING = {"linf": 1.0, "l2": 1.0, "l1": 8.0}
 _RIVALS, _FEW_CLASSES = 3, 10
 _LEAST_ROUNDS, _ROUNDS = 2, 9
 _GAIN = 0.003  # A round must take this share off an example's radius to earn it another.
@@ -126,12 +127,14 @@ class Smallest:
 
     def _round(self, rows: np.ndarray, number: int, rival: np.ndarray) -> None:
         """A robust model is flat near its inputs. A wide ball or a smooth stand-in sees further."""
-        wide = 1.5 * WIDENING[self.clean.ball.norm]
-        self._shrink(rows, rival, Pace(20, self._stride, widening=wide))
+        norm = self.clean.ball.norm
+        self._shrink(rows, rival, Pace(20, self._stride, widening=1.5 * WIDENING[norm]))
         widths = _SMOOTHING[number % len(_SMOOTHING)] if len(self._sites.sizes) else ()
         for width, target in zip(widths, (None, self._taken_for), strict=False):
             smooth = self._sites.stand_in(width, width, fading=True)
-            self._shrink(rows, target, Pace(20, self._stride, widening=1.0), smooth)
+            self._shrink(
+                rows, target, Pace(20, self._stride, widening=_SMOOTH_WIDENING[norm]), smooth
+            )
         self._polish(rows)
 
     def _polish(self, rows: np.ndarray) -> None:
