@@ -1,6 +1,7 @@
 """Each example's smallest attack."""
 
 import dataclasses
+import math
 import warnings
 
 import jax
@@ -16,7 +17,7 @@ from .._core.checks import check_count
 from .._core.messages import Doubt, Progress, Stages
 from .._core.threat import Ball, check_dataset
 from .accuracy import MASKED, with_finite_logits
-from .campaign import Campaign
+from .campaign import Campaign, usual_batch
 from .smallest import Smallest
 
 
@@ -76,6 +77,8 @@ def breaking_radius(
     model = check_model("logits_fn", as_traced(with_finite_logits(logits_fn)), inputs)
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
     check_logits(logits, labels, "logits_fn")
+    # Most runs take all the examples, so even batches waste least.
+    batch_size = batch_size or math.ceil(len(inputs) / math.ceil(len(inputs) / usual_batch()))
     report = Stages(progress, [1])[0]
     found = Smallest(Campaign(key, model, inputs, labels, ball, logits, batch_size), report)
     found.run()
