@@ -60,6 +60,7 @@ def test_a_report_says_why_nothing_is_certified(rng, tmp_path):
 
     def notes(found):
         results = {"accuracy": {"robust": {"mlp": found | {"robust": 0.4}}}}
+        results["settings"] = {"objective": "neighbour"}
         return Certificates().section(findings(results)).notes
 
     np.savez(tmp_path / "a.npz", x=rng.random((50, 2)), y=np.arange(50) % 2)

@@ -63,6 +63,8 @@ def on_two_hosts(*commands):
     # Every exchange between processes is slow, and more heads or radii would show nothing new.
     start = "from robust_jax._commands.train import job; job._HEADS = ['mlp']; "
     start += "from robust_jax._measures import band; band._SHARES = [1]; "
+    start += "from robust_jax._measures import linear; linear._STEPS = 20; "
+    start += "from robust_jax._commands.train import headline; headline._CHEAP_STEPS = 0; "
     start += "from robust_jax._store import hosts; hosts._PATIENCE = 1; "
     start += "from robust_jax._cli import main; raise SystemExit(main())"
     hosts = [
@@ -207,7 +209,7 @@ def test_a_released_unfinished_run_goes_on_although_the_defaults_have_changed(
 def test_leaving_out_a_flag_that_was_given_is_another_run(flags, straight, capsys):
     without = [word for word in flags if word not in ("--steps", "100")]
     assert main([*without, str(straight)]) == 2
-    assert "steps is 100 there and 1000 here" in capsys.readouterr().err
+    assert "steps is 100 there and 200 here" in capsys.readouterr().err
     assert main([*flags, str(straight), "--recipe", "mnist"]) == 2
     error = capsys.readouterr().err
     assert "recipe is none there and mnist here" in error and "overshoot is 1.0 there" in error

@@ -88,7 +88,7 @@ def test_no_certificate_passes_the_attacks(run, tmp_path):
 def test_a_longer_attack_on_the_loaded_model_confirms_the_report(run, key):
     data, model, reported = (
         load_dataset("digits"),
-        rj.load(run[0]),
+        rj.load(run[0], head="mlp"),
         run[1]["accuracy"]["robust"]["mlp"],
     )
 
@@ -110,7 +110,7 @@ def test_the_accuracy_table_trains_what_the_command_does(run, tmp_path):
     assert run[1]["accuracy"]["robust"]["mlp"].items() <= trial.items()
     saved = tmp_path / "models/neighbour-robust-mlp-seed-0"
     chex.assert_trees_all_equal(
-        *(jax.tree.leaves(rj.load(each).logits) for each in (saved, run[0]))
+        *(jax.tree.leaves(rj.load(each, head="mlp").logits) for each in (saved, run[0]))
     )
 
 
