@@ -85,4 +85,4 @@ def breaking_radius(
     report(1, 1)
     if found.sign:
         warnings.warn(MASKED.format(found.sign), Doubt, stacklevel=procedures.CALLER)
-    return BreakingRadius(found.radius, found.x_adv, bool(found.sign))
+    return BreakingRadius(found.radius, found.x_adv, found.masked)

@@ -56,10 +56,9 @@ class Smallest:
     @property
     def radius(self) -> np.ndarray:
         """In the ball's units. Of a radius that differs by feature, the largest entry counts."""
-        broken = np.isfinite(self.share)
-        return np.where(
-            broken, np.where(broken, self.share, 0) * np.max(self.clean.ball.radius), np.inf
-        )
+        radius = self.share.copy()
+        radius[np.isfinite(radius)] *= np.max(self.clean.ball.radius)
+        return radius
 
     @property
     def masked(self) -> bool:

@@ -121,9 +121,14 @@ def at_radius(settings: dict[str, Any], radius: float) -> dict[str, Any]:
     return settings | {"radius": radius, "pgd_step_size": step}
 
 
+def whole_radius(norm: str, data: Dataset) -> float:
+    """That at which the ball around any image in [0, 1] holds every other."""
+    return math.prod(data.shape) ** {"linf": 0, "l2": 0.5, "l1": 1}[norm]
+
+
 def refuse_a_slip(norm: str, radii: tuple[float, ...], data: Dataset) -> None:
     """Radii are often quoted on pixels from 0 to 255. A sweep may end where the ball is whole."""
-    whole = math.prod(data.shape) ** {"linf": 0, "l2": 0.5, "l1": 1}[norm]
+    whole = whole_radius(norm, data)
     if data.pixels and (max(radii) > whole or min(filter(None, radii), default=0) == whole):
         raise InputError(
             f"Pixels are in [0, 1], so radius {max(radii):g} can turn any image into any other. "

@@ -16,6 +16,7 @@ from .._core.threat import Ball
 from .._data import attacker
 from .._reports.figures import PALETTE, tidy
 from .._reports.page import Section
+from .._reports.tables import without_empty_columns
 from .._training.heads import Classifier
 from . import classes
 from .base import Findings, Found, Measure, Panel
@@ -50,26 +51,18 @@ def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
     """As `robust_accuracy`, within the effort's budget."""
     x, settings = case.tests, case.settings
     model = as_traced(with_finite_logits(head.logits))
-    pgd, earlier = (
-        (settings["pgd_steps"], attacker.pgd_step(settings, case.data)),
-        _known(case, head),
-    )
+    steps, size = settings["pgd_steps"], attacker.pgd_step(settings, case.data)
+    earlier = _known(case, head)
     if draws_of(model, x):
-        options: Any = (
-            x,
-            case.labels_for(head),
-            case.ball,
-            *pgd,
-            case.attacked_at_once,
-            progress,
-            earlier,
-        )
-        found = expected.expected_accuracy(case.key("accuracy"), model, *options)[0]
+        key, y = case.key("accuracy"), case.labels_for(head)
+        options = steps, size, case.attacked_at_once, progress, earlier
+        found = expected.expected_accuracy(key, model, x, y, case.ball, *options)[0]
         more: Found = {"cut_short": False, "classes": classes.figures(case.data, found.survived)}
     else:
         campaign = campaign_for(case, head, case.ball)
         campaign.budget = case.attack_budget - head.spent
-        right, found = campaign.standing.copy(), evaluate(campaign, *pgd, progress, earlier)[0]
+        right = campaign.standing.copy()
+        found = evaluate(campaign, steps, size, progress, earlier)[0]
         more = {"cut_short": campaign.cut, "survived": as_marks(found.survived)}
         more["classes"] = classes.figures(case.data, found.survived, right)
     head.worst = found.x_adv
@@ -132,12 +125,11 @@ class Accuracy(Measure):
         pgd = f"PGD-{findings.results['settings']['pgd_steps']}"
         table = [[findings.axis, "head", "clean", pgd, "robust", "95% interval", "certified"]]
         table += [[label, head, *_with_proof(found)] for label, head, found in rows]
-        columns = [column for column in zip(*table, strict=True) if any(column[1:])]
         notes = marks(every)
         if any("interval" not in found for found in every):
             notes.append(_WEAKER)
         title = "Accuracy, per cent (robust: survives every attack tried)"
-        return Section(title, [*map(list, zip(*columns, strict=True))], 2, notes, _EXPLANATION)
+        return Section(title, without_empty_columns(table), 2, notes, _EXPLANATION)
 
     def sections(self, findings: Findings) -> list[Section]:
         return [*filter(None, [self.section(findings), classes.section(findings)])]

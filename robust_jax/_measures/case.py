@@ -12,6 +12,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from .._backend.batches import in_batches
 from .._backend.cpu import on_a_cpu
 from .._backend.devices import true_float32
 from .._core.callables import Encode, Traced
@@ -34,6 +35,11 @@ MOST_FOR_INFORMATION = 10_000  # Training examples.
 def stage_key(seed: int, stage: str) -> Array:
     """The same for every encoder, so that they share initial weights, batches and attacks."""
     return jax.random.fold_in(jax.random.key(seed), _STAGES.index(stage))
+
+
+def codes_of(encode: Traced, x: np.ndarray) -> np.ndarray:
+    """Flat, as a search takes them."""
+    return in_batches(encode, x).reshape(len(x), -1).astype(np.float32)
 
 
 @dataclasses.dataclass

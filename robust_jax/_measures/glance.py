@@ -5,7 +5,7 @@ from .._core.messages import Progress
 from . import curve
 from .base import Findings, Found, Measure
 from .case import Case
-from .search import Search
+from .search import Search, gallery_of
 
 _EXAMPLES, _ITEMS = 96, 3000
 
@@ -29,12 +29,14 @@ class Glance(Measure):
         return _EXAMPLES * gradients(0)
 
     def run(self, case: Case, progress: Progress) -> Found:
-        if self._of(case) == Search.name:
-            found = Search().smallest(case, _EXAMPLES, progress, _ITEMS)
+        if (name := self._of(case)) == Search.name:
+            found = Search().smallest(
+                case, _EXAMPLES, progress, gallery_of(case, case.encode, _ITEMS)
+            )
         else:
             found = curve.Curve().smallest(case, _EXAMPLES, progress)
         found.first_look()
-        return curve.figures(case, found) | {"of": self._of(case), "spent": found.spent}
+        return curve.figures(case, found) | {"of": name, "spent": found.spent}
 
     def sentence(self, findings: Findings) -> str | None:
         found = findings.results.get(self.name)

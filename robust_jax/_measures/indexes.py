@@ -40,12 +40,10 @@ class Indexes(Measure):
         own = search.matches(case, original, old, min(case.queries, _QUERIES))
 
         def attacked(k: int, encode: Traced, indexer: Traced) -> Found:
-            gallery = search.gallery_of(case, indexer)
+            gallery = old if indexer is original else search.gallery_of(case, indexer)
             campaign = search.campaign_of(case, encode, gallery, own, case.ball)
-            clean, found = (
-                campaign.standing.copy(),
-                evaluate(campaign, PGD_STEPS, None, report[k])[0],
-            )
+            clean = campaign.standing.copy()
+            found = evaluate(campaign, PGD_STEPS, None, report[k])[0]
             return search.recall(clean, found.survived, found.masked, False)
 
         pairs = (original, original), (case.encode, original), (case.encode, case.encode)

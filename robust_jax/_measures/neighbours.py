@@ -6,14 +6,13 @@ from typing import Any
 import numpy as np
 
 from .._attacks.gallery import Gallery
-from .._backend.batches import in_batches
 from .._data.dataset import Dataset
 from .._reports import wording
 from .._reports.figures import RED, drawable, image_grid, shorten, viewable
 from .._reports.page import Picture, Section
 from .._store.files import read_arrays, write_arrays
 from .base import Found
-from .case import Case
+from .case import Case, codes_of
 
 _FILE = "neighbours.npz"
 _QUERIES, _NEAREST = 4, 2
@@ -26,8 +25,7 @@ def keep(case: Case, gallery: Gallery, radius: np.ndarray, x_adv: np.ndarray) ->
         return
     arrays = {"rows": rows, "radius": radius[rows], "attacked": x_adv[rows]}
     for name, x in (("before", case.tests[rows]), ("after", x_adv[rows])):
-        codes = in_batches(case.encode, x).reshape(len(x), -1).astype(np.float32)
-        arrays[name] = gallery.first(codes, _NEAREST)
+        arrays[name] = gallery.first(codes_of(case.encode, x), _NEAREST)
     write_arrays(case.folder / _FILE, arrays)
 
 

@@ -9,7 +9,6 @@ from .._attacks.campaign import Campaign
 from .._attacks.gallery import Gallery
 from .._attacks.retrieval import retrieval_campaign
 from .._attacks.smallest import Smallest, gradients
-from .._backend.batches import in_batches
 from .._core.callables import Traced
 from .._core.messages import Progress, Stages
 from .._core.threat import Ball
@@ -18,14 +17,10 @@ from .._reports.page import Section
 from . import curve, neighbours
 from .accuracy import GUESS, cells, left
 from .base import Findings, Found, Measure
-from .case import Case
+from .case import Case, codes_of
 from .comparing import as_marks
 
 COLUMNS = ["clean", "under attack", "95% interval"]
-
-
-def codes_of(encode: Traced, x: np.ndarray) -> np.ndarray:
-    return in_batches(encode, x).reshape(len(x), -1).astype(np.float32)
 
 
 def gallery_of(case: Case, encode: Traced, most: int | None = None) -> Gallery:
@@ -78,20 +73,19 @@ class Search(Measure):
 
     def run(self, case: Case, progress: Progress) -> Found:
         report = Stages(progress, self._costs(case))
-        found = self.smallest(case, case.queries, report[0], None)
+        gallery = gallery_of(case, case.encode)
+        found = self.smallest(case, case.queries, report[0], gallery)
         found.run(case.effort.rounds)
         # The figure that is quoted meets every attack, whatever the curve has met.
         main = np.full(case.queries, case.settings["radius"] / case.farthest)
         found.progress = report[1]
         last = found.challenge(main, budget=case.attack_budget - found.spent - curve.glanced(case))
-        gallery = gallery_of(case, case.encode)
         neighbours.keep(case, gallery, found.share * case.farthest, found.x_adv)
         about = {"gallery": len(gallery.codes), "labelled": bool(case.data.labels)}
         figures = recall(found.clean.standing, last.standing, found.masked, last.cut)
         return curve.figures(case, found) | figures | about
 
-    def smallest(self, case: Case, count: int, progress: Progress, items: int | None) -> Smallest:
-        gallery = gallery_of(case, case.encode, items)
+    def smallest(self, case: Case, count: int, progress: Progress, gallery: Gallery) -> Smallest:
         own = matches(case, case.encode, gallery, count)
         return Smallest(campaign_of(case, case.encode, gallery, own, case.widest), progress)
 

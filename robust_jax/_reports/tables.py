@@ -19,6 +19,11 @@ _LATEX = str.maketrans(
 )
 
 
+def without_empty_columns(table: Table) -> Table:
+    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
+    return [*map(list, zip(*columns, strict=True))]
+
+
 def _tabulated(table: Table, text_columns: int, style: str) -> str:
     header, *body = ([printable(cell).replace("\n", " ") for cell in row] for row in table)
     aligns = ["left" if i < text_columns else "right" for i in range(len(header))]

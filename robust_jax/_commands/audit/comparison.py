@@ -8,6 +8,7 @@ from ..._measures.base import Findings, Found
 from ..._measures.comparing import paired
 from ..._reports import wording
 from ..._reports.page import Section
+from ..._reports.tables import without_empty_columns
 
 _PAIRED = (
     "The models meet the same examples. **Only best** counts those that survive in the first row "
@@ -54,9 +55,8 @@ def _section(
         table.append(
             [name, head, _halfway(curves.get(name), settings), cells(figures[name])[1], *counts]
         )
-    columns = [column for column in zip(*table, strict=True) if any(column[1:])]
     notes, words = marks([*figures.values()]), 2 if file == "curve" else 1
-    return Section(title, [*map(list, zip(*columns, strict=True))], words, notes, _PAIRED, picture)
+    return Section(title, without_empty_columns(table), words, notes, _PAIRED, picture)
 
 
 def _halfway(found: Found | None, settings: Found) -> str:

@@ -1,6 +1,5 @@
 """The settings of an audit: its budgets, and the attacker at each radius."""
 
-import math
 from pathlib import Path
 from typing import Any
 
@@ -84,5 +83,4 @@ def attack(
 def farthest(settings: dict[str, Any], radii: list[float], data: Dataset) -> float:
     """Where the curves end. On pixels no ball need be larger than all images."""
     most = max(_FARTHEST * settings["radius"], *radii)
-    whole = math.prod(data.shape) ** {"linf": 0, "l2": 0.5, "l1": 1}[settings["norm"]]
-    return min(most, whole) if data.pixels else most
+    return min(most, attacker.whole_radius(settings["norm"], data)) if data.pixels else most
