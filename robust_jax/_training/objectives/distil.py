@@ -11,7 +11,7 @@ from jax import Array
 
 from ..._backend.batches import in_batches
 from ..._core.callables import as_traced
-from ..._core.checks import check_switch
+from ..._core.checks import check_positive, check_switch
 from ..._core.messages import InputError, note
 from ..._core.settings import setting
 from ..._core.threat import Ball, rows
@@ -39,6 +39,12 @@ class Distil(BuiltIn):
         "default it does from 200 steps and 16 examples a batch.",
         check_switch,
     )
+    noise: float = setting(
+        None,
+        "For distil, train under Gaussian noise of this standard deviation in place of an attack. "
+        "The model is then to be smoothed by that noise, which proves an L2 radius.",
+        check_positive,
+    )
     original: Any = None
     variance: Any = None
 
@@ -58,8 +64,12 @@ class Distil(BuiltIn):
         def distance(z: Array) -> Array:
             return jnp.sum(rows(z - wanted).astype(batch[0].dtype) ** 2, axis=1) / self.variance
 
-        x_adv = adversary(jax.random.fold_in(key, 0), lambda x: distance(encoder(x)), batch[0])
-        z = encoder.by_batch(x_adv) if self.update_statistics else encoder(x_adv)
+        x, key = batch[0], jax.random.fold_in(key, 0)
+        if self.noise:
+            x += self.noise * jax.random.normal(key, x.shape, x.dtype)
+        else:
+            x = adversary(key, lambda x: distance(encoder(x)), x)
+        z = encoder.by_batch(x) if self.update_statistics else encoder(x)
         return distance(z).mean(), (state, {})
 
     def finish(self, trained: Bound, start: Bound, x: np.ndarray, loss: np.ndarray) -> Bound:
@@ -67,6 +77,8 @@ class Distil(BuiltIn):
 
         Clean codes may move further in a run that ends clearly better than a constant under attack.
         """
+        if self.noise:  # A smoothed model never meets a clean input.
+            return trained
         earned = loss[-max(len(loss) // 20, 3) :].mean() < _USEFUL
         some = x[:: -(-len(x) // _SAMPLE)]
         wanted = in_batches(as_traced(start.folded()), some).astype(np.float64)
