@@ -33,11 +33,11 @@ def _apply(model: Traced, x: Array) -> Array:
 def in_batches(model: Traced, x: Array | np.ndarray) -> np.ndarray:
     """The model's outputs for a whole data set, padding the last batch to compile only once."""
     if (known := _REMEMBERED.get(model)) is None:
-        return _computed(model, on_host(x), min(BATCH, len(x)))
+        return computed(model, on_host(x), min(BATCH, len(x)))
     host = on_host(x)
     digests = _digests(host)
     if new := {digest: i for i, digest in enumerate(digests) if digest not in known}:
-        known.update(zip(new, _computed(model, host[[*new.values()]], FEW), strict=True))
+        known.update(zip(new, computed(model, host[[*new.values()]], FEW), strict=True))
     return np.stack([known[digest] for digest in digests])
 
 
@@ -46,7 +46,7 @@ def full_batches(count: int, size: int) -> list[np.ndarray]:
     return [np.arange(start, start + size) % count for start in range(0, count, size)]
 
 
-def _computed(model: Traced, x: np.ndarray, size: int) -> np.ndarray:
+def computed(model: Traced, x: np.ndarray, size: int) -> np.ndarray:
     model = placed(model)
 
     def outputs(size: int) -> np.ndarray:

@@ -24,9 +24,10 @@ from . import intervals
 from .bounds import margin_bounds
 from .program import program_of
 from .region import Region
-from .settling import Verdicts, settle
+from .settling import Verdicts, attack, branch, is_small
 
 BUDGET = 4e6  # Multiplications for one example's layer, which covers small networks whole.
+_BRANCHES = 5000
 _BATCH, _BACKWARD_VALUES = 128, 2**18
 
 
@@ -41,7 +42,7 @@ class CertifiedAccuracy:
             proof. The true robust accuracy lies between this and that of `robust_accuracy`.
         proved: Which those are, as booleans of shape (n,).
         broken: Those on which the model errs, at their point of `x_adv`. The rest are open. Without
-            `branches` nothing is attacked, so these are wrong already.
+            branching nothing is attacked, so these are wrong already.
         x_adv: That point, or for any other example the example itself.
         spent: The sub-problems that were bounded for each example.
     """
@@ -78,9 +79,10 @@ def certified_accuracy(
         thorough: Whether to narrow every hidden unit's interval by a backward pass of its own. That
             proves more for a network that was not trained on bounds, and costs two passes for
             each unit. By default only small layers get it.
-        branches: The most sub-problems for one example. Given some, the examples left open are
-            attacked, and those that survive are split at their ReLUs, or at a few inputs, until
-            every part is proved (Wang et al. 2021). By default there are none.
+        branches: The most sub-problems for one example. The examples left open are attacked, and
+            those that survive are split at their ReLUs, or at a few inputs, until every part is
+            proved (Wang et al. 2021). By default a small network gets 5,000, and its least
+            promising examples are left open once 16 in a row have failed. 0 is far quicker.
         progress: Called now and then with the work done and the total.
 
     Examples:
@@ -103,15 +105,24 @@ def certified_accuracy(
             stacklevel=procedures.CALLER,
         )
     budgets = None, math.inf if check_switch("thorough", thorough) else BUDGET
-    if branches is not None:
-        check_count("branches", branches, least=0)
-    report = Stages(progress, [1, 20] if branches else [1])
+    if patient := branches is not None:
+        most = check_count("branches", branches, least=0)
+    else:
+        most = _BRANCHES if is_small(model, inputs, ball) else 0
+    report = Stages(progress, [1, 2, 20] if most else [1])
     proved = proofs(model, inputs, labels, ball, budgets, report[0], logits)
     right = logits.argmax(axis=1) == labels
-    found = Verdicts(proved, ~right, inputs.copy(), np.zeros(len(inputs), int))
-    if branches:
-        settle(found, model, inputs, labels, ball, logits, branches, report[1])
-    return CertifiedAccuracy(float(right.mean()), float(found.proved.mean()), **vars(found))
+    found, x_adv = Verdicts.of(proved, ~right), inputs.copy()
+    if most and np.any(ball.radius):
+        points = attack(found, model, inputs, labels, ball, logits, report[1])
+        points |= branch(
+            found, model, inputs, labels, ball, most, patient=patient, progress=report[2]
+        )
+        for row, point in points.items():
+            x_adv[row] = point
+    report[-1](1, 1)
+    shares = float(right.mean()), float(found.proved.mean())
+    return CertifiedAccuracy(*shares, found.proved, found.broken, x_adv, found.spent)
 
 
 def proofs(

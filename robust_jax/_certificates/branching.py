@@ -13,7 +13,7 @@ from .._core.callables import Traced
 from .._core.threat import Ball
 from .tuning import Problems, at_the_root, bounded
 
-_FIRST_STEPS, _STEPS, _LAST_STEPS = 50, 6, 100
+_FIRST_STEPS, _STEPS, _LAST_STEPS = 20, 6, 100
 _RETRIES = 3  # Of a sub-problem that has no unit left to split.
 _MOST_BYTES = 2**29  # Of open sub-problems. Past it the search goes for those that will close.
 _EVIDENCE, _HOPELESS = 128, 30  # After so many, it stops if it expects so many times its budget.
@@ -21,11 +21,15 @@ _EVIDENCE, _HOPELESS = 128, 30  # After so many, it stops if it expects so many 
 
 @dataclasses.dataclass(frozen=True)
 class Outcome:
-    """`point` is one at which the model errs. `spent` counts sub-problems."""
+    """`point` is one at which the model errs. `spent` counts sub-problems.
+
+    `worst` is the highest bound among those left open.
+    """
 
     proved: bool
     point: np.ndarray | None
     spent: int
+    worst: float = math.inf
 
 
 @dataclasses.dataclass(frozen=True)
@@ -44,10 +48,17 @@ def batch_size() -> int:
 
 
 def by_units(
-    model: Traced, x: np.ndarray, y: int, ball: Ball, rivals: np.ndarray, most: int, budget: float
+    model: Traced,
+    x: np.ndarray,
+    y: int,
+    ball: Ball,
+    rivals: np.ndarray,
+    most: int,
+    budget: float,
+    tuned_root: bool,
 ) -> Outcome:
     """`x` is a batch of one, `most` counts sub-problems, and `budget` is `margin_bounds`'."""
-    root, guess = at_the_root(model, x, ball, budget)
+    root, guess = at_the_root(model, x, ball, budget, tuned_root)
     guess, size, order = np.asarray(guess), batch_size(), itertools.count()
     unsplit = np.zeros(len(guess), np.int8)
     heap = [(-math.inf, next(order), [_Open(math.inf, r, unsplit, guess)]) for r in rivals]
@@ -61,7 +72,7 @@ def by_units(
             groups = [heapq.heappop(heap)[2] for _ in range(count)]
         batch = [each for group in groups for each in group]
         if (spent := spent + len(batch)) > most:
-            return Outcome(False, None, spent - len(batch))
+            return Outcome(False, None, spent - len(batch), max(each.upper for each in batch))
         padded = (batch * size)[:size]
         parts = zip(*((each.rival, each.sides, each.tuned) for each in padded), strict=True)
         problems = Problems(*map(np.stack, parts))  # type: ignore[arg-type]
@@ -84,7 +95,7 @@ def by_units(
                 return Outcome(False, None, spent)
             heapq.heappush(heap, (-upper, next(order), _children(each, upper, tuned, unit)))
         if spent >= _EVIDENCE and _expected(heap, gains) > math.log(_HOPELESS * (most - spent) + 1):
-            return Outcome(False, None, spent)
+            return Outcome(False, None, spent, -heap[0][0])
     return Outcome(True, None, spent)
 
 

@@ -1,78 +1,148 @@
 """Settling the examples that plain bounds leave open: by attacks, and then by branching."""
 
 import dataclasses
+from collections.abc import Callable
 
 import jax
 import numpy as np
 
 from .._attacks.accuracy import evaluate, with_finite_logits
 from .._attacks.campaign import PGD_STEPS, Campaign
+from .._attacks.margins import margins
 from .._backend.batches import in_batches
 from .._core.callables import Traced, as_traced
 from .._core.messages import Progress, Stages
 from .._core.threat import Ball, flat_fixed, flat_radius
 from .branching import Outcome, by_units
 from .halving import MOST_INPUTS, by_inputs
-from .tuning import units
+from .tuning import Size, size_of
 
+FIRST_ROUND = 256  # Sub-problems for one example.
+
+_PATIENCE = 16
 _ROOT_BUDGET, _BOX_BUDGET = 2e10, 1e6  # Multiplications to narrow a layer, as in `margin_bounds`.
+_MOST_WORK, _MOST_LAYERS = 1e10, 8
 
 
 @dataclasses.dataclass
 class Verdicts:
-    """As in `CertifiedAccuracy`."""
+    """As in `CertifiedAccuracy`, with the `rounds` that each example had and its `worst` bound."""
 
     proved: np.ndarray
     broken: np.ndarray
-    x_adv: np.ndarray
     spent: np.ndarray
+    rounds: np.ndarray
+    worst: np.ndarray
+
+    @classmethod
+    def of(cls, proved: np.ndarray, broken: np.ndarray) -> "Verdicts":
+        spent, rounds = np.zeros((2, len(proved)), int)
+        return cls(proved.copy(), broken.copy(), spent, rounds, np.full(len(proved), np.inf))
+
+    @property
+    def open(self) -> np.ndarray:
+        return ~self.proved & ~self.broken
 
 
-def settle(
+def is_small(model: Traced, x: np.ndarray, ball: Ball) -> bool:
+    """Whether an example's first bounds take about a second, and compiling about a minute."""
+    size = size_of(model, x[:1], ball)
+    return size.layers <= _MOST_LAYERS and size.units * size.multiplications <= _MOST_WORK
+
+
+def attack(
     found: Verdicts,
     model: Traced,
     x: np.ndarray,
     y: np.ndarray,
     ball: Ball,
     logits: np.ndarray,
-    most: int,
     progress: Progress,
-) -> None:
-    """Changes `found`. `most` counts sub-problems for one example."""
-    report, rows = Stages(progress, [1, 10]), np.flatnonzero(~found.proved & ~found.broken)
-    if len(rows) and np.any(ball.radius):
-        finite = as_traced(with_finite_logits(model))
-        campaign = Campaign(jax.random.key(0), finite, x[rows], y[rows], ball, logits[rows])
-        evaluate(campaign, PGD_STEPS, None, report[0])
-        fell = ~campaign.standing
-        found.broken[rows[fell]], found.x_adv[rows[fell]] = True, campaign.x_adv[fell]
-        search = _Search(model, ball, x, most)
-        for done, row in enumerate(left := rows[campaign.closest()[::-1]], 1):
-            outcome = search(x[row : row + 1], int(y[row]), logits.shape[1])
-            found.proved[row], found.spent[row] = outcome.proved, outcome.spent
-            # It was judged in another compiled program, which may round differently.
-            point = outcome.point
-            if point is not None and in_batches(model, point[None]).argmax() != y[row]:
-                found.broken[row], found.x_adv[row] = True, point
-            report[1](done, len(left))
-    report[1](1, 1)
+) -> dict[int, np.ndarray]:
+    """Marks the open examples that fall, and returns their points."""
+    if not len(rows := np.flatnonzero(found.open)):
+        return {}
+    finite = as_traced(with_finite_logits(model))
+    campaign = Campaign(jax.random.key(0), finite, x[rows], y[rows], ball, logits[rows])
+    evaluate(campaign, PGD_STEPS, None, progress)
+    fell = ~campaign.standing
+    found.broken[rows[fell]] = True
+    return dict(zip(rows[fell], campaign.x_adv[fell], strict=True))
+
+
+def branch(
+    found: Verdicts,
+    model: Traced,
+    x: np.ndarray,
+    y: np.ndarray,
+    ball: Ball,
+    most: int,
+    *,
+    patient: bool,
+    progress: Progress | None,
+    changed: Callable[[], None] = lambda: None,
+) -> dict[int, np.ndarray]:
+    """Changes `found`, going on from where it stands, and returns the points that break examples.
+
+    A cheap round takes the widest margins first. What is left of `most` goes to a second, which
+    takes the nearest misses first. Unless it is `patient`, a run of failures ends a round.
+    """
+    search, points = _Search(model, ball, x), {}
+    lead = np.asarray(margins(in_batches(model, x), y))
+    report = Stages(progress, [1, 5] if most > FIRST_ROUND else [1])
+    for number in range(1, 2 + (most > FIRST_ROUND)):
+        # The rows of a round, and their order, must not depend on how far it has got.
+        rows = np.flatnonzero(found.open | (found.rounds >= number))
+        worst = found.worst[rows] if number > 1 else np.zeros(len(rows))
+        failures = 0
+        for done, row in enumerate(rows[np.lexsort((lead[rows], worst))]):
+            report[number - 1](done, len(rows))
+            if found.rounds[row] < number:
+                budget = min(most, FIRST_ROUND) if number == 1 else most - found.spent[row]
+                outcome = search(x[row : row + 1], int(y[row]), budget, tuned=number > 1)
+                _record(found, row, number, outcome)
+                if outcome.point is not None:
+                    points[row] = outcome.point
+                changed()
+            settled = not found.open[row] and found.rounds[row] == number
+            failures = 0 if settled else failures + 1
+            if failures == _PATIENCE and not patient:
+                if done < _PATIENCE:  # The likeliest have all failed.
+                    report[-1](1, 1)
+                    return points
+                break
+    report[-1](1, 1)
+    return points
+
+
+def _record(found: Verdicts, row: int, number: int, outcome: Outcome) -> None:
+    found.proved[row], found.broken[row] = outcome.proved, outcome.point is not None
+    found.spent[row] += outcome.spent
+    found.rounds[row] = number
+    if number == 1:
+        found.worst[row] = outcome.worst
 
 
 class _Search:
     """Units are split first. If the inputs are few, those get half of the sub-problems."""
 
-    def __init__(self, model: Traced, ball: Ball, x: np.ndarray, most: int) -> None:
-        self.model, self.ball, self.most = model, ball, most
+    def __init__(self, model: Traced, ball: Ball, x: np.ndarray) -> None:
+        self.model, self.ball = model, ball
         movable = ((flat_radius(ball, x) > 0) & ~flat_fixed(ball, x)).sum()
         self.halves = ball.norm == "linf" and movable <= MOST_INPUTS
-        self.splits = units(model, x[:1], ball) > 0
+        self.size: Size = size_of(model, x[:1], ball)
 
-    def __call__(self, x: np.ndarray, y: int, classes: int) -> Outcome:
-        first = Outcome(False, None, 0)
-        if self.splits:
-            rivals, most = np.delete(np.arange(classes), y), self.most // (1 + self.halves)
-            first = by_units(self.model, x, y, self.ball, rivals, most, _ROOT_BUDGET)
-        if first.proved or first.point is not None or not self.halves:
-            return first
-        second = by_inputs(self.model, x, y, self.ball, self.most - first.spent, _BOX_BUDGET)
-        return dataclasses.replace(second, spent=first.spent + second.spent)
+    def __call__(self, x: np.ndarray, y: int, most: int, tuned: bool) -> Outcome:
+        model, found = self.model, Outcome(False, None, 0)
+        # With one layer of units, there is nothing before it to tune.
+        tuned = tuned and self.size.layers > 1
+        if self.size.units:
+            rivals, share = np.delete(np.arange(self.size.outputs), y), most // (1 + self.halves)
+            found = by_units(model, x, y, self.ball, rivals, share, _ROOT_BUDGET, tuned)
+        if self.halves and not found.proved and found.point is None:
+            more = by_inputs(model, x, y, self.ball, most - found.spent, _BOX_BUDGET)
+            found = dataclasses.replace(more, spent=found.spent + more.spent, worst=found.worst)
+        # It was judged in another compiled program, which may round differently.
+        if found.point is not None and in_batches(model, found.point[None]).argmax() == y:
+            return dataclasses.replace(found, point=None)
+        return found

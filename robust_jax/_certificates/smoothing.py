@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Iterable, Iterator
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,7 @@ from .._core.checks import check_count, check_positive
 from .._core.messages import InputError, Progress
 from .._core.threat import in_jax_floats
 
-_CHOOSING, _DRAWS = 64, 1000
+CHOOSING, DRAWS, CONFIDENCE = 64, 1000, 0.999
 
 
 @jax.tree_util.register_dataclass
@@ -49,7 +50,7 @@ def smoothed_accuracy(
     *,
     sigma: float,
     draws: int | None = None,
-    confidence: float = 0.999,
+    confidence: float = CONFIDENCE,
     progress: Progress | None = None,
 ) -> SmoothedAccuracy:
     """Proves an L2 radius for the smoothed model, and not for `logits_fn` itself.
@@ -78,24 +79,50 @@ def smoothed_accuracy(
     inputs = in_jax_floats(check_data("x", x, least=1))
     labels = check_labels(y, len(inputs), least_classes=1)
     check_positive("sigma", sigma)
-    check_count("draws", draws := _DRAWS if draws is None else draws)
+    check_count("draws", draws := DRAWS if draws is None else draws)
     if not 0.5 <= confidence < 1:
         raise InputError(f"confidence must be at least 0.5 and under 1, not {confidence!r}.")
-    model = placed(check_model("logits_fn", as_traced(with_finite_logits(logits_fn)), inputs))
+    model = check_model("logits_fn", as_traced(with_finite_logits(logits_fn)), inputs)
     logits = in_batches(model, inputs[:1])
     check_logits(logits, labels, "logits_fn")
-    radius, size = np.zeros(len(inputs)), usual_batch()
-    for row, (point, label) in enumerate(zip(inputs, labels, strict=True)):
-        answers = functools.partial(_answers, jax.random.fold_in(key, row), model, point, sigma)
-        chosen, size = procedures.fitting(functools.partial(answers, 0, _CHOOSING), size)
-        if np.bincount(chosen).argmax() == label:
-            counted, size = procedures.fitting(functools.partial(answers, _CHOOSING, draws), size)
-            right = (counted == label).sum()
-            floor = betaincinv(right, draws - right + 1, 1 - confidence) if right else 0
-            radius[row] = sigma * max(ndtri(floor), 0)
+    radius, rows = np.zeros(len(inputs)), range(len(inputs))
+    for row, found in enumerate(radii(key, model, inputs, labels, sigma, draws, rows, confidence)):
+        radius[row] = found
         if progress:
             progress(row + 1, len(inputs))
     return SmoothedAccuracy(float((radius > 0).mean()), radius, confidence)
+
+
+def radii(
+    key: Array,
+    model: Traced,
+    x: np.ndarray,
+    y: np.ndarray,
+    sigma: float,
+    draws: int,
+    rows: Iterable[int],
+    confidence: float = CONFIDENCE,
+) -> Iterator[float]:
+    """Of these rows. Each has noise of its own, whichever others are asked for."""
+    model, size = placed(model), usual_batch()
+    for row in rows:
+        answers = functools.partial(_answers, jax.random.fold_in(key, row), model, x[row], sigma)
+        chosen, size = procedures.fitting(functools.partial(answers, 0, CHOOSING), size)
+        right = 0
+        if np.bincount(chosen).argmax() == y[row]:
+            counted, size = procedures.fitting(functools.partial(answers, CHOOSING, draws), size)
+            right = int((counted == y[row]).sum())
+        yield _radius(sigma, right, draws, confidence)
+
+
+def _radius(sigma: float, right: int, draws: int, confidence: float) -> float:
+    floor = betaincinv(right, draws - right + 1, 1 - confidence) if right else 0
+    return float(sigma * max(ndtri(floor), 0))
+
+
+def largest(sigma: float, draws: int) -> float:
+    """The radius of an example that every draw gets right."""
+    return _radius(sigma, draws, draws, CONFIDENCE)
 
 
 def _answers(
@@ -112,7 +139,7 @@ def _answers(
     return found
 
 
-@across_devices("numbers", exact=True)
+@across_devices("numbers")
 def _noisy(key: Array, model: Traced, point: Array, sigma: Array, numbers: Array) -> Array:
     def drawn(number: Array) -> Array:
         noise = jax.random.normal(jax.random.fold_in(key, number), point.shape, point.dtype)

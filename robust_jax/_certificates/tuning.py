@@ -13,6 +13,7 @@ from .._backend.devices import across_devices
 from .._core.callables import Traced
 from .._core.threat import Ball, move, project_offset, spread
 from . import backward, intervals
+from . import operations as kinds
 from .hinges import Hinge, hinge_of, hinges_of
 from .intervals import Known
 from .program import Node, Program, program_of
@@ -170,24 +171,46 @@ def _narrowing(program: Program, region: Region, budget: float) -> Callable[[Nod
     return narrow
 
 
-@across_devices(static=("budget",), exact=True)
-def at_the_root(model: Traced, x: Array, ball: Ball, budget: float) -> tuple[list[Interval], Array]:
-    """Of a batch of one: each node's interval, and the first numbers to tune."""
+@across_devices(static=("budget", "tuned"), exact=True)
+def at_the_root(
+    model: Traced, x: Array, ball: Ball, budget: float, tuned: bool
+) -> tuple[list[Interval], Array]:
+    """Of a batch of one: each node's interval, and the first numbers to tune.
+
+    `tuned` intervals are narrower, and take several times as long to compile and to run.
+    """
     program, region = _program(model, x), Region.of(ball, x)
-    known = intervals.forward(program, region, _narrowing(program, region, budget))
+    narrowing = _narrowing if tuned else backward.tightening
+    known = intervals.forward(program, region, narrowing(program, region, budget))
     guess = _Sum(program, known, region, program.output, x).first_guess()
     return [known[node] for node in program.nodes], guess
 
 
-def units(model: Traced, x: ArrayLike, ball: Ball) -> int:
-    """How many there are to split. It costs a trace."""
+@dataclasses.dataclass
+class Size:
+    """A model's `units` that can be split and their `layers`, for one example."""
 
-    def kinks(x: Array) -> list[Array]:
+    units: int = 0
+    layers: int = 0
+    multiplications: int = 0
+    outputs: int = 0
+
+
+def size_of(model: Traced, x: ArrayLike, ball: Ball) -> Size:
+    """It costs a trace."""
+    size = Size()
+
+    def count(x: Array) -> None:
         program = _program(model, x)
         known = intervals.forward(program, Region.of(ball, x, careful=False))
-        return [hinge.kink for hinge in hinges_of(program, known).values()]
+        layers = [hinge.kink.size for hinge in hinges_of(program, known).values()]
+        products = (node for node in program.nodes if node.name in kinds.PRODUCTS)
+        size.units, size.layers = sum(layers), len(layers)
+        size.multiplications = sum(node.like.size * kinds.terms(node) for node in products)
+        size.outputs = intervals.output(program, known).low.size
 
-    return sum(each.size for each in jax.eval_shape(kinks, x))
+    jax.eval_shape(count, x)
+    return size
 
 
 @across_devices("problems", exact=True)

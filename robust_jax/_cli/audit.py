@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from .._core.checks import check_seed
 from .._core.messages import InputError
 from .flags import DataFlags, ScoringFlags, data_flags, named, own_flags
 
@@ -34,6 +33,9 @@ class Audit(ScoringFlags):
     parts: Annotated[tuple[str, ...] | None, named("PART [PART ...]")] = None
     """Measure only some of: curve, search, accuracy, probe, certificates, ceiling, retained,
     baseline, critics, features and examples."""
+    noise: float | None = None
+    """Prove an L2 radius for the model smoothed by Gaussian noise of this standard deviation, in
+    place of all else. It is the default for a run that was trained under noise."""
     top: int | None = None
     """How many of a search's nearest items count, by default 1."""
     similarity: Literal["cosine", "dot", "euclidean"] | None = None
@@ -61,7 +63,7 @@ class Audit(ScoringFlags):
         from .._commands.common.subject import find
         from .._data.datasets import name_of
 
-        check_seed("--seed", self.seed)
+        self.check_counts()
         flags = own_flags(self)
         names, encoder = flags.pop("model"), flags.pop("encoder")
         if not names:
@@ -71,6 +73,7 @@ class Audit(ScoringFlags):
         given = data_flags(self._with_data(run))
         efforts = [name for name in ("quick", "thorough") if flags[name]]
         words = "audit", *distinct(subjects), name_of(given["data"]), *efforts, *(self.parts or ())
+        words += ("noise", self.noise) if self.noise else ()
         folder = frame.folder_for(flags.pop("out"), *words)
         data, subjects = examples.load(given, self.validate, folder, subjects)
         audit(subjects, data, folder, **flags)

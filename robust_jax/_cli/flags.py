@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import tyro
 
+from .._core.checks import check_count, check_seed
 from .._core.settings import Setting
 from .._data.options import DataOptions
 
@@ -89,6 +90,17 @@ class ScoringFlags(DataFlags):
     """The range that attacked inputs stay in. By default 0 1 for pixels, and none otherwise."""
     seed: int = 0
     """Seeds weights, batches and attacks."""
+    branches: int | None = None
+    """The most sub-problems for one example's proof, on the first 1,000 examples. By default 256,
+    for a small network that looks provable. 0 leaves only the plain bounds."""
+    draws: int | None = None
+    """With --noise, the noisy copies of each example that its proof counts, by default 1,000."""
+
+    def check_counts(self) -> None:
+        check_seed("--seed", self.seed)
+        for name, least in (("branches", 0), ("draws", 1)):
+            if (value := getattr(self, name)) is not None:
+                check_count(f"--{name}", value, least)
 
 
 def data_flags(flags: DataFlags) -> dict[str, Any]:

@@ -6,7 +6,6 @@ from typing import Annotated, Any, Literal
 
 import tyro
 
-from .._core.checks import check_seed
 from .._core.messages import InputError, flag
 from .._core.settings import declared
 from .._training import objectives
@@ -21,8 +20,8 @@ class _Run(ScoringFlags):
     out: Path | None = None
     """The run folder, by default runs/DATA, or runs/hardened-MODEL-DATA. The same command resumes
     it; others are refused."""
-    norm: Literal["linf", "l2", "l1"] = "linf"
-    """The norm of the attacker's ball."""
+    norm: Literal["linf", "l2", "l1"] | None = None
+    """The norm of the attacker's ball, by default linf, or with --noise l2."""
     radius: Annotated[str | None, named("R")] = None
     """Its radius, such as 8/255: on pixels in [0, 1], and otherwise in the data's own units. For a
     table, 0.1sd counts each column's standard deviations. Under linf there is a default."""
@@ -51,20 +50,25 @@ class Train(_Settings, _Run):
         from .._commands.common import examples, frame
         from .._commands.common.subject import find
         from .._data.datasets import name_of
+        from .._measures import smoothing
 
-        check_seed("--seed", self.seed)
+        self.check_counts()
         flags = own_flags(self)
         start, teacher = flags.pop("start"), flags.pop("teacher")
         if start and teacher:
             raise InputError("A model from --from is its own teacher. Leave --teacher out.")
-        for name in () if start else declared(Hardening):
+        for name in () if start else (*declared(Hardening), "noise", "draws"):
             if flags.pop(name) is not None:
                 raise InputError(
                     f"{flag(name)} is for hardening. Add --from MODEL, or leave it out."
                 )
+        if start and flags.pop("branches") is not None:
+            raise InputError("Hardening does not branch. Give --branches to an audit of its run.")
+        flags |= smoothing.threat(flags)
+        flags["norm"] = flags["norm"] or "linf"
         name = start or teacher
         models = [find(name, size=self.size)] if name else []
-        words = ["hardened", models[0].name] if start else []
+        words = ["smoothed" if self.noise else "hardened", models[0].name] if start else []
         folder = frame.folder_for(flags.pop("out"), *words, name_of(self.data))
         data, models = examples.load(data_flags(self), self.validate, folder, models)
         if start:

@@ -21,6 +21,8 @@ class _Model:
     """The head that gives the labels, as for rj.load. By default the one that the run chose."""
     encoder: Literal["robust", "infomax", "original", "raw"] = "robust"
     """Which of the folder's encoders."""
+    draws: int | None = None
+    """For a smoothed model, the votes for each input, by default 100."""
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -38,7 +40,12 @@ class Encode(_File, _Model):
     breaking_radius: bool = False
     """Add the size of the smallest attack found that changes each label."""
     proof: bool = False
-    """Add whether each label is proved to hold within the run's radius."""
+    """Add whether each label is proved to hold within the run's radius. For a smoothed model, add
+    the L2 radius within which it holds with 99.9% confidence."""
+    branches: int | None = None
+    """The most sub-problems for each row's --proof. By default as in the run's own proofs."""
+    seed: int | None = None
+    """Seeds a smoothed model's noise. By default it is new each time, as the proof requires."""
 
     def run(self) -> None:
         from .._commands.encode import encode

@@ -33,18 +33,33 @@ def export_run(run_folder: Path, out: Path | None, **which: Any) -> None:
     def outputs(x: Array) -> dict[str, Array]:
         return {"codes": model.encode(x)} | ({"logits": model.logits(x)} if model.labels else {})
 
+    def smoothed(x: Array, seed: Array) -> dict[str, Array]:
+        key = jax.random.wrap_key_data(seed, impl="threefry2x32")
+        return model.smoothed.outputs(key, x)  # type: ignore[union-attr]
+
     x = jax.ShapeDtypeStruct((*export.symbolic_shape("n"), *stored["input_shape"]), jnp.float32)
+    arguments = (x, jax.ShapeDtypeStruct((2,), jnp.uint32)) if model.smoothed else (x,)
     with program.exporting():
-        exported = export.export(jax.jit(outputs), platforms=program.PLATFORMS)(x)
+        function = jax.jit(smoothed if model.smoothed else outputs)
+        exported = export.export(function, platforms=program.PLATFORMS)(*arguments)
     write_bytes(out, bytes(exported.serialize()))
     known = "input_shape", "pixels", "columns", "schema"
+    which.pop("draws")
+    if model.smoothed:
+        which |= {"noise": model.smoothed.sigma, "draws": model.smoothed.draws}
     write_bytes(
         about, as_json({"labels": model.labels, **which, **{n: stored.get(n) for n in known}})
     )
     print(
         f"The model is {out}, and {about.name} has its labels and inputs. With JAX alone:\n"
-        f"  jax.export.deserialize(bytearray(open({str(out)!r}, 'rb').read())).call(x)"
+        f"  jax.export.deserialize(bytearray(open({str(out)!r}, 'rb').read())).call(x"
+        f"{', seed' * bool(model.smoothed)})"
     )
+    if model.smoothed:
+        print(
+            "It is the smoothed model, whose class is -1 where it abstains. Its proof needs a new, "
+            "secret seed at each call:\n  seed = np.frombuffer(os.urandom(8), np.uint32)"
+        )
 
 
 def refresh(run_folder: Path, model: str) -> None:

@@ -16,6 +16,7 @@ from .indexes import Indexes
 from .linear import Linear
 from .retained import Retained
 from .search import Search
+from .smoothing import Smoothing
 
 # In the order in which they run and are reported: what users ask first, and then by cost.
 MEASURES: tuple[Measure, ...] = (
@@ -24,6 +25,7 @@ MEASURES: tuple[Measure, ...] = (
     Search(),
     Accuracy(),
     Certificates(),
+    Smoothing(),
     Linear(),
     Ceiling(),
     Drift(),

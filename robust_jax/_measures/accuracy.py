@@ -173,11 +173,18 @@ def _with_proof(found: Found) -> list[str]:
     return [clean, f"{100 * found['pgd']:.1f}", *robust, proved]
 
 
+def proved_share(found: Found) -> str:
+    """Such as "61.2% of the first 1,000", if branching did not reach every example."""
+    count = found.get("certified_examples", 0)
+    some = f" of the first {count:,}" if 0 < count < len(found.get("survived", "")) else ""
+    return f"{found['certified']:.1%}{some}"
+
+
 def left(found: Found, state: str = "") -> str:
     """Such as "72.5% (95% interval 67.6 to 77.0)"."""
     known = [f"95% interval {_interval(found)}"] if "interval" in found else []
     if found.get("certified"):
-        known.append(f"at least {found['certified']:.1%} by proof")
+        known.append(f"at least {proved_share(found)} by proof")
     aside = f" ({'; '.join(known)})" if known else ""
     most = "at most " if found.get("cut_short") else ""
     return f"{most}{found['robust']:.1%}{state}{aside}"

@@ -14,11 +14,12 @@ from .base import Findings, Found, Measure
 from .case import Case, Head
 from .ceiling import ceiling_of
 from .certificates import prove
+from .comparing import from_marks
 from .plots import draw_band, draw_ceiling
 
 _SHARES, _EXAMPLES = (0.0, 0.5, 1.0, 1.5, 2.0), 500
 _NAMES = {"mlp": "MLP head", "linear": "linear head"}
-_BY_EXAMPLE = "survived", "classes"
+_BY_EXAMPLE = "survived", "classes", "branching"
 
 
 class Band(Measure):
@@ -40,13 +41,17 @@ class Band(Measure):
         radii = [share * case.settings["radius"] for share in _SHARES]
         band: Found = {"radius": radii, "accuracy": [], "ceiling": [], "examples": len(data.x_test)}
         report = Stages(progress, [1] * len(radii))
+        # What branching proved at the run's radius holds at any smaller one.
+        marks = case.found["accuracy"][name].get("branching", {}).get("proved")
+        branched = from_marks(marks)[:_EXAMPLES] if marks else False
         for k, radius in enumerate(radii):
             settings = attacker.at_radius(case.settings, radius)
             own = dataclasses.replace(case, data=data, settings=settings)
             if _SHARES[k] == 1 and len(case.data.x_test) <= _EXAMPLES:
                 found = case.found["accuracy"][name]
             else:
-                found = attack(own, Head(logits), report[k]) | prove(own, Head(logits))
+                known = branched if _SHARES[k] <= 1 else False
+                found = attack(own, Head(logits), report[k]) | prove(own, Head(logits), known=known)
             band["accuracy"].append({k: v for k, v in found.items() if k not in _BY_EXAMPLE})
             band["ceiling"].append(ceiling_of(own))
         return band | {"head": name}
@@ -63,5 +68,6 @@ class Band(Measure):
         figure.legend(loc="outside right upper", frameon=False)
         return Section(
             picture=Picture(figure, "band.png", "Certified and attacked accuracy by radius"),
-            explanation="No classifier can beat the **ceiling** on these examples.",
+            explanation="No classifier can beat the **ceiling** on these examples. Any branching "
+            "is at the run's radius alone, so more could be proved at the others.",
         )

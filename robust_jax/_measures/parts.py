@@ -18,6 +18,7 @@ NEEDS = {
     "critics": "codes that are not random",
     "features": "codes that are not random, and --features above 0, which --quick does not give",
 }
+SMOOTHED = frozenset({"smoothing"})  # All that is measured under --noise.
 _LABELLED = "curve", "accuracy", "probe", "certificates", "ceiling"
 
 

@@ -36,6 +36,8 @@ def conclusion(findings: Findings, advice: str) -> list[str]:
     spoken = (each for each in MEASURES if not (each.in_nats and _in_plain_terms(findings)))
     if not (sentences := [text for measure in spoken if (text := measure.sentence(findings))]):
         return []
+    if "proved" not in findings.main.get("smoothing", {"proved": None}):
+        return sentences
     ours = findings.leading(findings.main) or {}
     figures = [findings.results.get(name) or {} for name in ("curve", "search")]
     for row in findings.rows.values() if findings.axis == "model" else [findings.main]:
@@ -48,6 +50,8 @@ def conclusion(findings: Findings, advice: str) -> list[str]:
         doubt = "the attacks ran out of gradients, so longer ones may well lower the figures"
     if any(found.get("masked") for found in figures):
         advice = _BY_PROOF if ours.get("masked") and ours.get("certified") else _MASKED
+    if "smoothing" in findings.main:
+        doubt = "attacks may leave more than is proved"
     sureness = (
         f"This is one seed and {findings.results['examples']['test']:,} examples; intervals and ± "
         f"cover only their sampling, and {doubt}."

@@ -14,10 +14,11 @@ import numpy as np
 from jax import Array
 
 from .._core.callables import STATIC, Encode, is_torch
-from .._core.checks import check_choice
+from .._core.checks import check_choice, check_count
 from .._core.meshes import off_the_mesh
-from .._core.messages import InputError
+from .._core.messages import InputError, flag
 from .._core.scaling import Scaler
+from .._core.stochastic import Stochastic
 from .._core.threat import Ball
 from .._data.attacker import make_ball
 from .._pytorch.model import from_torch, host_of
@@ -30,6 +31,7 @@ from .._training.modules import Bound
 from . import program
 from .description import PROGRAM, RAW, build, sizes_of, weights_path
 from .inputs import Checked, Inputs, Origin
+from .smoothed import DRAWS, Smoothed
 
 ENCODERS = ("robust", "infomax")
 VALIDATION = "validation.json"
@@ -50,12 +52,16 @@ class Model:
         logits: Inputs to logits. If the run had no labels, calling it raises a `ValueError`.
         ball: The attacker that the run trained against.
         labels: The label that each logit stands for.
+        smoothed: After training under noise, the model that was proved. `logits` is then its vote,
+            a `Stochastic` to call as `logits(key, x)`, and `smoothed.predict(key, x)` gives each
+            class, or -1 where it abstains. `encode` adds no noise, and nothing is proved of it.
     """
 
     encode: Callable[..., Array]
     logits: Encode
     ball: Ball
     labels: tuple[int | str, ...] = dataclasses.field(default=(), metadata=STATIC)
+    smoothed: Smoothed | None = None
     _inputs: Any = dataclasses.field(default=None, repr=False, kw_only=True, metadata=STATIC)
 
     def prepare(self, table: Any) -> np.ndarray:
@@ -105,6 +111,7 @@ def load(
     head: str | None = None,
     encoder: str = "robust",
     like: Encode | None = None,
+    draws: int | None = None,
 ) -> Model:
     """Loads a model from a folder that `robust-jax train` or `save` wrote. No code in it is run.
 
@@ -119,6 +126,8 @@ def load(
         like: For a hardened model of your own, the model that it started from. `encode` is then a
             model of the same kind with the new weights, in place of the stored program. For a
             PyTorch module, `encode.to_torch()` then gives a hardened copy.
+        draws: For a smoothed model, the votes for each input, by default 100. With more it
+            abstains less often.
 
     Examples:
         >>> model = rj.load("runs/digits", head="linear")  # After robust-jax train.
@@ -162,7 +171,13 @@ def load(
         ) from None
     _OPENED.get([]).append(origin.folder)
     encode = Checked(encode, inputs, exact, origin) if like is None else encode
-    return Model(encode, logits, ball, labels, _inputs=inputs)
+    smoothed = None
+    if isinstance(logits, Checked) and (noise := settings.get("noise")):
+        smoothed = Smoothed(logits, noise, DRAWS if draws is None else check_count("draws", draws))
+        logits = Stochastic(smoothed, draws=1)
+    elif draws is not None:
+        raise InputError(f"{folder} has no smoothed model. Leave out {flag('draws')}.")
+    return Model(encode, logits, ball, labels, smoothed, _inputs=inputs)
 
 
 def validation_scores(folder: Path) -> dict[str, float]:

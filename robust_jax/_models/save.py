@@ -51,7 +51,8 @@ def save(
         trained: From `train_encoder` or `train_classifier`.
         ball: The attacker to score the model with.
         heads: From `train_head` on this encoder, by the names that `load` is to know them by. A
-            single head, and a classifier's own, is named "mlp" or "linear".
+            single head, and a classifier's own, is named "mlp" or "linear". Heads that were
+            trained under `noise` load as smoothed models.
         data: What it was trained on. With it the folder has the labels, the columns and the
             pixels' scale, and an audit finds the data again.
 
@@ -90,6 +91,7 @@ def save(
         )
     threat, model["fixed"] = _threat(ball, data)
     settings = {"command": "save", "data": data and data.name, **threat}
+    settings |= _noise(trained, heads)
     model["units"] = data.deviations if data and settings["scale"] == "sd" else None
     programs = program.to_store(Bound(trained.module, variables), _some(shape, data), model)
     if model["network"] == PROGRAM:
@@ -104,15 +106,27 @@ def save(
         write_arrays(weights_path(folder, "robust"), arrays)
 
 
+def _given(heads: Any) -> list[TrainedHead]:
+    return [heads] if isinstance(heads, TrainedHead) else [*(heads or {}).values()]
+
+
+def _noise(trained: Any, heads: Any) -> dict[str, float]:
+    """The setting that makes `load` smooth the heads."""
+    own = {None} if isinstance(trained, TrainedClassifier) else set()
+    noises = own | {head._noise for head in _given(heads)}
+    if len(noises) > 1:
+        raise InputError("The heads were trained under different noise. Give each its own folder.")
+    return {"noise": noises.pop()} if any(noises) else {}
+
+
 def _some(shape: tuple[int, ...], data: Dataset | None) -> np.ndarray:
     return data.x_train[:8] if data else np.random.default_rng(0).random((8, *shape), np.float32)
 
 
 def _records(trained: Any, heads: Any, data: Dataset | None) -> list[seen.Seen]:
     """Whatever any part was trained on, which need not be the data's training set."""
-    tops = [heads] if isinstance(heads, TrainedHead) else [*(heads or {}).values()]
     known = [seen.Seen.of_data(data)] if data else []
-    own = (record for part in (trained, *tops) for record in part._seen)
+    own = (record for part in (trained, *_given(heads)) for record in part._seen)
     return known + [record for record in own if not known or record.trained != known[0].trained]
 
 

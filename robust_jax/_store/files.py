@@ -134,3 +134,21 @@ def once(folder: Path, name: str, work: Callable[[], Any]) -> Any:
     else:
         write_json(path, {"result": work()})
     return read_json(path, "result", fix="Delete it, and that part will be done again.")["result"]
+
+
+class Journal:
+    """How far one long part has got. Without a folder, nothing is kept."""
+
+    def __init__(self, folder: Path | None, name: str) -> None:
+        self._path = folder and part_path(folder, name)
+
+    def read(self) -> dict[str, Any]:
+        if not (self._path and self._path.is_file()):
+            return {}
+        return read_json(self._path, "result", fix="Delete it, and that part will start anew.")[
+            "result"
+        ]
+
+    def write(self, state: dict[str, Any]) -> None:
+        if self._path:
+            write_json(self._path, {"result": state})

@@ -18,6 +18,7 @@ _OF_RECIPES = {
     "clean_critic": False,
     "neighbours": 10,
     "temperature": 0.2,
+    "narrowing": 0.0,
     "bfloat16": False,
     "update_statistics": False,
 }

@@ -15,14 +15,14 @@ from jax.typing import ArrayLike
 
 from .._attacks.campaign import PGD_STEPS, logits_under_pgd
 from .._backend import procedures
-from .._backend.batches import check_with_draws, in_batches
+from .._backend.batches import BATCH, check_with_draws, computed, full_batches, in_batches
 from .._certificates.accuracy import check_rules
 from .._certificates.bounds import margin_bounds, over
 from .._certificates.region import Interval, Region
 from .._core.arrays import check_data, check_labels
 from .._core.callables import STATIC, UNCHANGED, Encode, Traced, as_traced
-from .._core.checks import check_choice, check_count, check_switch
-from .._core.messages import InputError, Progress
+from .._core.checks import check_choice, check_count, check_positive, check_switch
+from .._core.messages import InputError, Progress, Stages
 from .._core.pixels import Pixels
 from .._core.scaling import Scaler, fit_scaler
 from .._core.settings import declared, taking
@@ -43,6 +43,7 @@ _RATE = 1e-2
 # Few, small batches under attack would undo a warm start at the usual rate.
 _WARM_RATE, _WARM_DECAY = 2e-3, 1.0
 _WIDEST = 1e9
+NOISY_CODES, _NOISY_STEPS = 20_000, 1500
 
 
 @jax.tree_util.register_dataclass
@@ -78,6 +79,7 @@ class TrainedHead:
     variables: Variables = dataclasses.field(repr=False)
     history: dict[str, np.ndarray] = dataclasses.field(repr=False)
     _seen: tuple[Seen, ...] = dataclasses.field(default=(), repr=False, metadata=STATIC)
+    _noise: float | None = dataclasses.field(default=None, repr=False, metadata=STATIC)
 
 
 @jax.tree_util.register_dataclass
@@ -139,6 +141,20 @@ def _code_intervals(encode: Traced, ball: Ball, x: Array) -> Array:
     return jnp.clip(ends, -_WIDEST, _WIDEST)
 
 
+def _noisy_codes(
+    key: Array, encode: Traced, x: np.ndarray, copies: np.ndarray, noise: float, progress: Progress
+) -> np.ndarray:
+    """Of the rows in `copies`, each with noise of its own."""
+    codes, batches = [], full_batches(len(copies), BATCH)
+    for number, batch in enumerate(batches, 1):
+        clean = x[copies[batch]]
+        added = jax.random.normal(jax.random.fold_in(key, number), clean.shape, clean.dtype)
+        # An encoder that remembers its codes should not keep these.
+        codes.append(computed(encode, np.asarray(clean + noise * added), BATCH))
+        progress(number, len(batches))
+    return np.concatenate(codes)[: len(copies)]
+
+
 @procedures.trains
 @taking(declared(HeadTraining))
 def train_head(
@@ -152,6 +168,7 @@ def train_head(
     optimizer: optax.GradientTransformation | None = None,
     preset: str = "cpu",
     certified: bool = False,
+    noise: float | None = None,
     start: str = "random",
     stop_early: Ball | None = None,
     clean_steps: int = 0,
@@ -172,6 +189,8 @@ def train_head(
         head: A Linen module from codes to logits. The default is `nets.MLPHead`.
         certified: Whether to train on interval bounds in `ball`, in place of an attack. The
             encoder is bounded once, so the steps cost little.
+        noise: The standard deviation of Gaussian noise to train under, for `smoothed_accuracy`.
+            `ball` must be None. At least 20,000 noisy inputs are encoded once, for 1,500 steps.
         start: Where the training attack starts: "random", or "clean" as in Zhu et al.'s code.
         stop_early: Keeps the checkpoint that best survives ten-step PGD in this ball, on a sixth
             of `x` (at most 1,024 examples) that the head does not train on. Ties go to the
@@ -194,7 +213,8 @@ def train_head(
         x = check_data("x", x, least=2)
     labels = check_labels(y, len(x))
     usual = get_preset(preset, len(x))
-    settings = usual.overridden(steps=usual.head_steps).overridden(**options)
+    steps = usual.head_steps if noise is None else _NOISY_STEPS
+    settings = usual.overridden(steps=steps).overridden(**options)
     views, certified = settings.views, check_switch("certified", certified)
     check_choice("start", start, ("random", "clean"))
     views.check(x, ball)
@@ -217,11 +237,25 @@ def train_head(
     random = draws > 0
     if random and (certified or stop_early):
         raise InputError("The encoder is random, so leave out certified and stop_early.")
+    if noise is not None:
+        noise = check_positive("noise", noise)
+        if ball or certified or stop_early or clean_steps or random or views != Views():
+            raise InputError(
+                "noise takes the place of an attack, on an encoder that is not random. Pass None "
+                "as ball, and leave out certified, stop_early, clean_steps, mirror and augment."
+            )
     # An adversarial head recomputes codes at each step, and needs only their scale beforehand.
     given, ball = ball, ball if ball is not None and np.any(ball.radius) else None
     check_count("clean_steps", clean_steps, least=0)
-    sample = x if ball is None or clean_steps else x[:: max(len(x) // 4096, 1)]
-    codes = check_data("The output of encode", in_batches(model, sample)).reshape(len(sample), -1)
+    if noise:
+        copies = np.tile(np.arange(len(x)), -(-NOISY_CODES // len(x)))
+        report, noise_key = Stages(progress, [9, 1]), jax.random.fold_in(key, 2)
+        codes = _noisy_codes(noise_key, model, x, copies, noise, report[0])
+        labels, progress = labels[copies], report[1]
+    else:
+        sample = x if ball is None or clean_steps else x[:: max(len(x) // 4096, 1)]
+        codes = in_batches(model, sample)
+    codes = check_data("The output of encode", codes).reshape(len(codes), -1)
     scaler = fit_scaler(codes)
 
     init_key, fit_key = jax.random.split(key)
@@ -245,8 +279,8 @@ def train_head(
         adversary = dataclasses.replace(adversary, warm_up=0.0, start=start)
         inputs, task = x, _Probe(scaler, whole, adversary, head, views, random)
     record = {"head": head, "x": x, "y": labels, "ball": given, "stop_early": stop_early}
-    record |= {"clean_steps": clean_steps, "start": start, "certified": certified}
-    if clean_steps:
+    record |= {"clean_steps": clean_steps, "start": start, "certified": certified, "noise": noise}
+    if clean_steps or noise:
         rates = cosine_adamw(_WARM_RATE, settings.steps, _WARM_DECAY)
     elif settings.constant_rate:
         rates = constant_adam(settings.constant_rate)
@@ -277,7 +311,7 @@ def train_head(
         candidates = [*trail.kept.values(), last]
         last = max(candidates, key=lambda each: _survivors(key, classifier(each), *validation))
     logits = classifier(last)
-    return TrainedHead(logits, logits.head.variables, trail.history, (Seen.of(x),))
+    return TrainedHead(logits, logits.head.variables, trail.history, (Seen.of(x),), noise)
 
 
 def check_classes(logits_fn: Encode, example: np.ndarray, labels: np.ndarray) -> None:

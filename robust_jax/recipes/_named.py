@@ -32,7 +32,7 @@ RECIPES = {
         | {"head_steps": 2000, "attack_steps": 2, "step_fraction": 0.75},
         augmented=True,
     ),
-    "digits": Named(0.1),
+    "digits": Named(0.1, tuning={"narrowing": 0.12}),
     "fashion-mnist": Named(0.1, 0.2, 10, {"overshoot": 1.3, "steps": 12_000, "head_steps": 1500}),
     "mnist": Named(0.3, 1 / 3, 10, {"overshoot": 1.15}),
     "svhn": Named(4 / 255, 0.005 * 255 / 4),

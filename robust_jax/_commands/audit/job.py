@@ -16,7 +16,7 @@ from ..._core.messages import InputError, say
 from ..._core.stochastic import settled
 from ..._data import attacker
 from ..._data.dataset import Dataset
-from ..._measures import neighbours, pace, parts, survey
+from ..._measures import neighbours, pace, parts, smoothing, survey
 from ..._measures.case import Case, Head
 from ..._measures.effort import EFFORTS, Effort
 from ..._reports.page import Report, Section
@@ -54,15 +54,22 @@ def audit(
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
     names = distinct(subjects)
-    flags, defaults = settings.budgets(folder, given)
+    if smoothed := settings.under_noise(subjects, data, given | {"norm": norm}):
+        norm = smoothed.pop("norm")
+    flags, defaults = settings.budgets(folder, given | smoothed)
     data = data.first_tests(flags["examples"])
     chosen = parts.chosen("audit", flags["parts"], bool(data.labels))
     if flags["top"] >= (items := min(len(data.x_train), EFFORTS[flags["effort"]].train or np.inf)):
         raise InputError(f"--top must be under the {items:,} examples of the index.")
     subjects = [check(subject, data, logits) for subject in subjects]
     attack, radii, data = settings.attack(subjects[0], data, norm, flags)
+    if smoothed:
+        smoothing.check_reach(attack | {name: flags[name] for name in ("noise", "draws")})
+        if any(subject.random for subject in subjects):
+            raise InputError("A random model cannot be smoothed. Give it in evaluation mode.")
+        chosen, radii = parts.SMOOTHED, [attack["radius"]]
     effort = EFFORTS[flags["effort"]].suiting(any(subject.costly for subject in subjects))
-    stored = *settings.BUDGETS, *settings.SEARCH, "parts"
+    stored = *settings.BUDGETS, *settings.SEARCH, "parts", "branches", "noise", "draws"
     scoring = attack | {name: flags[name] for name in stored} | {"seed": seed}
 
     record = {"command": "audit", **scoring, "model": names, "logits": logits, "validate": validate}
@@ -110,6 +117,8 @@ def _cases(
         heads["probe"] = None
     steps = min(get_preset("cpu", len(data.x_train)).head_steps, 4 * scoring["head_steps"])
     raw = {"head": MLPHead(data.classes), "steps": steps, "batch_size": scoring["batch_size"]}
+    cheap = scoring["effort"] != "quick" and not subject.costly
+    branching = not subject.random and (cheap or scoring["branches"])
     return [
         Case(
             f"radius-{k}",
@@ -121,6 +130,7 @@ def _cases(
             folder=folder,
             heads=dict(heads),
             proved=() if subject.random else (*heads,),
+            branched=next(iter(heads), None) if branching else None,
             baseline=raw,
             bare=subject.bare[0],
             costly=subject.costly,

@@ -4,7 +4,7 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-from ..._measures import linear, summary, survey
+from ..._measures import linear, smoothing, summary, survey
 from ..._measures.base import Findings
 from ..._measures.comparing import height, lead
 from ..._reports import wording
@@ -67,6 +67,8 @@ def _by_radius(results: Results) -> Findings:
 
 def _advice(found: Findings, hardens: bool) -> str:
     ours, raw = found.leading(found.main) or {}, found.results.get("baseline")
+    if "smoothing" in found.main:
+        return "To prove more, train under the noise by robust-jax train --from MODEL --noise."
     if linear.is_better(found):
         return "Next, get that linear model from robust-jax train on the same table."
     shares = [each for each in (ours, found.main.get("search") or {}) if "robust" in each]
@@ -92,7 +94,9 @@ def _report(
 
 def of_one(results: Results, shown: Sequence[Section], known: bool, random: bool) -> Report:
     """`known` says whether the model's training examples are."""
-    scored = any(map(results.get, ("curve", "search", "model", "probe", "information")))
+    scored = any(
+        map(results.get, ("curve", "search", "model", "probe", "information", "smoothing"))
+    )
     more = [*shown, *[_RANDOM] * random, *[Section(notes=[_UNKNOWN])] * (scored and not known)]
     title, name = "How much survives the attack?", results["settings"]["model"]
     return _report(_by_radius(results), title, name, more, not random)
@@ -102,6 +106,8 @@ def of_several(results: Results) -> Report:
     """At the main radius, from the model that keeps most."""
     audits = {name: _by_radius(audit) for name, audit in results["models"].items()}
     figures = {name: audit.leading(audit.main) for name, audit in audits.items()}
+    if smoothed := bool(results["settings"].get("noise")):
+        figures = {n: smoothing.as_figure(a.main["smoothing"], a) for n, a in audits.items()}
     ranked = sorted(audits, key=lambda name: -height(figures[name]) if all(figures.values()) else 0)
     best, settings = audits[ranked[0]], results["settings"]
     shared = {name: best.results.get(name) for name in ("baseline", "linear")}
@@ -120,6 +126,8 @@ def of_several(results: Results) -> Report:
     if runner_up and lead(figures[ranked[0]], runner_up, found.pairs) < 1:
         opening = f"{best.opening}no model is clearly the best. First is {ranked[0]}: "
         found = dataclasses.replace(found, opening=opening)
+    if smoothed:
+        found = dataclasses.replace(found, opening=f"For {ranked[0]}, ")
     links = {name: audit["folder"] for name, audit in results["models"].items()}
     more = [Section("Each model's own report, with the other radii", links=links)]
     first = comparison.sections(found, {name: audits[name].results for name in ranked})

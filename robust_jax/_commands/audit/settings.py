@@ -10,7 +10,7 @@ from ..._core.messages import InputError
 from ..._core.settings import checked, declared
 from ..._data import attacker
 from ..._data.dataset import Dataset
-from ..._measures import parts
+from ..._measures import parts, smoothing
 from ..._measures.effort import EFFORTS
 from ..._training.settings import OF_A_RUN, Hardening
 from ...recipes import _named
@@ -41,6 +41,27 @@ def budgets(folder: Path, given: dict[str, Any]) -> tuple[dict[str, Any], list[s
     check_count("--features", flags["features"], least=0)
     check_count("--top", flags["top"])
     return flags, sorted(defaults)
+
+
+def under_noise(subjects: list[Subject], data: Dataset, flags: dict[str, Any]) -> dict[str, Any]:
+    """The flags that change if the models are to be smoothed."""
+    noise, radius = flags["noise"], flags["radius"]
+    if noise is None:
+        noise, *others = {subject.noise for subject in subjects}
+        if others:
+            raise InputError(
+                "The models are not all smoothed by the same noise. Choose one for all with "
+                "--noise, or audit them one at a time."
+            )
+    if not (found := smoothing.threat(flags | {"noise": noise})):
+        return {}
+    data.need_labels("Smoothing")
+    if radius and len(attacker.parse_radii(radius).values) > 1:
+        raise InputError("Smoothing gives the whole curve at once. Give one --radius, or none.")
+    if not radius:
+        own = subjects[0].noise == noise and subjects[0].run
+        radius = (str(own["settings"]["radius"] if own else noise),)
+    return {"noise": noise, "norm": found["norm"], "radius": radius}
 
 
 def attack(

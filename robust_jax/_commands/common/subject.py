@@ -49,6 +49,7 @@ class Subject:
     foreign: bool = False
     random: bool = False
     searched: bool = True  # Whether it has codes other than its logits.
+    noise: float | None = None  # What a run's logits are to be smoothed by.
     earlier: bool = False  # Whether it goes on in a folder that an earlier release began.
 
 
@@ -133,7 +134,10 @@ def _found(model: str, encoder: str | None, size: int | None) -> Subject:
 
 def _of_a_run(name: str, model: Model) -> Subject:
     logits = model.logits if model.labels else None
-    return Subject(name, model.encode, logits, model.labels, framing=model._inputs.framing)
+    found = Subject(name, model.encode, logits, model.labels, framing=model._inputs.framing)
+    if smoothed := model.smoothed:
+        return dataclasses.replace(found, logits=smoothed.base, noise=smoothed.sigma)
+    return found
 
 
 def _published(name: str, size: int | None) -> Subject:

@@ -5,6 +5,7 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
+import flax.linen as nn
 import jax
 import numpy as np
 
@@ -14,7 +15,7 @@ from ..._core.messages import InputError, TrainingError, flag, note
 from ..._core.settings import checked, declared
 from ..._data import attacker, seen
 from ..._data.dataset import Dataset
-from ..._measures import pace, parts, survey
+from ..._measures import pace, parts, smoothing, survey
 from ..._measures.case import Case, Head, stage_key
 from ..._measures.effort import EFFORTS
 from ..._models import program
@@ -28,7 +29,7 @@ from ..._store.files import PARTS, read_arrays, remove, write_arrays
 from ..._training import objectives
 from ..._training.adopted import adopt, with_weights
 from ..._training.encoder import train_encoder
-from ..._training.heads import train_head
+from ..._training.heads import Classifier, train_head
 from ..._training.modules import Bound
 from ..._training.optimizers import relative_adam
 from ..._training.presets import get_preset, hardening_rate
@@ -47,26 +48,29 @@ PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
 STATE = "hardened.safetensors"
 
 _NAMES = "original", "robust"
-_HEADS = "linear", "probe"
 
 
 def harden(
     subject: Subject, data: Dataset, folder: Path, *, validate: bool, seed: int, **flags: Any
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
-    asked = parts.named(flags.pop("parts"))
+    asked, draws = parts.named(flags.pop("parts")), flags.pop("draws")
     wanted = parts.chosen("hardening", asked, bool(data.labels))
     recipe = _recipe(data, folder, **flags)
+    if noise := recipe.settings["noise"]:
+        smoothing.check_reach(recipe.settings | {"draws": draws})
+        wanted = parts.SMOOTHED
     data = recipe.data
     subject = in_jax(subject, data)
     ready = check(subject, data, "none")
     original = adopt(subject.encode, data.x_train[:8])
     recipe = _suiting(recipe, original, folder)
     settings = {"validate": validate, "seed": seed, "from": subject.name, "parts": asked}
+    settings["draws"] = draws
     settings["weights_sha256"] = digest(original.variables["params"])
     recipe, extra = frame.resumed(folder, recipe, settings)
 
-    heads = dict.fromkeys(_HEADS if data.labels else (), LinearHead(data.classes))
+    heads = _heads_of(recipe)
     model = describe_model(original.module, heads, data.shape, data, any_network=True)  # type: ignore[arg-type]
     model["units"] = attacker.units(recipe.settings, data)
     extra |= {"model": model, "source": data.source}
@@ -74,7 +78,8 @@ def harden(
     programs = program.to_store(original, data.x_train, model)
     like = subject.encode if model["network"] == PROGRAM else None
     with frame.claimed(folder, recipe.settings | settings, **extra) as run:
-        job = _Job(run, recipe, original, ready, like, _own_labels(subject, ready, data), wanted)
+        own_labels = None if noise else _own_labels(subject, ready, data)
+        job = _Job(run, recipe, original, ready, like, own_labels, wanted)
         if not all(weights_path(folder, name).is_file() for name in _NAMES):
             remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
             job.announce()
@@ -93,6 +98,13 @@ def harden(
     page.show(folder, job.printed)
     if where:
         print(where)
+    if where and noise:
+        print("Nothing is proved of them alone. rj.load, encode and export add the noise and vote.")
+
+
+def _heads_of(recipe: Recipe) -> dict[str, nn.Module]:
+    names = ("linear",) if recipe.settings["noise"] else ("linear", "probe")
+    return dict.fromkeys(names if recipe.data.labels else (), LinearHead(recipe.data.classes))
 
 
 def _own_labels(subject: Subject, ready: Subject, data: Dataset) -> np.ndarray | None:
@@ -183,7 +195,7 @@ class _Job:
             EFFORTS["standard"].suiting(self.subject.costly),
             main=name == "robust",
             folder=self.run.folder,
-            heads=dict.fromkeys(_HEADS if data.labels else ()),
+            heads=dict.fromkeys(_heads_of(self.recipe)),
             probing=self.recipe.head,
             baseline=self.recipe.head | raw,
             original=original,
@@ -195,8 +207,9 @@ class _Job:
         settings, cases = self.recipe.settings, [*map(self._case, _NAMES)]
         batch = settings["batch_size"] or get_preset("cpu", 1, hardening=True).batch_size
         # A step takes the weights' gradient too, and the original's codes.
-        gradients = settings["steps"] * batch * (settings["attack_steps"] + 2)
-        for case in cases if self.recipe.data.labels else ():
+        attacking = 0 if settings["noise"] else settings["attack_steps"]
+        gradients = settings["steps"] * batch * (attacking + 2)
+        for case in (case for case in cases if "probe" in case.heads):
             case.heads["probe"] = Head(case.encode)  # It trains on clean codes alone.
         seconds = pace.seconds_per_gradient(cases[0].encode, self.recipe.data.x_test)
         advice = "Fewer --steps or --examples, a smaller --size or an accelerator take less."
@@ -235,17 +248,25 @@ class _Job:
     def _heads(self, hardened: Any) -> dict[str, Any]:
         if not (data := self.recipe.data).labels:
             return {name: {} for name in _NAMES}
-        before, head, heads = self._case("original"), LinearHead(data.classes), {}
+        before, after = self._case("original"), self._case("robust", hardened)
+        if self.run.settings["noise"]:
+            return {case.name: {"linear": self._under_noise(case)} for case in (before, after)}
+        head, heads = LinearHead(data.classes), {}
         examples = before.encode, before.train, data.y_train[: len(before.train)]
         probe = train_head(
             before.key("head"), *examples, None, head=head, steps=1, clean_steps=1000
         )
-        for case in (before, self._case("robust", hardened)):
+        for case in (before, after):
             bar = self.run.progress(f"{case.name}: linear head")
             path = self.run.folder / f"checkpoint-{case.name}-linear.npz"
             linear = case.probe(head, bar, checkpoint=path)
             heads[case.name] = {"linear": linear, "probe": probe.logits}
         return heads
+
+    def _under_noise(self, case: Case) -> Classifier:
+        path = self.run.folder / f"checkpoint-{case.name}-linear.npz"
+        bar = self.run.progress(f"{case.name}: head")
+        return smoothing.head_under_noise(case, LinearHead(case.data.classes), bar, checkpoint=path)
 
     def measure(self) -> dict[str, Any]:
         """Scores the weights as they load from disk, so the figures are those of what was saved."""
@@ -253,7 +274,8 @@ class _Job:
         cases = self._case("original"), self._case("robust", load(folder, like=self.like).encode)
         for case in cases:
             for head in case.heads:
-                logits: Any = load(folder, encoder=case.name, head=head, like=self.like).logits
+                model = load(folder, encoder=case.name, head=head, like=self.like)
+                logits: Any = model.smoothed.base if model.smoothed else model.logits
                 case.heads[head] = Head(dataclasses.replace(logits.unchecked, encode=case.encode))
             if self.own_labels is not None:
                 case.heads["model"] = Head(case.encode, y=self.own_labels)

@@ -18,8 +18,8 @@ _ABOUT = (
     "never changed, so it shows whether heads that you have keep working."
 )
 _LOSS = (
-    "The loss is how far an attacked input's code is from the original's clean code. A constant "
-    "code would have 1."
+    "The loss is how far an attacked or noisy input's code is from the original's clean code. "
+    "A constant code would have 1."
 )
 
 
@@ -54,7 +54,11 @@ def report(results: dict[str, Any], *more: Section) -> Report:
     before = found.rivals().get("the original")
     if before and lead(found.leading(found.main), before) == 1:
         advice = "Next, try more --steps under --validate, or other radii with robust-jax audit."
+    noise = results["settings"].get("noise")
+    if noise:
+        advice = "To prove more, try more --steps or another --noise under --validate."
+    how = f"hardened without labels{f' for noise of {noise:g},' if noise else ''}"
     source = results["settings"]["from"]
-    headline = f"{source}, hardened without labels on {wording.scored_on(results)}."
+    headline = f"{source}, {how} on {wording.scored_on(results)}."
     title = "Before and after hardening"
     return summary.report(found, title, headline, _ABOUT, advice, more)

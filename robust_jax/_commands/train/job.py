@@ -46,6 +46,7 @@ def train(
     validate: bool,
     seed: int,
     recipe: str | None,
+    branches: int | None,
     **flags: Any,
 ) -> None:
     """Does whatever the folder still lacks. The arguments are the command's flags."""
@@ -62,6 +63,7 @@ def train(
         "seed": seed,
         "teacher": teacher and teacher.name,
         "parts": asked,
+        "branches": branches,
     }
     chosen, extra = frame.resumed(folder, chosen, settings)
     baseline = chosen.replace(**objectives.named(chosen.settings["objective"]).baseline)
@@ -146,6 +148,7 @@ def _measure(
     scores = validation_scores(folder)
     leading = headline(_HEADS, scores)
     chosen = {"head": leading, "validation": scores} if data.labels else None
+    worth_branching = run.settings["narrowing"] or run.settings["branches"]
     cases = []
     for name in ENCODERS:
         main, kinds = name == "robust", read_run(folder)["model"]["heads"]
@@ -160,6 +163,7 @@ def _measure(
             folder=folder,
             heads={kind: Head(load(folder, encoder=name, head=kind).logits) for kind in kinds},
             proved=proved if main and data.labels else (),
+            branched=leading if worth_branching else None,
             baseline=raw.head | {"head": MLPHead(data.classes)},
             on_bounds=on_bounds,
             parts=wanted,

@@ -11,6 +11,7 @@ from ..._training import objectives
 Results = dict[str, Any]
 
 _NAMES = {"robust": "the robust encoder", "infomax": "the InfoMax encoder"}
+_OF_PROOFS = "certified", "unbounded", "certified_examples", "branching"
 _LOW_CEILING = 0.99
 _SPOKEN = {"mlp": "an MLP head", "linear": "a linear head"}
 _ABOUT = (
@@ -26,7 +27,7 @@ def stored(found: Results) -> Results:
     proved = {}
     for head, figures in found.setdefault("accuracy", {}).get("robust", {}).items():
         if "certified" in figures:
-            proved[head] = {name: figures.pop(name) for name in ("certified", "unbounded")}
+            proved[head] = {name: figures.pop(name) for name in _OF_PROOFS if name in figures}
     band, floor = found.pop("band", None), found.pop("floor", None)
     return found | {"certified": {"accuracy": proved, "band": band, "information": floor}}
 

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..._core.checks import check_count, check_positive, check_switch
+from ..._certificates.bounds import over
+from ..._certificates.region import Region
+from ..._core.checks import check_count, check_number, check_positive, check_switch
 from ..._core.settings import argument, setting
 from ..._core.threat import Ball, rows
 from ..._information.bounds import infonce
@@ -21,6 +23,7 @@ from ..neighbours import nearest_neighbours
 from .base import BuiltIn
 
 _EMBEDDING = MLPHead(64, 256)
+_BOUNDED = 32  # Examples of each batch.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,6 +64,12 @@ class Neighbour(ByNeighbours):
     temperature: float = setting(
         0.2, "What divides the cosines in the neighbour objective's loss.", check_positive
     )
+    narrowing: float = setting(
+        0.0,
+        "The weight of a penalty on the width of the neighbour objective's interval bounds, which "
+        "lets branching prove the encoder. The digits and tables have one by default.",
+        check_number,
+    )
     descriptors: Any = None
 
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
@@ -83,8 +92,11 @@ class Neighbour(ByNeighbours):
         pick_key, _, attack_key, train_key = jax.random.split(key, 4)
         x, near = batch
 
+        def project(name: str, values: Array, bfloat16: bool = encoder.bfloat16) -> Array:
+            return bind(_EMBEDDING, params[name], state[name], bfloat16)(rows(values))
+
         def embed(name: str, values: Array) -> Array:
-            p = bind(_EMBEDDING, params[name], state[name], encoder.bfloat16)(rows(values))
+            p = project(name, values)
             return p * lax.rsqrt(jnp.sum(p**2, axis=1, keepdims=True) + 1e-12)
 
         pick = jax.random.randint(pick_key, (len(x), 1), 0, near.shape[1])
@@ -94,5 +106,17 @@ class Neighbour(ByNeighbours):
             return infonce(all_dots(embed("code", z), anchors) / self.temperature)
 
         x_adv = adversary(attack_key, lambda x: -information(encoder(x)), x)
-        nats = information(encoder.training(train_key, x_adv))
-        return -nats, (state, {"nats": nats})
+        z = encoder.training(train_key, x_adv)
+        loss = -(nats := information(z))
+        if self.narrowing:
+            # Taken at the code, the ratio would fall as one robust feature drowned all the others.
+            exact = dataclasses.replace(encoder.bound.folded(), bfloat16=False)
+            region = Region.of(adversary.ball, x[:_BOUNDED], careful=False)
+            found = over(lambda x: project("code", exact(x), False), region)
+            ratio = _length(found.high - found.low) / 2 / _length(project("code", z[:_BOUNDED]))
+            loss += self.narrowing * jnp.log1p(ratio.mean())
+        return loss, (state, {"nats": nats})
+
+
+def _length(vectors: Array) -> Array:
+    return jnp.sqrt(jnp.sum(vectors**2, axis=1) + 1e-12)
