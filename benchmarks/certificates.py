@@ -46,7 +46,9 @@ def main(options: Timing) -> None:
     works = {
         "forward pass": lambda: [forward(model.logits, part) for part, _ in batches],
         "interval_bounds": lambda: [rj.interval_bounds(model.logits, b, ball) for b, _ in batches],
-        "certified_accuracy": lambda: rj.certified_accuracy(model.logits, x, y, ball).certified,
+        "certified_accuracy": lambda: (
+            rj.certified_accuracy(model.logits, x, y, ball, branches=0).certified
+        ),
         "PGD-10": lambda: np.concatenate([survives(model, *batch) for batch in batches]).mean(),
     }
     rounds = [[*map(seconds, works.values())] for _ in range(options.rounds + 1)]

@@ -22,7 +22,7 @@ def main(options: Comparison) -> None:
     data = rj.load_dataset(name, options.data_dir).first_tests(options.images)
     ball = rj.Ball(*options.ball, bounds=(0, 1)) if options.ball else model.ball
     x, y = data.x_test, data.y_test
-    certified = rj.certified_accuracy(model.logits, x, y, ball).certified
+    certified = rj.certified_accuracy(model.logits, x, y, ball, branches=0).certified
     print(f"{name}, {len(x):,} images, {ball.norm} {ball.radius:g}: {certified:.1%} certified")
     for repair in (False, True):
         jax.clear_caches()

@@ -25,7 +25,8 @@ def measure(lab: Lab, name: str) -> dict[str, Any]:
     encoder = functools.cache(lambda: lab.encoder(label, "certified", recipe, **labels))
     for head in ("mlp", "linear"):
         model = lab.probe(f"{label}, {head}", encoder, head)
-        found = rj.certified_accuracy(model.logits, data.x_test, data.y_test, recipe.ball)
+        tests = data.x_test, data.y_test
+        found = rj.certified_accuracy(model.logits, *tests, recipe.ball, branches=0)
         row |= {f"{head} clean": 100 * found.clean, f"{head} certified": 100 * found.certified}
     options = {"held_out": data.x_test, "steps": recipe.settings["head_steps"]}
     floor = rj.certified_information(

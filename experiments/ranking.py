@@ -71,7 +71,8 @@ def measure(lab: Lab, label: str, teacher: Any) -> dict[str, Any]:
         if kind.startswith("thumbnail"):
             return controls.thumbnail(recipe.data.x_train, int(kind[-1]))
         radius = share * recipe.settings["radius"]
-        return lab.encoder(label, kind, recipe.replace(radius=radius, overshoot=1.0))
+        own = recipe.replace(radius=radius, overshoot=1.0, narrowing=0.0)
+        return lab.encoder(label, kind, own)
 
     model = lab.probe(label, encoder)
     data = recipe.data

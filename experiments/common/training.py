@@ -9,7 +9,7 @@ import robust_jax as rj
 
 from .options import Options, check_seed
 
-_PARTS = "steps", "head_steps", "batch_size", "width", "attack_steps", "step_fraction"
+_PARTS = "steps", "head_steps", "batch_size", "width", "attack_steps", "step_fraction", "narrowing"
 _SCALES = {
     None: "on pixels in [0, 1]",
     "own": "in the data's units",
@@ -42,6 +42,8 @@ class TrainingOptions(Options, rj.DataFlags):
     """Steps of the attack in training."""
     step_fraction: float | None = dataclasses.field(default=None, kw_only=True)
     """Their size, as a fraction of the radius."""
+    narrowing: float | None = dataclasses.field(default=None, kw_only=True)
+    """The neighbour objective's penalty on its bounds, as for robust-jax train."""
     bfloat16: bool = dataclasses.field(default=False, kw_only=True)
     """Train the encoders in bfloat16, on hardware that has it."""
     images: int | None = None

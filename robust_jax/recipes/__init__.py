@@ -197,7 +197,13 @@ def get(
     unchosen = {*_parts.PARTS} - {*given}
     unchosen |= {part for part, value in (threat | {"objective": asked}).items() if value is None}
     recipe = Recipe(name, settings, frozenset(unchosen), data)
-    return recipe.replace(**given if hardens else given | _chosen_network(recipe, given))
+    if hardens:
+        return recipe.replace(**given)
+    given |= _chosen_network(recipe, given)
+    # Its weight was chosen for the usual networks in L∞. A deep one's bounds are far wider.
+    if (objective, preset, norm, given["network"]) == ("neighbour", "cpu", "linf", None):
+        given.setdefault("narrowing", _named.TABLE_NARROWING if data.is_table else named.narrowing)
+    return recipe.replace(**given)
 
 
 def _tuning(

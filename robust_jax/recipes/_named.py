@@ -9,6 +9,8 @@ from .._core.threat import NORMS
 from .._data import attacker
 from .._data.dataset import Dataset
 
+TABLE_NARROWING = 0.12
+
 _LEAST_TRAIN, _LEAST_TEST = 32, 8
 
 
@@ -21,6 +23,7 @@ class Named:
     pgd_steps: int = 10
     tuning: dict[str, Any] = dataclasses.field(default_factory=dict)
     augmented: bool = False  # Whether the authors' code mirrors and augments it.
+    narrowing: float = 0.0
 
 
 RECIPES = {
@@ -32,7 +35,7 @@ RECIPES = {
         | {"head_steps": 2000, "attack_steps": 2, "step_fraction": 0.75},
         augmented=True,
     ),
-    "digits": Named(0.1, tuning={"narrowing": 0.12}),
+    "digits": Named(0.1, narrowing=0.12),
     "fashion-mnist": Named(0.1, 0.2, 10, {"overshoot": 1.3, "steps": 12_000, "head_steps": 1500}),
     "mnist": Named(0.3, 1 / 3, 10, {"overshoot": 1.15}),
     "svhn": Named(4 / 255, 0.005 * 255 / 4),

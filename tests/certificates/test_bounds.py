@@ -245,7 +245,9 @@ def test_branching_proves_just_inside_the_true_radius_and_never_just_outside(rng
         for share in (1.002, 0.97):
             ball = rj.Ball("linf", share * radius, bounds=None)
             if search == "units":
-                found = by_units(model, x, 0, ball, np.array([1]), 3000, np.inf)
+                found = by_units(
+                    model, x, 0, ball, np.array([1]), 3000, np.inf, tuned_root=len(spent) % 2 == 0
+                )
             else:
                 found = by_inputs(model, x, 0, ball, 3000, 1e6)
             assert found.proved == (share < 1)
@@ -277,7 +279,7 @@ def test_any_numbers_bound_a_sub_problem_at_the_points_on_its_sides(rng, norm):
     sides = np.int8(signs[:32] * (rng.random((32, 25)) < np.linspace(0, 1, 32)[:, None]))
     inside = ((signs[None] * sides[:, None]) >= 0).all(axis=2)
     reached = np.where(inside, np.diff(kinked(layers, points)).T, -np.inf).max(axis=1)
-    root = tuning.at_the_root(model, x, ball, 0)[0]
+    root = tuning.at_the_root(model, x, ball, 0, True)[0]
     problems = tuning.Problems(np.ones(32, int), sides, np.float32(rng.random((32, 25))))
     loose, tight = (tuning.bounded(model, x, 0, ball, root, problems, n).upper for n in (0, 500))
     assert (tight >= reached).all() and (loose >= tight - 1e-4).all()
@@ -289,10 +291,10 @@ def test_with_branches_each_example_ends_proved_or_broken(rng):
     layers[-1][1][0, 0] += np.diff(mlp(layers, x)).mean() + 0.25
     model, y, ball = Partial(mlp, layers), np.zeros(12, int), rj.Ball("linf", 0.2, bounds=None)
     robust = np.array([greatest_lead(layers, point, 0.2) < 0 for point in x])
-    plain, found = (rj.certified_accuracy(model, x, y, ball, branches=n) for n in (None, 500))
+    plain, found = (rj.certified_accuracy(model, x, y, ball, branches=n) for n in (0, None))
     assert plain.proved.sum() < robust.sum() < 12 and not plain.spent.any()
     assert (found.proved == robust).all() and (found.broken == ~robust).all()
-    assert (np.diff(model(found.x_adv))[~robust] > 0).all() and found.spent.max() <= 500
+    assert (np.diff(model(found.x_adv))[~robust] > 0).all() and found.spent.max() <= 5000
     assert np.abs(found.x_adv - x).max() <= 0.2 + 1e-6
 
 
