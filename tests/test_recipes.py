@@ -106,3 +106,15 @@ def test_standardising_passes_the_mode_to_any_network(key, rng):
 def test_in_python_an_error_names_the_argument(call, message, mine):
     with pytest.raises(rj.InputError, match=message):
         call(mine)
+
+
+def test_bounds_are_narrowed_only_where_that_was_measured(mine, tmp_path, rng):
+    np.savez(tmp_path / "rows.npz", x=rng.random((60, 3)))
+    digits, table, images = map(rj.load_dataset, ("digits", tmp_path / "rows.npz", mine))
+
+    def narrowing(data, **changes):
+        return rj.recipes.get(None, data, **changes).settings["narrowing"]
+
+    assert narrowing(digits) > 0 and narrowing(table) > 0 and narrowing(images, narrowing=1) == 1
+    others = {"narrowing": 0}, {"network": "resnet-18"}, {"norm": "l2", "radius": 0.5}
+    assert not any([narrowing(images), *(narrowing(digits, **each) for each in others)])

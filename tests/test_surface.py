@@ -23,7 +23,7 @@ ARGUMENTS = {
     "Model": "encode logits ball labels smoothed * _inputs",
     "MutualInformation": "nats stderr cap saturated",
     "TrainedEncoder": "encode variables history module shape _seen",
-    "TrainedHead": "logits variables history _seen",
+    "TrainedHead": "logits variables history _seen _noise",
     "Vulnerability": "clean attacked attacked_frozen drop retained masked",
     "FeatureVulnerability": "clean attacked_frozen drop cap",
     "feature_vulnerability": "key encode x ball * steps attack_steps batch_size progress "
@@ -38,9 +38,9 @@ ARGUMENTS = {
     "sample_negatives": "key batch_size count",
     "train_encoder": "key x ball * encoder optimizer steps objective preset beta critic negatives "
     "labels batch_size attack_steps step_fraction mirror bfloat16 neighbours temperature progress "
-    "checkpoint teacher augment steady clean_critic update_statistics",
+    "checkpoint teacher augment steady clean_critic update_statistics narrowing noise",
     "train_head": "key encode x y ball * head optimizer steps preset attack_steps step_fraction "
-    "stop_early progress checkpoint batch_size clean_steps certified start mirror augment",
+    "stop_early progress checkpoint batch_size clean_steps certified start mirror augment noise",
     "vulnerability": "key encode x ball * held_out steps attack_steps batch_size progress teacher",
     "Interval": "low high",
     "interval_bounds": "model x ball",
@@ -121,11 +121,11 @@ FLAGS = {
     "encode": "data data-dir out head encoder separator decimal header encoding",
     "export": "out head encoder",
     "audit": f"{DATA} validate out norm radius bounds seed encoder examples features critic-steps "
-    "head-steps batch-size quick thorough",
+    "head-steps batch-size quick thorough branches noise draws",
     "train": f"{DATA} validate out norm radius bounds seed preset objective beta width steps "
     "head-steps critic-steps bfloat16 recipe network overshoot mirror neighbours temperature "
     "attack-steps step-fraction pgd-steps pgd-step-size batch-size from teacher learning-rate "
-    "examples augment steady clean-critic update-statistics",
+    "examples augment steady clean-critic update-statistics narrowing branches noise draws",
     "hardness": f"{DATA} classes split per-class seed out norm radius bounds lipschitz loss",
 }
 

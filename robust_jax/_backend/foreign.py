@@ -1,5 +1,6 @@
 """A function that JAX cannot look into, made to work under jit, grad and vmap."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -22,17 +23,25 @@ def opaque(function: Callable[..., Any]) -> Any:
 
 
 def differentiable(
-    forward: Callable[[Array], Array],
-    backward: Callable[[Array, Array], Array],
-    before_backward: Callable[[Array], Array] | None = None,
+    forward: Callable[..., Array],
+    backward: Callable[..., Array],
+    before_backward: Callable[..., Array] | None = None,
+    weights: tuple[Any, ...] = (),
 ) -> Callable[[Array], Array]:
-    """`backward(x, cotangent)` is the gradient in `x`. Both must treat each example alone."""
-    function = opaque(_by_example(forward))
+    """`backward(x, cotangent)` is the gradient in `x`. Both must treat each example alone.
+
+    Each takes any `weights` first. If they closed over traced ones, grad of a jit would fail.
+    """
+
+    def call(function: Callable[..., Array], weights: tuple[Any, ...], *arrays: Array) -> Array:
+        return _by_example(functools.partial(function, *weights))(*arrays)
+
+    function = opaque(functools.partial(call, forward))
     function.defvjp(
-        lambda x: (_by_example(before_backward or forward)(x), x),
-        lambda x, cotangent: (_by_example(backward)(x, cotangent),),
+        lambda weights, x: (call(before_backward or forward, weights, x), (weights, x)),
+        lambda kept, cotangent: (None, call(backward, *kept, cotangent)),
     )
-    return function
+    return functools.partial(function, weights)
 
 
 def _by_example(function: Callable[..., Array]) -> Callable[..., Array]:

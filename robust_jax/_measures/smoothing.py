@@ -49,8 +49,6 @@ def threat(flags: Found) -> Found:
 
 def check_reach(settings: Found) -> None:
     """Refuses a radius that so many draws could never prove."""
-    if settings["scale"] == "sd":
-        raise InputError("--noise is in the data's own units, so give --radius in those too.")
     draws = settings["draws"] or smoothing.DRAWS
     if (most := smoothing.largest(settings["noise"], draws)) <= settings["radius"]:
         raise InputError(

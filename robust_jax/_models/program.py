@@ -157,15 +157,15 @@ class Program:
     def __call__(self, x: Array) -> Array:
         leaves, kind = jax.lax.stop_gradient(self.leaves), self.forward.out_avals[0].dtype
 
-        def forward(x: Array) -> Array:
+        def forward(leaves: list[Array], x: Array) -> Array:
             return in_chunks(lambda some: self.forward.call(leaves, some), _CHUNK, x)
 
-        def backward(x: Array, cotangent: Array) -> Array:
+        def backward(leaves: list[Array], x: Array, cotangent: Array) -> Array:
             return in_chunks(
                 lambda *some: self.backward.call(leaves, *some), _CHUNK, x, cotangent.astype(kind)
             )
 
-        return differentiable(forward, backward)(x.astype(jnp.float32))
+        return differentiable(forward, backward, weights=(leaves,))(x.astype(jnp.float32))
 
 
 def read(folder: Path, outside: Variables) -> Program:

@@ -15,6 +15,7 @@ import robust_jax as rj
 from robust_jax import load_dataset
 from robust_jax._cli import main
 from robust_jax._commands.train import job
+from robust_jax._measures.comparing import from_marks
 from robust_jax.experiments.representations import Representations
 
 pytestmark = pytest.mark.optimised
@@ -48,6 +49,15 @@ def test_the_robust_encoder_beats_infomax_under_attack(run):
         assert accuracy["robust"][head]["robust"] > accuracy["infomax"][head]["robust"] + 0.15
     kept = {name: found["retained"]["nats"] for name, found in information.items()}
     assert kept["robust"] > kept["infomax"]
+
+
+def test_branching_proves_much_of_what_survives_and_nothing_else(run):
+    head = run[1]["headline"]["head"]
+    proof, attacked = run[1]["certified"]["accuracy"][head], run[1]["accuracy"]["robust"][head]
+    proved, survived = from_marks(proof["branching"]["proved"]), from_marks(attacked["survived"])
+    assert 0.3 < proof["certified"] == proved.mean() and survived[proved].all()
+    assert proof["branching"]["open"] == (survived & ~proved).sum()
+    assert f"at least {proof['certified']:.1%} by proof" in " ".join(run[2].split())
 
 
 def test_results_keep_their_keys_and_appear_in_both_reports(run):

@@ -93,5 +93,6 @@ def test_a_run_that_was_stopped_while_it_was_scored_keeps_its_figures(monkeypatc
     now, before = results("run"), results(STORED / "own/finished")
     assert all(now[key] == before[key] for key in ("accuracy", "information", "baseline"))
     assert now["drift"] == pytest.approx(before["drift"], rel=1e-3)
-    assert now["settings"] == before["settings"] | {"update_statistics": False, "parts": None}
+    newer = dict.fromkeys(("parts", "noise", "draws")) | {"update_statistics": False}
+    assert now["settings"] == before["settings"] | newer | {"narrowing": 0}
     assert not [*Path("run").glob("part-*")]
