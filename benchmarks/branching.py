@@ -12,12 +12,12 @@ import robust_jax as rj
 from .published import images_of, layers_of, network
 
 
-def main(file: Path, /, branches: int = 20_000, radius: float = 0.3) -> None:
+def main(file: Path, /, branches: int | None = None, radius: float = 0.3) -> None:
     """Times include attacks and compiling.
 
     Args:
         file: A network and its examples, as benchmarks/published.py describes.
-        branches: The most sub-problems for one example.
+        branches: The most sub-problems for one example, if not the default.
         radius: In L∞, unless the file has a `radius` for each example.
     """
     arrays = dict(np.load(file))
@@ -33,7 +33,7 @@ def main(file: Path, /, branches: int = 20_000, radius: float = 0.3) -> None:
         for name in ("proved", "broken", "spent")
     )
     print(f"{proved.sum()} proved, {broken.sum()} broken and {(~proved & ~broken).sum()} open")
-    for most in (0, *(branches // 10**k for k in (2, 1))):
+    for most in (0, 512):
         print(f"{(proved & (spent <= most)).sum()} were proved within {most:,} sub-problems")
     print(f"{spent.sum():,} sub-problems in {seconds:.0f} s, and {busy:.0f} s of processor time")
     print(f"{spent.sum() / busy:.0f} sub-problems for each second of that")

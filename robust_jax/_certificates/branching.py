@@ -13,7 +13,7 @@ from .._core.callables import Traced
 from .._core.threat import Ball
 from .tuning import Problems, at_the_root, bounded
 
-_FIRST_STEPS, _STEPS, _LAST_STEPS = 20, 6, 100
+_FIRST_STEPS, _STEPS, _LAST_STEPS = 50, 6, 100
 _RETRIES = 3  # Of a sub-problem that has no unit left to split.
 _MOST_BYTES = 2**29  # Of open sub-problems. Past it the search goes for those that will close.
 _EVIDENCE, _HOPELESS = 128, 30  # After so many, it stops if it expects so many times its budget.

@@ -17,7 +17,7 @@ from .branching import Outcome, by_units
 from .halving import MOST_INPUTS, by_inputs
 from .tuning import Size, size_of
 
-FIRST_ROUND = 256  # Sub-problems for one example.
+FIRST_ROUND = 512  # Sub-problems for one example.
 
 _PATIENCE = 16
 _ROOT_BUDGET, _BOX_BUDGET = 2e10, 1e6  # Multiplications to narrow a layer, as in `margin_bounds`.

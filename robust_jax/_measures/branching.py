@@ -17,7 +17,7 @@ EXAMPLES = 1000
 
 def branches(case: Case, name: str) -> int:
     """The most sub-problems for one example of that classifier."""
-    if name != case.branched or not np.any(case.ball.radius):
+    if name not in case.branched or not np.any(case.ball.radius):
         return 0
     if (chosen := case.settings.get("branches")) is not None:
         return chosen

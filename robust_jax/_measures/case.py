@@ -75,7 +75,7 @@ class Case:
         proved: The names of those to bound.
         probing: Keywords of a probe's `train_head`, which the effort overrules.
         baseline: Those of the head on the raw inputs, with `head` itself.
-        branched: The one of those that branching goes on with, unless --branches is 0.
+        branched: Those of them that branching goes on with, unless --branches is 0.
         bare: The encoder, as in `Head`.
         costly: Whether its gradients take much memory.
         on_bounds: Whether it was trained on interval bounds.
@@ -97,7 +97,7 @@ class Case:
     folder: Path | None = None
     heads: dict[str, Head | None] = dataclasses.field(default_factory=dict)
     proved: tuple[str, ...] = ()
-    branched: str | None = None
+    branched: tuple[str, ...] = ()
     probing: dict[str, Any] = dataclasses.field(default_factory=dict)
     baseline: dict[str, Any] = dataclasses.field(default_factory=dict)
     bare: Encode | None = None

@@ -82,8 +82,8 @@ class Certificates(Measure):
 
     def cost(self, case: Case) -> float:
         examples = len(case.data.x_test) if case.on_bounds else 2 * FEW
-        branched = case.branched and case.settings.get("branches") != 0
-        more = _BRANCHING * min(len(case.data.x_test), branching.EXAMPLES) if branched else 0
+        branched = len(case.branched) * (case.settings.get("branches") != 0)
+        more = _BRANCHING * branched * min(len(case.data.x_test), branching.EXAMPLES)
         return 6 * examples * len(case.proved) + more
 
     def run(self, case: Case, progress: Progress) -> Found:

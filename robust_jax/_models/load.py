@@ -158,7 +158,7 @@ def load(
         heads = model["heads"]
         if heads:
             if head is None:
-                head = headline(heads, validation_scores(folder) if encoder == "robust" else {})
+                head = headline(heads, validation(folder) if encoder == "robust" else {})
             check_choice("head", head, heads)
             stored = arrays["heads"][head]
             top = Bound(build(heads[head]), stored["variables"])
@@ -180,15 +180,20 @@ def load(
     return Model(encode, logits, ball, labels, smoothed, _inputs=inputs)
 
 
-def validation_scores(folder: Path) -> dict[str, float]:
-    """By head, if the run chose among them."""
+def validation(folder: Path) -> dict[str, Any]:
+    """The scores of the `heads`, if the run chose among them, and their standard `error`."""
     path = folder / VALIDATION
-    return read_json(path, "heads")["heads"] if path.is_file() else {}
+    return read_json(path, "heads") if path.is_file() else {"heads": {}}
 
 
-def headline(heads: Collection[str], scores: dict[str, float]) -> str:
-    """The head with the best of these validation scores. A tie goes to the MLP."""
-    return max(heads, key=lambda name: (scores.get(name, -1), name == "mlp"))
+def headline(heads: Collection[str], trial: dict[str, Any]) -> str:
+    """The MLP, unless another head led it in this validation by more than a standard error."""
+
+    def score(name: str) -> tuple[float, bool]:
+        usual = name == "mlp"
+        return trial.get("heads", {}).get(name, -1) + usual * trial.get("error", 0), usual
+
+    return max(heads, key=score)
 
 
 def _of_the_columns(model: dict[str, Any]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 import robust_jax as rj
 from robust_jax._cli import main
 from robust_jax._commands.train import job
+from robust_jax._models.load import headline
 
 FLAGS = "--radius 0.2 --steps 50 --head-steps 50 --parts baseline"
 
@@ -67,3 +68,11 @@ def test_the_linear_models_proofs_and_radii_are_its_distances_to_the_boundary(ru
     data = rj.load_dataset(folder / "rows.npz")
     share = np.mean((2 * data.y_test - 1) * distance(data.x_test) > 0.2)
     assert results["linear"]["certified"] == results["linear"]["robust"] == share > 0.7
+
+
+def test_a_lead_within_the_standard_error_does_not_displace_the_mlp(run):
+    stored = json.loads((run[0] / "run/validation.json").read_text())
+    score = stored["heads"]["mlp"]
+    assert stored["error"] == pytest.approx((score * (1 - score) / 32) ** 0.5)
+    trials = ({"heads": {"mlp": 0.8, "linear": each}, "error": 0.05} for each in (0.84, 0.86))
+    assert [headline(["linear", "mlp"], trial) for trial in trials] == ["mlp", "linear"]

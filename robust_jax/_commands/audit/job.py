@@ -130,7 +130,7 @@ def _cases(
             folder=folder,
             heads=dict(heads),
             proved=() if subject.random else (*heads,),
-            branched=next(iter(heads), None) if branching else None,
+            branched=(*heads,)[:1] if branching else (),
             baseline=raw,
             bare=subject.bare[0],
             costly=subject.costly,

@@ -1,5 +1,6 @@
 """Choosing the head that the report leads with, and that `load` and `encode` give."""
 
+import math
 from typing import Any
 
 import flax.linen as nn
@@ -9,6 +10,7 @@ from ..._attacks.accuracy import WIDENING
 from ..._backend import procedures
 from ..._core.callables import Encode, as_traced
 from ..._core.messages import TrainingError
+from ..._data.dataset import Dataset
 from ..._measures.accuracy import campaign_for
 from ..._measures.case import Case, Head, stage_key
 from ..._measures.certificates import prove
@@ -64,6 +66,12 @@ def trial_scores(
         )
         scores[name] = _score(case, Head(trained.logits), bool(options.get("certified")))
     return scores
+
+
+def error_of(scores: dict[str, float], data: Dataset) -> float:
+    """Their standard error. A smaller lead is as likely to pick the worse head."""
+    count, best = min(len(data.for_validation().x_test), _MOST_EXAMPLES), scores.get("mlp", 0)
+    return math.sqrt(best * (1 - best) / max(count, 1))
 
 
 @procedures.scores

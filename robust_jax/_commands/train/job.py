@@ -17,7 +17,7 @@ from ..._measures import parts, survey
 from ..._measures.case import Case, Head, stage_key
 from ..._measures.effort import WHOLE
 from ..._models.description import build, describe_model, weights_path
-from ..._models.load import ENCODERS, VALIDATION, headline, load, read_run, validation_scores
+from ..._models.load import ENCODERS, VALIDATION, headline, load, read_run, validation
 from ..._models.save import weights
 from ..._store.claims import RESULTS
 from ..._store.files import PARTS, read_arrays, remove, write_arrays, write_json
@@ -32,7 +32,7 @@ from ..common.fitting import check
 from ..common.frame import Run
 from ..common.live import Live
 from ..common.subject import Subject
-from .headline import trial_scores
+from .headline import error_of, trial_scores
 from .report import report, stored
 
 _HEADS = "mlp", "linear", "mlp_standard", "linear_standard"
@@ -128,7 +128,7 @@ def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None
         if name == "robust" and heads:
             rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
             scores = trial_scores(run, recipe, options, trained.encode, rivals)
-            write_json(run.folder / VALIDATION, {"heads": scores})
+            write_json(run.folder / VALIDATION, {"heads": scores, "error": error_of(scores, data)})
     except TrainingError as error:
         raise frame.stopped(run, error, f"checkpoint-{name}-*.npz") from None
     if name == "robust":
@@ -145,14 +145,15 @@ def _measure(
     on_bounds = objectives.named(recipe.settings["objective"]).on_bounds
     # On bounds, a head on the raw inputs would hardly learn.
     raw = recipe.replace(objective=objectives.BASELINE) if on_bounds else recipe
-    scores = validation_scores(folder)
-    leading = headline(_HEADS, scores)
-    chosen = {"head": leading, "validation": scores} if data.labels else None
+    trial = validation(folder)
+    leading = headline(_HEADS, trial)
+    chosen = {"head": leading, "validation": trial["heads"]} if data.labels else None
     worth_branching = run.settings["narrowing"] or run.settings["branches"]
     cases = []
     for name in ENCODERS:
         main, kinds = name == "robust", read_run(folder)["model"]["heads"]
-        proved = ("mlp", "linear") if on_bounds or leading != "mlp" else ("mlp",)
+        both = on_bounds or leading != "mlp"
+        proved = (("mlp", "linear") if both else ("mlp",)) if main and data.labels else ()
         case = Case(
             name,
             as_traced(load(folder, encoder=name).encode),
@@ -162,8 +163,8 @@ def _measure(
             main=main,
             folder=folder,
             heads={kind: Head(load(folder, encoder=name, head=kind).logits) for kind in kinds},
-            proved=proved if main and data.labels else (),
-            branched=leading if worth_branching else None,
+            proved=proved,
+            branched=proved if worth_branching else (),
             baseline=raw.head | {"head": MLPHead(data.classes)},
             on_bounds=on_bounds,
             parts=wanted,

@@ -87,7 +87,7 @@ def _choice(results: Results) -> list[Section]:
         return []
     note = (
         f"The report leads with {_SPOKEN[results['headline']['head']]}, and robust-jax encode uses "
-        "it, since no other did better on validation examples."
+        "it, since no other did clearly better on validation examples."
     )
     return [Section(notes=[note])]
 
