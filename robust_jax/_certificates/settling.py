@@ -4,6 +4,7 @@ import dataclasses
 from collections.abc import Callable
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from .._attacks.accuracy import evaluate, with_finite_logits
@@ -88,7 +89,7 @@ def branch(
     takes the nearest misses first. Unless it is `patient`, a run of failures ends a round.
     """
     search, points = _Search(model, ball, x), {}
-    lead = np.asarray(margins(in_batches(model, x), y))
+    lead = np.asarray(margins(jnp.asarray(in_batches(model, x)), jnp.asarray(y)))
     report = Stages(progress, [1, 5] if most > FIRST_ROUND else [1])
     for number in range(1, 2 + (most > FIRST_ROUND)):
         # The rows of a round, and their order, must not depend on how far it has got.

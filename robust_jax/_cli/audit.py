@@ -73,7 +73,7 @@ class Audit(ScoringFlags):
         given = data_flags(self._with_data(run))
         efforts = [name for name in ("quick", "thorough") if flags[name]]
         words = "audit", *distinct(subjects), name_of(given["data"]), *efforts, *(self.parts or ())
-        words += ("noise", self.noise) if self.noise else ()
+        words += ("noise", str(self.noise)) if self.noise else ()
         folder = frame.folder_for(flags.pop("out"), *words)
         data, subjects = examples.load(given, self.validate, folder, subjects)
         audit(subjects, data, folder, **flags)

@@ -139,7 +139,7 @@ def _votes(
     model: Smoothed, labels: tuple[Any, ...], parts: Any, seed: int | None, proof: bool
 ) -> Columns:
     """Each batch has noise of its own, and the proofs have other noise than chose the labels."""
-    secret = np.frombuffer(os.urandom(8), np.uint32)
+    secret = jax.numpy.frombuffer(os.urandom(8), np.uint32)
     key = jax.random.wrap_key_data(secret) if seed is None else jax.random.key(seed)
     x, votes = np.concatenate([*map(np.asarray, parts)]), []
     batches = full_batches(len(x), min(len(x), FEW))

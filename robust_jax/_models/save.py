@@ -110,7 +110,7 @@ def _given(heads: Any) -> list[TrainedHead]:
     return [heads] if isinstance(heads, TrainedHead) else [*(heads or {}).values()]
 
 
-def _noise(trained: Any, heads: Any) -> dict[str, float]:
+def _noise(trained: Any, heads: Any) -> dict[str, Any]:
     """The setting that makes `load` smooth the heads."""
     own = {None} if isinstance(trained, TrainedClassifier) else set()
     noises = own | {head._noise for head in _given(heads)}

@@ -15,7 +15,7 @@ from robust_jax._commands.common.fitting import check
 from robust_jax._commands.common.subject import Subject
 from robust_jax._measures import pace
 
-SHORT = "--label kind --radius 0 0.5 --critic-steps 100 --head-steps 50 --features 2"
+SHORT = "--label kind --radius 0 0.5 --critic-steps 100 --head-steps 50 --features 2 --branches 0"
 SOURCE = '''
 import types
 import jax, jax.numpy as jnp, numpy as np
