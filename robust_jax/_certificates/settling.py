@@ -18,8 +18,8 @@ from .branching import Outcome, by_units
 from .halving import MOST_INPUTS, by_inputs
 from .tuning import Size, size_of
 
-FIRST_ROUND = 512  # Sub-problems for one example.
-
+# Sub-problems for one example: by default in a command, and in the first round.
+IN_COMMANDS, _FIRST_ROUND = 1024, 512
 _PATIENCE = 16
 _ROOT_BUDGET, _BOX_BUDGET = 2e10, 1e6  # Multiplications to narrow a layer, as in `margin_bounds`.
 _MOST_WORK, _MOST_LAYERS = 1e10, 8
@@ -90,8 +90,8 @@ def branch(
     """
     search, points = _Search(model, ball, x), {}
     lead = np.asarray(margins(jnp.asarray(in_batches(model, x)), jnp.asarray(y)))
-    report = Stages(progress, [1, 5] if most > FIRST_ROUND else [1])
-    for number in range(1, 2 + (most > FIRST_ROUND)):
+    report = Stages(progress, [1, 5] if most > _FIRST_ROUND else [1])
+    for number in range(1, 2 + (most > _FIRST_ROUND)):
         # The rows of a round, and their order, must not depend on how far it has got.
         rows = np.flatnonzero(found.open | (found.rounds >= number))
         worst = found.worst[rows] if number > 1 else np.zeros(len(rows))
@@ -99,7 +99,7 @@ def branch(
         for done, row in enumerate(rows[np.lexsort((lead[rows], worst))]):
             report[number - 1](done, len(rows))
             if found.rounds[row] < number:
-                budget = min(most, FIRST_ROUND) if number == 1 else most - found.spent[row]
+                budget = min(most, _FIRST_ROUND) if number == 1 else most - found.spent[row]
                 outcome = search(x[row : row + 1], int(y[row]), budget, tuned=number > 1)
                 _record(found, row, number, outcome)
                 if outcome.point is not None:

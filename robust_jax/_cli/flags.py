@@ -91,8 +91,8 @@ class ScoringFlags(DataFlags):
     seed: int = 0
     """Seeds weights, batches and attacks."""
     branches: int | None = None
-    """The most sub-problems for one example's proof, on the first 1,000 examples. By default 512,
-    for a small network that looks provable. 0 leaves only the plain bounds."""
+    """The most sub-problems for one example's proof, on the first 1,000 examples. By default
+    1,024, for a small network that looks provable. 0 leaves only the plain bounds."""
     draws: int | None = None
     """With --noise, the noisy copies of each example that its proof counts, by default 1,000."""
 

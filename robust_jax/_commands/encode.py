@@ -12,7 +12,7 @@ from .._attacks import breaking
 from .._backend.batches import FEW, full_batches, in_batches
 from .._backend.devices import true_float32
 from .._certificates.accuracy import certified_accuracy
-from .._certificates.settling import FIRST_ROUND
+from .._certificates.settling import IN_COMMANDS
 from .._certificates.smoothing import smoothed_accuracy
 from .._core.arrays import check_data
 from .._core.callables import as_traced
@@ -125,7 +125,7 @@ def _wanted(model: Model, run: dict[str, Any]) -> new.Wanted:
 
 
 def _branches(settings: dict[str, Any], given: int | None) -> int:
-    usual = FIRST_ROUND if settings.get("narrowing") else 0
+    usual = IN_COMMANDS if settings.get("narrowing") else 0
     return next(count for count in (given, settings.get("branches"), usual) if count is not None)
 
 

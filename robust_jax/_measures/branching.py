@@ -4,7 +4,7 @@ import numpy as np
 
 from .._attacks.accuracy import clopper_pearson
 from .._backend.batches import in_batches
-from .._certificates.settling import FIRST_ROUND, Verdicts, branch, is_small
+from .._certificates.settling import IN_COMMANDS, Verdicts, branch, is_small
 from .._core.callables import as_traced
 from .._core.messages import Progress
 from . import classes
@@ -22,7 +22,7 @@ def branches(case: Case, name: str) -> int:
     if (chosen := case.settings.get("branches")) is not None:
         return chosen
     head = case.head(name)
-    return FIRST_ROUND * is_small(as_traced(head.bare or head.logits), case.tests, case.ball)
+    return IN_COMMANDS * is_small(as_traced(head.bare or head.logits), case.tests, case.ball)
 
 
 def settled(case: Case, name: str, proved: np.ndarray, most: int, progress: Progress) -> Found:

@@ -21,6 +21,7 @@ from robust_jax.experiments.representations import Representations
 pytestmark = pytest.mark.optimised
 
 SHORT = ["train", "--steps", "400", "--head-steps", "150", "--critic-steps", "20"]
+SHORT += ["--branches", "256"]
 
 
 def contents(folder):
