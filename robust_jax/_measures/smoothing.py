@@ -24,6 +24,11 @@ from .curve import picture
 _FORWARD = 0.5  # Of a gradient's cost.
 _RIGHT = 0.6  # A guess at the share of examples that get all their draws.
 _SHARES = 0.0, 0.5, 1.0, 1.5, 2.0  # Of the noise.
+_HEADS = {
+    "model": "its own head",
+    "linear": "a new linear head fitted under the noise",
+    "probe": "a new MLP head fitted under the noise",
+}
 _EXPLANATION = (
     "The **smoothed model** answers with the class that it gives most often under Gaussian noise "
     "(Cohen et al. 2019). Each figure is the share of examples whose answer is right, and is "
@@ -129,15 +134,17 @@ class Smoothing(Measure):
             return None
         if "proved" not in found:
             return (
-                "Without labels there is no classifier, so nothing is proved. Give it one by "
-                "rj.train_head(noise=), and prove that by rj.smoothed_accuracy."
+                "Without labels no head was fitted, and nothing is proved. Add labels, or give "
+                "your own classifier on these weights to rj.smoothed_accuracy."
             )
         ends = " to ".join(f"{100 * end:.1f}" for end in found["interval"])
-        probe = ", with a probe on its code," * (found["head"] == "probe")
+        opening = "the" if findings.axis == "radius" else f"{findings.opening}the"
         said = (
-            f"{findings.opening}the smoothed model{probe} is proved to keep {found['proved']:.1%} "
-            f"(95% interval {ends}) within L2 {_radius(findings)}, with {found['confidence']:.1%} "
-            f"confidence for each example. It gets {found['clean']:.1%} without an attack."
+            f"{opening[0].upper()}{opening[1:]} smoothed model, with {_HEADS[found['head']]}, is "
+            f"proved to keep {found['proved']:.1%} (95% interval {ends}) within L2 "
+            f"{_radius(findings)}, with {found['confidence']:.1%} confidence for each example. "
+            f"{found['clean']:.1%} are proved right without an attack; the rest are wrong or too "
+            "close to call."
         )
         words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
         for key, name in [*findings.names.items()][1:2]:
@@ -189,8 +196,12 @@ def _proofs(findings: Findings, rows: dict[str, Found]) -> Section:
         f"These hold for the model smoothed by noise of {first['sigma']:g}, and not for it without "
         f"the noise. {first['draws']:,} draws can prove a radius of at most {largest:.2g}."
     )
+    heads = {label: _HEADS[found["head"]] for label, found in rows.items()}
+    whose = " ".join(f"The row {label} has {head}." for label, head in heads.items())
+    if len({*heads.values()}) == 1:
+        whose = f"{'Each' if len(rows) > 1 else 'It'} has {_HEADS[first['head']]}."
     curves = {label: found | {"largest": 1.05 * largest} for label, found in rows.items()}
     settings = findings.results["settings"] | {"main_radius": main}
     drawn = picture(curves, settings, "smoothing", "proved accuracy")
-    title = f"Accuracy proved with {first['confidence']:.1%} confidence, per cent"
-    return Section(title, table, 1, [note], _EXPLANATION, drawn)
+    title = f"Accuracy proved with {first['confidence']:.1%} confidence for each example, per cent"
+    return Section(title, table, 1, [note, whose], _EXPLANATION, drawn)

@@ -31,7 +31,7 @@ from .._training.modules import Bound
 from . import program
 from .description import PROGRAM, RAW, build, sizes_of, weights_path
 from .inputs import Checked, Inputs, Origin
-from .smoothed import DRAWS, Smoothed
+from .smoothed import DRAWS, LEAST_DRAWS, Smoothed
 
 ENCODERS = ("robust", "infomax")
 VALIDATION = "validation.json"
@@ -173,7 +173,8 @@ def load(
     encode = Checked(encode, inputs, exact, origin) if like is None else encode
     smoothed = None
     if isinstance(logits, Checked) and (noise := settings.get("noise")):
-        smoothed = Smoothed(logits, noise, DRAWS if draws is None else check_count("draws", draws))
+        votes = DRAWS if draws is None else check_count(flag("draws"), draws, LEAST_DRAWS)
+        smoothed = Smoothed(logits, noise, votes)
         logits = Stochastic(smoothed, draws=1)
     elif draws is not None:
         raise InputError(f"{folder} has no smoothed model. Leave out {flag('draws')}.")

@@ -14,6 +14,7 @@ from .._core.callables import STATIC
 from .inputs import Checked
 
 DRAWS = 100
+LEAST_DRAWS = 11  # With fewer, even a unanimous vote is too close.
 _RISK = 0.001
 
 

@@ -76,6 +76,7 @@ def test_the_radii_are_those_of_the_model_that_loads(project, run):
     assert (radius <= exact.clip(0)).all() and (radius > 0.7 * exact.clip(max=0.9) - 0.15).all()
     assert 0.3 < found["proved"] == np.mean(radius > 0.5)
     assert f"proved to keep {found['proved']:.1%}" in printed and "99.9% confidence" in printed
+    assert "with a new linear head fitted under the noise" in printed
     assert not results(run)["accuracy"] and "certified" not in printed
 
 
@@ -90,6 +91,8 @@ def test_what_loads_is_the_vote_under_noise(project, run, key):
     assert model.smoothed.predict(key, tie) == -1
     with pytest.raises(rj.InputError, match="call it with a key"):
         model.logits(x)
+    with pytest.raises(rj.InputError, match=f"at least {_least_to_win(0)[0]}"):
+        rj.load(run, draws=10)
 
 
 def test_a_lead_is_one_that_the_binomial_test_finds():
@@ -127,6 +130,7 @@ def test_an_audit_smooths_a_smoothed_run_and_any_model_that_it_is_asked_to(run, 
     assert audit("own.py:load --out both") == 2
     assert "not all smoothed by the same noise" in capsys.readouterr().err
     assert audit("own.py:load --logits none --noise 0.4 --out both") == 0
+    assert "give run noise of 0.5, so it is not" in " ".join(capsys.readouterr().out.split())
     each = [own["smoothing"][0] for own in results(run.parent / "both")["models"].values()]
     assert all(found["head"] == "probe" and found["proved"] > 0.4 for found in each)
 

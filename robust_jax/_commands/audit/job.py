@@ -68,6 +68,9 @@ def audit(
         if any(subject.random for subject in subjects):
             raise InputError("A random model cannot be smoothed. Give it in evaluation mode.")
         chosen, radii = parts.SMOOTHED, [attack["radius"]]
+        data = dataclasses.replace(
+            data, caveats=(*data.caveats, *_served(subjects, flags["noise"]))
+        )
     effort = EFFORTS[flags["effort"]].suiting(any(subject.costly for subject in subjects))
     stored = *settings.BUDGETS, *settings.SEARCH, "parts", "branches", "noise", "draws"
     scoring = attack | {name: flags[name] for name in stored} | {"seed": seed}
@@ -98,6 +101,16 @@ def audit(
         page = report.of_several(results)
         page.write(folder)
     page.show(folder)
+
+
+def _served(subjects: list[Subject], noise: float) -> list[str]:
+    """A caveat for each run that would load as another model than the one that is proved."""
+    return [
+        f"This proof needs noise of {noise:g}. rj.load, encode and export give {subject.name} "
+        f"{f'noise of {subject.noise:g}' if subject.noise else 'none'}, so it is not about those."
+        for subject in subjects
+        if subject.folder and subject.noise != noise
+    ]
 
 
 def _cases(

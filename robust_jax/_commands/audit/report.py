@@ -68,7 +68,10 @@ def _by_radius(results: Results) -> Findings:
 def _advice(found: Findings, hardens: bool) -> str:
     ours, raw = found.leading(found.main) or {}, found.results.get("baseline")
     if "smoothing" in found.main:
-        return "To prove more, train under the noise by robust-jax train --from MODEL --noise."
+        return (
+            "More --draws prove more. A model that was not trained under the noise gains from "
+            "robust-jax train --from MODEL --noise."
+        )
     if linear.is_better(found):
         return "Next, get that linear model from robust-jax train on the same table."
     shares = [each for each in (ours, found.main.get("search") or {}) if "robust" in each]

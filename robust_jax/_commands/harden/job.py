@@ -98,8 +98,8 @@ def harden(
     page.show(folder, job.printed)
     if where:
         print(where)
-    if where and noise:
-        print("Nothing is proved of them alone. rj.load, encode and export add the noise and vote.")
+    if where and noise and data.labels:
+        print("They lack the head and the noise. rj.load, encode and export give what was proved.")
 
 
 def _heads_of(recipe: Recipe) -> dict[str, nn.Module]:
@@ -139,6 +139,9 @@ def _recipe(data: Dataset, folder: Path, recipe: str | None, **flags: Any) -> Re
     given = checked(declared(Hardening), {name: flags.pop(name) for name in declared(Hardening)})
     flags["objective"] = flags["objective"] or objectives.default("hardening", data.shape)
     wrong = {name: flags[name] is not None for name in declared(Design)}
+    for name in _parts.OF_OBJECTIVES:
+        hardening = (objectives.named(user).hardens for user in objectives.users(name))
+        wrong[name] = flags[name] is not None and not any(hardening)
     wrong["objective"] = not objectives.named(flags["objective"]).hardens
     wrong["preset"] = flags["preset"] != "cpu"
     for name in filter(wrong.get, wrong):

@@ -56,7 +56,9 @@ def report(results: dict[str, Any], *more: Section) -> Report:
         advice = "Next, try more --steps under --validate, or other radii with robust-jax audit."
     noise = results["settings"].get("noise")
     if noise:
-        advice = "To prove more, try more --steps or another --noise under --validate."
+        advice = (
+            "To prove more, try more --draws, or more --steps or another --noise under --validate."
+        )
     how = f"hardened without labels{f' for noise of {noise:g},' if noise else ''}"
     source = results["settings"]["from"]
     headline = f"{source}, {how} on {wording.scored_on(results)}."
