@@ -15,7 +15,7 @@ from .base import Findings, Found, Measure
 from .case import Case, Head
 
 _WORTH_PROVING = 0.05
-_BRANCHING = 1000  # A guess at the gradients for one example.
+_BRANCHING = 10_000  # A guess at the gradients for one example.
 _CONVERSION = "the PyTorch module cannot be converted to JAX: "
 _EXPLANATION = (
     "**Certified** counts the examples that are proved to survive every attack. On these examples "
