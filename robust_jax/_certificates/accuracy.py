@@ -24,7 +24,7 @@ from . import intervals
 from .bounds import margin_bounds
 from .program import program_of
 from .region import Region
-from .settling import Verdicts, attack, branch, is_small
+from .settling import Verdicts, attack, branch, has_gradients, is_small
 
 BUDGET = 4e6  # Multiplications for one example's layer, which covers small networks whole.
 _BRANCHES = 5000
@@ -113,7 +113,7 @@ def certified_accuracy(
     proved = proofs(model, inputs, labels, ball, budgets, report[0], logits)
     right = logits.argmax(axis=1) == labels
     found, x_adv = Verdicts.of(proved, ~right), inputs.copy()
-    if most and np.any(ball.radius):
+    if most and np.any(ball.radius) and has_gradients(model, inputs):
         points = attack(found, model, inputs, labels, ball, logits, report[1])
         points |= branch(
             found, model, inputs, labels, ball, most, patient=patient, progress=report[2]

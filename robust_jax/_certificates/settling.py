@@ -1,5 +1,6 @@
 """Settling the examples that plain bounds leave open: by attacks, and then by branching."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 
@@ -12,7 +13,7 @@ from .._attacks.campaign import PGD_STEPS, Campaign
 from .._attacks.margins import margins
 from .._backend.batches import in_batches
 from .._core.callables import Traced, as_traced
-from .._core.messages import Progress, Stages
+from .._core.messages import InputError, Progress, Stages
 from .._core.threat import Ball, flat_fixed, flat_radius
 from .branching import Outcome, by_units
 from .halving import MOST_INPUTS, by_inputs
@@ -51,6 +52,15 @@ def is_small(model: Traced, x: np.ndarray, ball: Ball) -> bool:
     return size.layers <= _MOST_LAYERS and size.units * size.multiplications <= _MOST_WORK
 
 
+def has_gradients(model: Traced, x: np.ndarray) -> bool:
+    """Attacks and branching need them. Intervals do not, and so pass dilated pooling."""
+    try:
+        jax.eval_shape(jax.grad(lambda point: model(point).sum()), x[:1])
+    except NotImplementedError:
+        return False
+    return True
+
+
 def attack(
     found: Verdicts,
     model: Traced,
@@ -65,7 +75,9 @@ def attack(
         return {}
     finite = as_traced(with_finite_logits(model))
     campaign = Campaign(jax.random.key(0), finite, x[rows], y[rows], ball, logits[rows])
-    evaluate(campaign, PGD_STEPS, None, progress)
+    # A model that gives NaN near one example can still be proved at the others.
+    with contextlib.suppress(InputError):
+        evaluate(campaign, PGD_STEPS, None, progress)
     fell = ~campaign.standing
     found.broken[rows[fell]] = True
     return dict(zip(rows[fell], campaign.x_adv[fell], strict=True))
