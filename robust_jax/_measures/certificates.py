@@ -108,7 +108,7 @@ class Certificates(Measure):
             lacking = "" if _CONVERSION in operation else "there is no bound for the operation "
             notes.append(f"Nothing is certified for {whose}, since {lacking}{operation}.")
         whose, found = next(iter(tried.items()))
-        notes += _on_branching(found, findings.results["examples"]["test"])
+        notes += _on_branching(found, findings)
         weak = found["certified"] is not None and 2 * found["certified"] < found["robust"]
         if weak and found["robust"] > _WORTH_PROVING and not findings.on_bounds:
             state = "prove little" if found["certified"] else "are empty"
@@ -119,9 +119,10 @@ class Certificates(Measure):
         return Section("What is proved", notes=notes, explanation=_EXPLANATION)
 
 
-def _on_branching(found: Found, tests: int) -> list[str]:
+def _on_branching(found: Found, findings: Findings) -> list[str]:
     if not (record := found.get("branching")):
         return []
+    tests = findings.results["examples"]["test"]
     notes, count = [], min(tests, branching.EXAMPLES)
     if found.get("certified_examples", tests) < tests:
         notes.append(f"The certified figure is of the first {count:,} examples alone.")
