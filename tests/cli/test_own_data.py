@@ -20,8 +20,8 @@ from robust_jax.experiments.monge_boosting import MongeBoosting
 from robust_jax.experiments.monge_digits import MongeDigits
 from robust_jax.experiments.saliency import Saliency
 
-SHORT = "--steps 100 --head-steps 50 --critic-steps 10 --branches 0"
-AUDIT = "--critic-steps 10 --features 2 --branches 0"
+SHORT = "--steps 100 --head-steps 50 --critic-steps 10 --narrowing 0"
+AUDIT = "--critic-steps 10 --features 2"
 RUNS = Path(__file__).parents[1] / "runs"
 NAMES = np.array(["Barolo", "<b>Grignolino", "$Barbera_$"])
 

@@ -120,7 +120,7 @@ def test_a_teacher_gives_its_codes_once(hub, tmp_path, monkeypatch):
     monkeypatch.setattr("robust_jax._commands.train.job.train_encoder", stop)
     assert main(flags) == 130
     expected = jax.jit(rj.pretrained("any", size=12))(rj.load_dataset("digits").x_train[:32])
-    monkeypatch.setattr("robust_jax._backend.batches._computed", None)
+    monkeypatch.setattr("robust_jax._backend.batches.computed", None)
     assert main(flags) == 130
     np.testing.assert_allclose(codes[1][:32], expected, atol=1e-5)
     assert Path(tmp_path, "checkpoint-robust-teacher.npz").is_file()

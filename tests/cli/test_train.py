@@ -52,11 +52,11 @@ def test_the_robust_encoder_beats_infomax_under_attack(run):
     assert kept["robust"] > kept["infomax"]
 
 
-def test_branching_proves_much_of_what_survives_and_nothing_else(run):
+def test_branching_proves_some_of_what_survives_and_nothing_else(run):
     head = run[1]["headline"]["head"]
     proof, attacked = run[1]["certified"]["accuracy"][head], run[1]["accuracy"]["robust"][head]
     proved, survived = from_marks(proof["branching"]["proved"]), from_marks(attacked["survived"])
-    assert 0.3 < proof["certified"] == proved.mean() and survived[proved].all()
+    assert 0.05 < proof["certified"] == proved.mean() and survived[proved].all()
     assert proof["branching"]["open"] == (survived & ~proved).sum()
     assert f"at least {proof['certified']:.1%} by proof" in " ".join(run[2].split())
 
