@@ -10,7 +10,7 @@ from .._reports import wording
 from .._reports.page import Section, filled
 from .._reports.tables import Table
 from .case import Case
-from .comparing import height, lead
+from .comparing import LEAD_WORDS, height, lead
 
 Found = dict[str, Any]
 Panel = Callable[[Any], None]  # Draws on Matplotlib axes.
@@ -92,7 +92,7 @@ class Findings:
     def comparison(self) -> str:
         """Such as " That is clearly above the 61.2% of the same head on the raw inputs."."""
         ours, clauses = self.leading(self.main), []
-        words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
+        words = dict(LEAD_WORDS)
         opening = "That"
         if ours and ours.get("cut_short"):  # Then it is only an upper bound.
             words[1], opening = "above", "Under these shorter attacks, that"

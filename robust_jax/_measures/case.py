@@ -73,9 +73,9 @@ class Case:
         folder: Where finished parts are kept.
         heads: Its classifiers. None stands for a probe that is yet to be trained.
         proved: The names of those to bound.
+        branched: Those of them that branching goes on with, unless --branches is 0.
         probing: Keywords of a probe's `train_head`, which the effort overrules.
         baseline: Those of the head on the raw inputs, with `head` itself.
-        branched: Those of them that branching goes on with, unless --branches is 0.
         bare: The encoder, as in `Head`.
         costly: Whether its gradients take much memory.
         on_bounds: Whether it was trained on interval bounds.

@@ -64,11 +64,12 @@ def _plainly(case: Case, head: Head, progress: Progress | None, linear: bool) ->
 
 def _certificate(case: Case, name: str, progress: Progress) -> Found:
     head, report = case.head(name), Stages(progress, [1, 10])
-    if _obstacle(case, head) or not (most := branching.branches(case, name)):
-        return prove(case, head, progress)
-    proved = _plainly(case, head, report[0], linear=False)
+    if obstacle := _obstacle(case, head):
+        return {"certified": None, "unbounded": obstacle}
+    most = branching.branches(case, name)
+    proved = _plainly(case, head, report[0] if most else progress, linear=False)
     plain = {"certified": float(proved.mean()), "unbounded": None}
-    return plain | branching.settled(case, name, proved, most, report[1])
+    return plain | branching.settled(case, name, proved, most, report[1]) if most else plain
 
 
 class Certificates(Measure):

@@ -9,6 +9,7 @@ from scipy.special import bdtr
 Found = dict[str, Any]
 
 RISK = 0.05
+LEAD_WORDS = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
 
 
 def as_marks(survived: np.ndarray) -> str:

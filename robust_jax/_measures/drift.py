@@ -9,6 +9,12 @@ from .base import Findings, Measure
 from .case import Case
 
 
+def distance(before: np.ndarray, after: np.ndarray) -> float:
+    """The codes' mean squared move, over the variance of those `before`."""
+    before = before.astype(np.float64)
+    return np.mean((after - before) ** 2, axis=0).sum() / before.var(axis=0).sum()
+
+
 class Drift(Measure):
     name = "drift"
     title = "drift"
@@ -19,8 +25,7 @@ class Drift(Measure):
 
     def run(self, case: Case, progress: Progress) -> float:
         models = filter(None, (case.original, case.encode))
-        before, after = (in_batches(model, case.tests).astype(np.float64) for model in models)
-        return np.mean((after - before) ** 2, axis=0).sum() / before.var(axis=0).sum()
+        return distance(*(in_batches(model, case.tests) for model in models))
 
     def section(self, findings: Findings) -> Section | None:
         if (drift := findings.results.get("drift")) is None:

@@ -18,8 +18,9 @@ from .._training.heads import NOISY_CODES, Classifier, train_head
 from ..nets import MLPHead
 from .base import Findings, Found, Measure
 from .case import Case, Head
-from .comparing import as_marks, lead
+from .comparing import LEAD_WORDS, as_marks, lead
 from .curve import picture
+from .drift import distance
 
 _FORWARD = 0.5  # Of a gradient's cost.
 _RIGHT = 0.6  # A guess at the share of examples that get all their draws.
@@ -146,11 +147,10 @@ class Smoothing(Measure):
             f"{found['clean']:.1%} are proved right without an attack; the rest are wrong or too "
             "close to call."
         )
-        words = {0: "not clearly different from", 1: "clearly above", -1: "clearly below"}
         for key, name in [*findings.names.items()][1:2]:
             if other := findings.rows[key].get("smoothing"):
                 ours, theirs = (as_figure(each, findings) for each in (found, other))
-                ahead = words[lead(ours, theirs, findings.pairs)]
+                ahead = LEAD_WORDS[lead(ours, theirs, findings.pairs)]
                 said += f" What is proved is {ahead} the {other['proved']:.1%} of {name}."
         return said
 
@@ -180,8 +180,7 @@ def _rows(findings: Findings) -> dict[str, Found]:
 def _distance(case: Case) -> float:
     x, original = case.tests, case.original or case.encode
     noise = case.settings["noise"] * np.asarray(jax.random.normal(case.key("examples"), x.shape))
-    wanted, found = in_batches(original, x).astype(np.float64), in_batches(case.encode, x + noise)
-    return np.mean((found - wanted) ** 2, axis=0).sum() / wanted.var(axis=0).sum()
+    return distance(in_batches(original, x), in_batches(case.encode, x + noise))
 
 
 def _proofs(findings: Findings, rows: dict[str, Found]) -> Section:
