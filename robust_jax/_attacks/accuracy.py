@@ -153,7 +153,7 @@ def _repair(campaign: Campaign, sites: Callable[[], Sites], sign: str | None) ->
     stand_ins = sites().stand_ins()
     if not sign:
         # A short trial, since many a model with honest gradients saturates somewhere.
-        few = campaign.closest()[: campaign.size]
+        few = campaign.closest()[: campaign.unit]
         trials = (campaign.apgd(15, None, wide, each) for each in stand_ins[:2])
         if not any(campaign.on_all(trial, few) for trial in trials):
             return None
@@ -180,7 +180,7 @@ def _repair_early(campaign: Campaign, sites: Callable[[], Sites]) -> None:
     rows, wide = campaign.closest(), WIDENING[campaign.ball.norm]
     for stand_in in sites().stand_ins()[:2] if len(rows) and sites().suspect.any() else ():
         rows = campaign.closest()[::-1]
-        for batch in np.split(rows, range(campaign.size, len(rows), campaign.size)):
+        for batch in np.split(rows, range(campaign.unit, len(rows), campaign.unit)):
             if 4 * campaign.on_all(campaign.apgd(10, None, wide, stand_in), batch) <= len(batch):
                 break
 
@@ -193,7 +193,7 @@ def wrong_classes(campaign: Campaign) -> np.ndarray:
 
 
 def _groups(campaign: Campaign, order: np.ndarray) -> list[np.ndarray]:
-    size = int(max(2 * campaign.size, _GROUP_SHARE * len(campaign.y), _LEAST_GROUP))
+    size = int(max(2 * campaign.unit, _GROUP_SHARE * len(campaign.y), _LEAST_GROUP))
     return np.split(order, range(size, len(order), size))
 
 

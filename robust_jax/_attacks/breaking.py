@@ -17,7 +17,7 @@ from .._core.checks import check_count
 from .._core.messages import Doubt, Progress, Stages
 from .._core.threat import Ball, check_dataset
 from .accuracy import MASKED, with_finite_logits
-from .campaign import Campaign, usual_batch
+from .campaign import UNIT, Campaign
 from .smallest import Smallest
 
 
@@ -78,9 +78,9 @@ def breaking_radius(
     logits = check_data("The output of logits_fn", in_batches(model, inputs))
     check_logits(logits, labels, "logits_fn")
     # Most runs take all the examples, so even batches waste least.
-    batch_size = batch_size or math.ceil(len(inputs) / math.ceil(len(inputs) / usual_batch()))
+    unit = math.ceil(len(inputs) / math.ceil(len(inputs) / UNIT))
     report = Stages(progress, [1])[0]
-    found = Smallest(Campaign(key, model, inputs, labels, ball, logits, batch_size), report)
+    found = Smallest(Campaign(key, model, inputs, labels, ball, logits, batch_size, unit), report)
     found.run()
     report(1, 1)
     if found.sign:

@@ -2,7 +2,6 @@
 
 import copy
 import dataclasses
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -13,10 +12,12 @@ import numpy as np
 import optax
 from jax import Array
 
-from .._backend.batches import BATCH
+from .._backend.cpu import on_a_cpu
 from .._backend.devices import across_devices, placed
 from .._backend.procedures import fitting
+from .._backend.sizes import at_once
 from .._core.callables import Traced
+from .._core.keys import by_example
 from .._core.messages import InputError
 from .._core.stochastic import NeedsKey, one_draw
 from .._core.threat import Ball, move, scaled
@@ -27,16 +28,18 @@ from .repair import Sites, StandIn
 from .search import random_search
 
 PGD_STEPS = 10
+UNIT = 64
 
 # A search of the closest examples ends once this share of all examples in a row has survived.
 _PATIENCE = 0.02
 _FRESH = 2**30  # Folded into a key. No attack takes so many steps.
 _LARGE = 256  # Values in an example.
+_FEW = 8  # The smaller size of batch is the usual one over this.
 
 
 @dataclasses.dataclass(frozen=True)
 class Attack:
-    """`run` takes a key and the rows of one batch. `cost` is in gradients for each example.
+    """`run` takes the keys and the rows of one batch. `cost` is in gradients for each example.
 
     A pass without a gradient counts as half of one.
     """
@@ -84,14 +87,18 @@ def logits_under_pgd(
         return np.asarray(visit(fresh, x, y, ball, offset)[1])
 
 
-def usual_batch() -> int:
-    return 64 if jax.default_backend() == "cpu" else 512
+def _unranked(offsets: Any) -> Best:
+    count = len(offsets)
+    return Best(offsets, np.zeros(count), np.ones(count, bool))  # type: ignore[arg-type]
 
 
 class Campaign:
     """The state of one evaluation. `x_adv` is each example's worst point so far.
 
-    No batch is attacked that would take `spent` past `budget`. `cut` says that one was left out.
+    It decides where to go on, and counts what it has `spent`, by whole `unit`s of examples, and
+    each example has keys of its own. So the `size` of its batches changes no result.
+
+    No unit is attacked that would take `spent` past `budget`. `cut` says that one was left out.
     """
 
     def __init__(
@@ -103,6 +110,7 @@ class Campaign:
         ball: Ball,
         logits: np.ndarray,
         batch_size: int | None = None,
+        unit: int = UNIT,
     ) -> None:
         self.key, self.model, self.x, self.y, self.ball = key, placed(model), x, y, ball
         self.x_adv, self.standing = x.copy(), logits.argmax(axis=1) == y
@@ -111,9 +119,9 @@ class Campaign:
         # In the logits' own units, so that scaling them changes nothing.
         self.temperature = x.dtype.type(np.median(self.lead) / 4 or self.lead.max() or 1)
         self.log_odds, self.blind = np.zeros(len(x)), np.zeros(len(x), bool)
-        self.size = min(len(x), batch_size or usual_batch())
+        self.unit = min(len(x), unit)
+        self.size = min(len(x), batch_size or at_once(model, x, on_cpu=unit))
         self.by_search = 0  # How many fell to the random search, and not to gradients.
-        self.surveyed = batch_size or BATCH  # As many as the model has been traced for.
         self.logits, self.after_batch = logits.astype(x.dtype), lambda: None
         self.budget, self.spent, self.cut = math.inf, 0.0, False
         self.shares: np.ndarray | None = None  # Of the radius, if each example has its own.
@@ -136,14 +144,14 @@ class Campaign:
         return self.model_for(rows), self.x[rows], self.y[rows], ball
 
     def sites(self) -> Sites:
-        rows = np.arange(min(self.surveyed, len(self.x)))
+        rows = np.arange(self.unit)
         return Sites.of(self.model_for(rows), self.x[rows])
 
     def pgd(self, step_size: np.ndarray | float, steps: int) -> Attack:
-        def attack(key: Array, i: np.ndarray) -> Best:
+        def attack(keys: Array, i: np.ndarray) -> Best:
             size = step_size if self.shares is None else step_size * self.shares[i]
-            offset = entropy_pgd(key, *self.batch(i), size, steps)
-            return Best(offset, jnp.zeros(len(i)), jnp.ones(len(i), bool))
+            offset = entropy_pgd(keys, *self.batch(i), size, steps)
+            return _unranked(offset)
 
         return Attack(attack, steps + 1)
 
@@ -158,29 +166,29 @@ class Campaign:
         """Also leaves what each attacked example reached in `log_odds` and `blind`."""
         targets = np.full(len(self.y), -1, np.int32) if target is None else target.astype(np.int32)
 
-        def attack(key: Array, i: np.ndarray) -> Best:
+        def attack(keys: Array, i: np.ndarray) -> Best:
             batch = self.batch(i)
             smooth = stand_in and dataclasses.replace(stand_in, model=batch[0])
             options = targets[i], self.temperature, steps, widening, differences, smooth
-            best, self.log_odds[i], self.blind[i] = apgd(key, *batch, *options)
+            best, *reached = apgd(keys, *batch, *options)
+            self.log_odds[i], self.blind[i] = jax.device_get(reached)
             return best
 
         each = probes(self.x[0].size) if differences else 1.5 if stand_in else 1
         return Attack(attack, (steps + 1) * each)
 
     def search(self, queries: int) -> Attack:
-        def attack(key: Array, i: np.ndarray) -> Best:
+        def attack(keys: Array, i: np.ndarray) -> Best:
             start = self.x_adv[i] - self.x[i]
-            return random_search(key, *self.batch(i), start, queries)
+            return random_search(keys, *self.batch(i), start, queries)
 
         return Attack(attack, queries / 2)
 
     def try_points(self, points: np.ndarray) -> None:
         """Such as those that an attack in a smaller ball found."""
 
-        def attack(key: Array, i: np.ndarray) -> Best:
-            offsets = jnp.asarray(points[i] - self.x[i])
-            return Best(offsets, jnp.zeros(len(i)), jnp.ones(len(i), bool))
+        def attack(keys: Array, i: np.ndarray) -> Best:
+            return _unranked(points[i] - self.x[i])
 
         self.on_all(Attack(attack, 0.5))
 
@@ -198,37 +206,62 @@ class Campaign:
 
     def on_closest(self, attack: Attack) -> int:
         """Goes from the closest examples, while some still fall."""
-        rows = self.closest()
-        # These runs are long, so on all but the smallest inputs a second program costs less than
-        # padding a few examples to a whole batch.
-        few = self.size // 8 if 2 * len(rows) <= self.size and self.x[0].size >= _LARGE else 0
-        return self._run(attack, rows, _PATIENCE * len(self.x), few)
+        return self._run(attack, self.closest(), _PATIENCE * len(self.x), long=True)
 
-    def _run(self, attack: Attack, rows: np.ndarray, patience: float, few: int = 0) -> int:
-        patience = max(patience, self.size) if few else patience
-        before, survived = self.standing.sum(), 0
+    def _run(self, attack: Attack, rows: np.ndarray, patience: float, long: bool = False) -> int:
+        self.key, key = jax.random.split(self.key)
+        before, survived, unit = self.standing.sum(), 0, self.unit
+        if long and self._is_few(len(rows), unit):
+            unit, patience = unit // _FEW, math.inf
+
+        def attacked(index: np.ndarray, padded: np.ndarray, keys: Array) -> None:
+            self._record(index, padded, attack.run(keys, padded))
+            self.spent += attack.cost * len(index)
+            self.after_batch()
+
         while len(rows) and survived < patience:
-            if self.spent + attack.cost * (few or self.size) > self.budget:
+            # These will be attacked whatever becomes of each, so they can share batches.
+            units = math.ceil(min(patience - survived, len(rows)) / unit)
+            units = int(min(units, (self.budget - self.spent) / (attack.cost * unit)))
+            if units < 1:
                 self.cut = True
                 break
-            self.key, key = jax.random.split(self.key)
-            work = functools.partial(self._batch, attack, key, rows)
-            index, size = fitting(work, few or self.size)
-            few, self.size = (size, self.size) if few else (0, size)
-            survived = survived + len(index) if self.standing[index].all() else 0
-            rows, self.spent = rows[len(index) :], self.spent + attack.cost * size
-            self.after_batch()
+            wave, rows = np.split(rows, [units * unit])
+            self.in_batches(key, wave, attacked, long)
+            self.spent += attack.cost * (units * unit - len(wave))
+            for part in np.split(wave, range(unit, len(wave), unit)):
+                survived = survived + len(part) if self.standing[part].all() else 0
         return int(before - self.standing.sum())
 
-    def _batch(self, attack: Attack, key: Array, rows: np.ndarray, size: int) -> np.ndarray:
-        # Padding a short batch with repeats lets it reuse the compiled attack.
-        index, padded = rows[:size], np.resize(rows[:size], size)
-        self._record(index, padded, attack.run(key, padded))
-        return index
+    def _is_few(self, count: int, size: int) -> bool:
+        """On all but the smallest inputs, a second program then costs less than the padding."""
+        return 2 * count <= size and size >= _FEW and self.x[0].size >= _LARGE
+
+    def in_batches(
+        self,
+        key: Array,
+        rows: np.ndarray,
+        work: Callable[[np.ndarray, np.ndarray, Array], None],
+        long: bool = False,
+    ) -> None:
+        """`work` takes a batch's rows, the same with repeats to fill it, and the keys of those."""
+
+        def batch(size: int) -> None:
+            padded = np.resize(rows[:size], size)
+            work(rows[:size], padded, by_example(key, padded))
+
+        few = (long or not on_a_cpu()) and self._is_few(len(rows), self.size)
+        size = self.size // _FEW if few else self.size
+        while len(rows):
+            fitted = fitting(batch, size)[1]
+            if fitted < size:
+                self.size = size = fitted
+            rows = rows[size:]
 
     def judge(self, index: np.ndarray, padded: np.ndarray, offset: Array) -> list[np.ndarray]:
         """The points at a batch's offsets, their logits and their margins."""
-        return [np.asarray(array)[: len(index)] for array in visit(*self.batch(padded), offset)]
+        found = jax.device_get(visit(*self.batch(padded), offset))
+        return [array[: len(index)] for array in found]
 
     def _record(self, index: np.ndarray, padded: np.ndarray, best: Best) -> None:
         """Believes no attack: an example falls only if the model errs at the point that is kept."""

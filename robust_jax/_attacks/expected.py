@@ -20,7 +20,7 @@ from .._core.messages import InputError, Progress, Stages
 from .._core.stochastic import drawn, mean_over
 from .._core.threat import Ball, move
 from .accuracy import RobustAccuracy, clopper_pearson, evaluate
-from .campaign import Campaign, entropy_pgd
+from .campaign import UNIT, Campaign, entropy_pgd
 from .margins import log_odds, margins, where
 from .pgd import pgd
 
@@ -46,6 +46,7 @@ def expected_accuracy(
     batch_size: int | None,
     progress: Progress | None,
     earlier: np.ndarray | None = None,
+    unit: int = UNIT,
 ) -> tuple[RobustAccuracy, str | None]:
     """As `evaluate`. Points are chosen on some draws and scored on others, so luck wins nothing."""
     fixed_key, campaign_key, key = jax.random.split(key, 3)
@@ -54,7 +55,7 @@ def expected_accuracy(
     steady = as_traced(Partial(_mean_logits, model, fixed_key))
     logits = check_data("The output of logits_fn", in_batches(steady, x))
     check_logits(logits, y, "logits_fn")
-    campaign = Campaign(campaign_key, steady, x, y, ball, logits, batch_size)
+    campaign = Campaign(campaign_key, steady, x, y, ball, logits, batch_size, unit)
     first, sign = evaluate(campaign, pgd_steps, step_size, report[0], earlier)
 
     starts = first.x_adv, x if earlier is None else earlier

@@ -12,7 +12,7 @@ from .._core.callables import STATIC, Traced
 from .._core.threat import rows
 
 SIMILARITIES = "cosine", "dot", "euclidean"
-WHOLE = 8192  # Attacks see a gallery of up to so many items whole, and a search takes so many.
+WHOLE = 16_384  # Attacks see a gallery of up to so many items whole, and a search takes so many.
 
 _ABSENT = -1e30
 _QUERIES = 256  # At once.

@@ -13,6 +13,7 @@ from jax.typing import ArrayLike
 from .._backend.cpu import fast_on_a_cpu
 from .._core.callables import as_traced, jit_with_models
 from .._core.checks import check_choice, check_count
+from .._core.keys import folded
 from .._core.meshes import on_any_mesh
 from .._core.messages import InputError
 from .._core.stochastic import NeedsKey, drawn, mean_over
@@ -147,7 +148,7 @@ def _search(
         return jnp.where(per_example(better, x), point, best[0]), jnp.maximum(value, best[1])
 
     def restart(index: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        noise = offset = random_offset(jax.random.fold_in(key, index), ball, x)
+        noise = offset = random_offset(folded(key, index), ball, x)
         if first is not None:
             offset = jnp.where(index == 0, jnp.nan_to_num(first - x), noise)
 

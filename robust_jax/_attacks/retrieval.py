@@ -12,15 +12,17 @@ from jax.typing import ArrayLike
 from .._backend import procedures
 from .._backend.batches import check_model, full_batches, in_batches
 from .._backend.devices import across_devices, placed
+from .._backend.sizes import at_once
 from .._core.callables import Encode, Traced, as_traced
 from .._core.checks import check_choice, check_count
 from .._core.messages import Doubt, InputError, Progress
 from .._core.threat import Ball, check_dataset, move, rows
 from .accuracy import MASKED, evaluate
-from .campaign import PGD_STEPS, Campaign, usual_batch, visit
+from .campaign import PGD_STEPS, UNIT, Campaign, visit
 from .gallery import SIMILARITIES, WHOLE, Gallery, Ranking
 
 _RIVALS = 49
+_MOST_QUERIES = 1024  # At once. Each has a score for every item.
 _SHORTLIST = 32  # Of wrong items and of right ones, around a query and around its latest attack.
 
 
@@ -123,12 +125,13 @@ def retrieval_campaign(
     impersonating: bool,
     ball: Ball,
     batch_size: int | None,
+    unit: int = UNIT,
 ) -> Campaign:
     """`own` is as in `Ranking`, for each of the queries `x`."""
-    size = min(len(x), batch_size or usual_batch())
+    size = min(len(x), batch_size or at_once(encode, x, unit, _MOST_QUERIES))
     search = _Search(encode, gallery, k, impersonating)
     search.begin(codes.astype(x.dtype), own, size)
-    return _Campaign(key, search, x, ball, size)
+    return _Campaign(key, search, x, ball, size, unit)
 
 
 def _checked_gallery(gallery: Any, width: int, k: int) -> np.ndarray:
@@ -205,6 +208,12 @@ class _Search:
         found = np.concatenate(parts, axis=1)[:, : len(codes)]
         self.near_clean, self.near_latest = found, found.copy()
         self.rivals = np.stack([*map(self._rivals, found[0], own)])
+        if self.whole:
+            self.every = placed(self._items(np.arange(len(self.gallery.codes)), None))
+
+    def _items(self, index: np.ndarray, size: int | None) -> tuple[np.ndarray, np.ndarray]:
+        items, labels = self.gallery.padded(index, size or len(index))
+        return items.astype(self.dtype, copy=False), labels
 
     def _rivals(self, near: np.ndarray, own: int) -> np.ndarray:
         """The nearest item of each wrong label, and then the other wrong ones."""
@@ -218,26 +227,29 @@ class _Search:
         self.near_latest[:, rows] = self.gallery.nearest(codes, self.own[rows], self.count)
 
     def classifier(self, rows: np.ndarray) -> Traced:
-        index, size = np.arange(len(self.gallery.codes)), len(self.gallery.codes)
-        if not self.whole:
+        if self.whole:
+            seen, rivals = self.every, self.rivals[rows]
+        else:
             near = np.stack([self.near_clean[:, rows], self.near_latest[:, rows]])
-            index, size = np.unique(near), min(near.size, size)
-        items, labels = self.gallery.padded(index, size)
-        rivals = np.where(self.rivals[rows] < 0, -1, np.searchsorted(index, self.rivals[rows]))
-        arrays: Any = items.astype(self.dtype, copy=False), labels, self.own[rows], np.int32(rivals)
+            index = np.unique(near)
+            seen = self._items(index, min(near.size, len(self.gallery.codes)))
+            rivals = np.where(self.rivals[rows] < 0, -1, np.searchsorted(index, self.rivals[rows]))
+        arrays: Any = *seen, self.own[rows], np.int32(rivals)
         options = self.gallery.similarity, self.k, self.impersonating
         return as_traced(Ranking(self.encode, *arrays, *options))  # type: ignore[call-arg,misc]
 
 
 class _Campaign(Campaign):
-    def __init__(self, key: Array, search: _Search, x: np.ndarray, ball: Ball, size: int) -> None:
+    def __init__(
+        self, key: Array, search: _Search, x: np.ndarray, ball: Ball, size: int, unit: int
+    ) -> None:
         self.retrieval, parts = search, []
         for i in full_batches(len(x), size):
             unmoved = x[i], np.zeros(size, np.int32), ball, np.zeros_like(x[i])
             parts.append(np.asarray(visit(search.classifier(i), *unmoved)[1]))
         logits = np.concatenate(parts)[: len(x)]
         y = np.full(len(x), logits.shape[1] - 1, np.int32)
-        super().__init__(key, search.encode, x, y, ball, logits, size)
+        super().__init__(key, search.encode, x, y, ball, logits, size, unit)
 
     def model_for(self, rows: np.ndarray) -> Traced:
         return self.retrieval.classifier(rows)

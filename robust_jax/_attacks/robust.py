@@ -48,8 +48,9 @@ def robust_accuracy(
         ball: One budget for all examples.
         pgd_steps: The steps of the attack behind `pgd`.
         pgd_step_size: Their size. By default a quarter of the radius.
-        batch_size: Examples attacked at once: by default 64 on a CPU and otherwise 512. It is
-            halved whenever the device runs out of memory.
+        batch_size: Examples attacked at once: by default 64 on a CPU, and on an accelerator what
+            its memory holds. It is halved if memory runs out. It changes the result only by
+            rounding, or for a `Stochastic` as another key would.
         progress: Called now and then with the work done and a guess at the total.
 
     Examples:

@@ -1,11 +1,15 @@
 """A random search that uses no gradient, after the Square Attack (Andriushchenko et al. 2020)."""
 
+import math
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from .._backend.devices import across_devices
 from .._core.callables import Traced
+from .._core.keys import folded, sampled
 from .._core.threat import Ball, box, movable, move, per_example, rows, spread
 from .margins import Best
 
@@ -22,19 +26,32 @@ def random_search(
     radius, free = spread(ball.radius, x), movable(ball, x)
     low, high = (bound - x for bound in box(ball, x))
 
+    spatial = [axis for axis in range(1, x.ndim) if x.shape[axis] > _MAX_CHANNELS]
+    channels = [1 if axis in spatial else n for axis, n in enumerate(x.shape)][1:]
+    squares = len(spatial) >= 2
+    counts = [1, len(spatial) * squares, math.prod(channels) * squares]
+    counts += [2 * x[0].size * (free is not None or not squares)]
+
     def propose(key: Array, offset: Array, share: Array) -> Array:
-        patch_key, size_key = jax.random.split(key)
-        signs = _patch(patch_key, x.shape, share).astype(x.dtype)
-        if free is not None:
-            # A patch on features that cannot change would waste the query.
-            hit = per_example(rows((signs != 0) & free).any(axis=1), x) & (x.ndim > 2)
-            signs = jnp.where(hit, signs * free, _scattered(patch_key, free, share).astype(x.dtype))
+        # One draw for everything, since each takes long to compile.
+        draws = sampled(jax.random.uniform, key, (len(x), sum(counts)), x.dtype)
+        reach, corners, coins, places = jnp.split(draws, np.cumsum(counts[:-1]), axis=1)
+        if squares:
+            signs = _sign(coins).reshape(len(x), *channels) * _square(corners, x, spatial, share)
+        if places.size:
+            among = jnp.broadcast_to(True if free is None else free, x.shape)
+            scattered = _scattered(places, among, share)
+            if squares:
+                # A patch on features that cannot change would waste the query.
+                hit = per_example(rows((signs != 0) & among).any(axis=1), x)
+                scattered = jnp.where(hit, signs * among, scattered)
+            signs = scattered
         if ball.norm == "linf":
             changed = jnp.clip(jnp.where(signs == 0, offset, signs * radius), low, high)
             # A patch that is already in place would waste the query.
             same = per_example(rows(changed == offset).all(axis=1), x)
             return jnp.where(same & (signs != 0), jnp.clip(-signs * radius, low, high), changed)
-        size = 0.05 ** jax.random.uniform(size_key, (len(x),), x.dtype)
+        size = 0.05 ** reach[:, 0]
         bump = signs * per_example(size / _length(ball, signs), x) * radius
         changed = jnp.clip(offset + bump, low, high)
         # Shrinking stays in the box, and costs far less than projecting.
@@ -42,7 +59,7 @@ def random_search(
 
     def query(k: Array, best: Best) -> Best:
         share = _FIRST_SHARE * (_LAST_SHARE / _FIRST_SHARE) ** (k / queries)
-        offset = jnp.where(k == 0, start, propose(jax.random.fold_in(key, k), best.offset, share))
+        offset = jnp.where(k == 0, start, propose(folded(key, k), best.offset, share))
         return best.update(offset, logits_fn(move(ball, offset, x)), y)
 
     return lax.fori_loop(0, queries + 1, query, Best.empty(x))
@@ -53,29 +70,25 @@ def _length(ball: Ball, offset: Array) -> Array:
     return jnp.maximum(jnp.linalg.norm(rows(offset), 2 if ball.norm == "l2" else 1, axis=1), 1)
 
 
-def _scattered(key: Array, free: Array, share: Array) -> Array:
-    sign_key, place_key = jax.random.split(key)
-    draws = jnp.where(rows(free), jax.random.uniform(place_key, rows(free).shape), 2)
-    chosen = (draws < share) | (draws == draws.min(axis=1, keepdims=True))
-    return (chosen.reshape(free.shape) & free) * jax.random.rademacher(sign_key, free.shape)
+def _sign(draws: Array) -> Array:
+    return jnp.where(draws < 0.5, -1, 1).astype(draws.dtype)
 
 
-def _patch(key: Array, shape: tuple[int, ...], share: Array) -> Array:
-    """±1 on about `share` of each example's features, and 0 elsewhere.
+def _scattered(draws: Array, free: Array, share: Array) -> Array:
+    """±1 on about `share` of each example's free features, and 0 elsewhere."""
+    places, coins = jnp.split(draws, 2, axis=1)
+    places = jnp.where(rows(free), places, 2)
+    chosen = (places < share) | (places == places.min(axis=1, keepdims=True))
+    return ((chosen & rows(free)) * _sign(coins)).reshape(free.shape)
 
-    In an image they form a square with one sign for each channel. Otherwise they are scattered.
-    """
-    sign_key, place_key = jax.random.split(key)
-    spatial = [axis for axis in range(1, len(shape)) if shape[axis] > _MAX_CHANNELS]
-    if len(spatial) < 2:
-        return _scattered(key, jnp.ones(shape, bool), share)
-    patch = jax.random.rademacher(sign_key, [1 if i in spatial else n for i, n in enumerate(shape)])
-    for axis in spatial:
-        side = jnp.maximum(jnp.round(shape[axis] * share ** (1 / len(spatial))), 1)
-        draws = jax.random.uniform(jax.random.fold_in(place_key, axis), (shape[0],))
-        corner = jnp.floor(draws * (shape[axis] - side + 1))
-        corner = corner.reshape((-1,) + (1,) * (len(shape) - 1))
-        along = [-1 if i == axis else 1 for i in range(len(shape))]
-        places = jnp.arange(shape[axis]).reshape(along)
-        patch = patch * ((places >= corner) & (places < corner + side))
-    return patch
+
+def _square(draws: Array, x: Array, spatial: list[int], share: Array) -> Array:
+    """True in a square that covers about `share` of each image."""
+    inside = jnp.ones((1,) * x.ndim, bool)
+    for k, axis in enumerate(spatial):
+        side = jnp.maximum(jnp.round(x.shape[axis] * share ** (1 / len(spatial))), 1)
+        corner = per_example(jnp.floor(draws[:, k] * (x.shape[axis] - side + 1)), x)
+        along = [-1 if i == axis else 1 for i in range(x.ndim)]
+        places = jnp.arange(x.shape[axis]).reshape(along)
+        inside = inside & (places >= corner) & (places < corner + side)
+    return inside

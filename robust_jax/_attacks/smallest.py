@@ -8,7 +8,6 @@ import jax
 import numpy as np
 from jax import Array
 
-from .._backend import procedures
 from .._core.arrays import are_probabilities
 from .._core.messages import Progress
 from .accuracy import REPAIRED, WIDENING, evaluate, wrong_classes
@@ -147,7 +146,7 @@ class Smallest:
             return True
         broken = np.isfinite(self.share)
         trial = self.clean.again(self._next_key(), np.where(broken, _CLOSE * self.share, 0), broken)
-        some = np.flatnonzero(trial.standing)[: trial.size]
+        some = np.flatnonzero(trial.standing)[: trial.unit]
         return trial.on_all(trial.search(100), some) > _SEARCHED * len(some)
 
     def _bisect(self, among: np.ndarray) -> None:
@@ -178,31 +177,28 @@ class Smallest:
         from_clean: bool = False,
     ) -> np.ndarray:
         """Returns its guess at the share that each row's target needs."""
-        clean, guesses, done = self.clean, np.zeros(len(rows)), 0
+        clean, guesses = self.clean, np.zeros(len(self.share))
         targets = np.full(len(clean.y), -1) if target is None else target
         cost = (pace.steps + 1) * (1.5 if stand_in else 1)
 
-        def batch(size: int) -> int:
-            index = rows[done : done + size]
-            i = np.resize(index, size)
+        def batch(index: np.ndarray, i: np.ndarray, keys: Array) -> None:
             model, x, y, ball = clean.batch(i)
-            known = np.ones(size) if from_clean else np.minimum(self.share[i], 1)
+            known = np.ones(len(i)) if from_clean else np.minimum(self.share[i], 1)
             start = self.x_adv[i] - x if warm else np.zeros_like(x)
             parts = targets[i].astype(np.int32), start, known.astype(x.dtype), self._slack[i]
             smooth = stand_in and dataclasses.replace(stand_in, model=model)
             options = Aim(*parts), pace, clean.temperature, smooth  # type: ignore[arg-type]
-            offset, guess = shrink(self._next_key(), model, x, y, ball, *options)
+            offset, guess = shrink(keys, model, x, y, ball, *options)
             points, logits, _ = clean.judge(index, i, offset)
             wrong = (logits.argmax(axis=1) != clean.y[index]) & np.isfinite(logits).all(axis=1)
             self._keep(index[wrong], points[wrong], logits[wrong])
-            guesses[done : done + size] = np.asarray(guess)[: len(index)]
-            return len(index)
-
-        while done < len(rows):
-            count, clean.size = procedures.fitting(batch, clean.size)
-            done, self.spent = done + count, self.spent + cost * clean.size
+            guesses[index] = np.asarray(guess)[: len(index)]
+            self.spent += cost * len(index)
             self._tell(int(self.spent), self._expected * int(clean.standing.sum()))
-        return guesses
+
+        clean.in_batches(self._next_key(), rows, batch)
+        self.spent += cost * (-len(rows) % clean.unit)
+        return guesses[rows]
 
     def _keep(self, rows: np.ndarray, points: np.ndarray, logits: np.ndarray) -> None:
         """Takes those of these misclassified points that are the nearest yet."""

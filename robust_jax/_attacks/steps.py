@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from .._core.keys import sampled
 from .._core.projections import row_sum
 from .._core.threat import Ball, box, movable, per_example, project_offset, rows, spread
 
@@ -16,13 +17,13 @@ def random_offset(key: Array, ball: Ball, x: Array) -> Array:
         return draw if free is None else draw.at[:, :d].multiply(rows(free))
 
     if ball.norm == "linf":
-        unit = jax.random.uniform(key, (n, d), x.dtype, -1, 1)
+        unit = sampled(jax.random.uniform, key, (n, d), x.dtype, -1, 1)
     elif ball.norm == "l2":
         # Dropping two coordinates of a point on the sphere (one for L1) fills the ball evenly.
-        draw = among_free(jax.random.normal(key, (n, d + 2), x.dtype))
+        draw = among_free(sampled(jax.random.normal, key, (n, d + 2), x.dtype))
         unit = draw[:, :d] / jnp.sqrt(row_sum(draw**2))
     else:
-        draw = among_free(jax.random.laplace(key, (n, d + 1), x.dtype))
+        draw = among_free(sampled(jax.random.laplace, key, (n, d + 1), x.dtype))
         unit = draw[:, :d] / row_sum(jnp.abs(draw))
     return unit.reshape(x.shape) * spread(ball.radius, x)
 

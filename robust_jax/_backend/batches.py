@@ -19,6 +19,7 @@ from .._core.replay import traced_once
 from .._core.stochastic import NeedsKey, one_draw
 from .devices import across_devices, placed
 from .procedures import fitting
+from .sizes import at_once, covering
 
 BATCH = 256
 FEW = 32  # A batch for a model that may be very large.
@@ -47,11 +48,18 @@ def full_batches(count: int, size: int) -> list[np.ndarray]:
 
 
 def computed(model: Traced, x: np.ndarray, size: int) -> np.ndarray:
+    """In batches of this size, or on an accelerator of one that suits its memory."""
+    if len(x) > size:
+        size = covering(len(x), size, at_once(model, x, size))
     model = placed(model)
 
     def outputs(size: int) -> np.ndarray:
-        batches = (x[rows] for rows in full_batches(len(x), size))
-        return np.concatenate([np.asarray(_apply(model, batch)) for batch in batches])[: len(x)]
+        found: list[Any] = []
+        for rows in full_batches(len(x), size):
+            found.append(_apply(model, x[rows]))
+            if len(found) > 1:  # The device already has its next batch.
+                found[-2] = np.asarray(found[-2])
+        return np.concatenate(found)[: len(x)]
 
     return fitting(outputs, size)[0]
 

@@ -7,6 +7,7 @@ negatives and sums the batch statistics across devices, and gives the one-device
 import contextlib
 import functools
 import inspect
+import math
 from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
@@ -16,9 +17,13 @@ import numpy as np
 from jax import Array, lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from .cpu import fast_on_a_cpu
+from . import compiling, lanes
+from .cpu import fast_on_a_cpu, on_a_cpu
 
 Tree = TypeVar("Tree")
+
+# Up to so many values in an example, and in all the arguments, compiling takes longer than running.
+_SMALL_EXAMPLE, _SMALL_PROGRAM = 2**11, 2**21
 
 
 def _mesh() -> Mesh | None:
@@ -26,6 +31,11 @@ def _mesh() -> Mesh | None:
     if jax.config.jax_default_device is not None or jax.device_count() == 1:  # type: ignore[attr-defined]
         return None
     return Mesh(np.array(jax.devices()), ("batch",))
+
+
+def device_count() -> int:
+    """Those that a batch is divided among."""
+    return jax.device_count() if _mesh() else 1
 
 
 def _layout(mesh: Mesh, axis: int | None = None) -> NamedSharding:
@@ -59,6 +69,21 @@ def detached(tree: Tree) -> Tree:
     return tree if _mesh() is None else jax.tree.map(jnp.asarray, jax.device_get(tree))
 
 
+def _is_small(arguments: dict[str, Any], batched: tuple[str, ...], axis: int) -> bool:
+    """Nor is it being traced, since only the outermost `jax.jit` may have compiler options."""
+    total = 0
+    for name, value in arguments.items():
+        for leaf in jax.tree.leaves(value):
+            shape = getattr(leaf, "shape", ())
+            if isinstance(leaf, jax.core.Tracer):
+                return False
+            if name not in batched:
+                total += math.prod(shape)
+            elif math.prod(shape[axis + 1 :]) > _SMALL_EXAMPLE:
+                return False
+    return total <= _SMALL_PROGRAM
+
+
 def across_devices(
     *batched: str, axis: int = 0, static: tuple[str, ...] = (), exact: bool = False
 ) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -72,6 +97,10 @@ def across_devices(
         alone = jax.jit(function, static_argnames=static)
 
         @functools.cache
+        def quickly() -> Callable[..., Any]:
+            return jax.jit(function, static_argnames=static, compiler_options=compiling.quick())
+
+        @functools.cache
         def divided(mesh: Mesh) -> Callable[..., Any]:
             def run(**arguments: Any) -> Any:
                 # Unlike placing, a constraint may divide a batch unevenly.
@@ -83,9 +112,11 @@ def across_devices(
 
         @functools.wraps(function)
         def call(*args: Any, **kwargs: Any) -> Any:
-            if (mesh := _mesh()) is None:
-                return alone(*args, **kwargs)
+            lanes.stop_if_asked()
             given = signature.bind(*args, **kwargs).arguments
+            if (mesh := _mesh()) is None:
+                small = on_a_cpu() and _is_small(given, batched, axis)
+                return (quickly() if small else alone)(*args, **kwargs)
             for name in given.keys() - static:
                 given[name] = placed(given[name], axis if name in batched else None)
             return divided(mesh)(**given)

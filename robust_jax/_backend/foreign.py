@@ -68,15 +68,11 @@ def keeping(size: int, z: Array) -> Array:
     return same(z)
 
 
-def on_the_host(function: Callable[..., Any], like: Any, *arrays: Any, borrowed: Any = None) -> Any:
-    """`function` of NumPy copies of the arrays, from inside a program. `like` has the shapes.
+def on_the_host(function: Callable[..., Any], like: Any, *arrays: Any) -> Any:
+    """`function` of NumPy copies of the arrays, from inside a program. `like` has the shapes."""
 
-    Any `borrowed` arrays are its first argument. They are not copied, so it must not keep them.
-    """
-
-    def called(lent: Any, *given: Any) -> Any:
-        first = () if borrowed is None else (jax.tree.map(np.asarray, lent),)
-        return function(*first, *jax.tree.map(lambda each: np.asarray(each).copy(), given))
+    def called(*given: Any) -> Any:
+        return function(*jax.tree.map(lambda each: np.asarray(each).copy(), given))
 
     def in_place(context: Any, outputs: Any, *given: Any) -> None:
         for output, values in zip(*map(jax.tree.leaves, (outputs, called(*given))), strict=True):
@@ -84,5 +80,5 @@ def on_the_host(function: Callable[..., Any], like: Any, *arrays: Any, borrowed:
 
     # On a CPU pure_callback copies large arguments with the very threads that wait for it.
     if jax.default_backend() == "cpu":
-        return buffer_callback(in_place, like, vmap_method="sequential")(borrowed, *arrays)
-    return jax.pure_callback(called, like, borrowed, *arrays, vmap_method="sequential")
+        return buffer_callback(in_place, like, vmap_method="sequential")(*arrays)
+    return jax.pure_callback(called, like, *arrays, vmap_method="sequential")

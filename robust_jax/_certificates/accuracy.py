@@ -15,6 +15,7 @@ from .._backend.batches import check_model, in_batches
 from .._backend.converted import check_conversion
 from .._backend.devices import across_devices, placed
 from .._backend.procedures import fitting
+from .._backend.sizes import at_once
 from .._core.arrays import are_probabilities, check_data, check_labels, check_logits
 from .._core.callables import Encode, Traced
 from .._core.checks import check_count, check_switch
@@ -28,7 +29,9 @@ from .settling import Verdicts, attack, branch, has_gradients, is_small
 
 BUDGET = 4e6  # Multiplications for one example's layer, which covers small networks whole.
 _BRANCHES = 5000
-_BATCH, _BACKWARD_VALUES = 128, 2**18
+_BATCH, _BACKWARD_VALUES = 128, 2**18  # On a CPU.
+_MOST_BOUNDED = 1024
+_ENDS = 8  # A bound keeps two ends, their middle and their rounding, forwards and backwards.
 
 
 @jax.tree_util.register_dataclass
@@ -180,7 +183,8 @@ def all_margins(
     classes, model = jax.eval_shape(model, x[:2]).shape[-1], placed(model)
     # A backward pass holds a copy of each layer for each sum that it bounds.
     copies = 1 if budget is None else max(classes, 256 * (budget > BUDGET))
-    most = min(max(_BACKWARD_VALUES // (copies * x[0].size), 1), _BATCH)
+    on_cpu = min(max(_BACKWARD_VALUES // (copies * x[0].size), 1), _BATCH)
+    most = at_once(model, x, on_cpu, _MOST_BOUNDED, _ENDS * copies)
 
     def run(size: int) -> np.ndarray:
         found = []

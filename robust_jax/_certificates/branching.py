@@ -55,7 +55,7 @@ def by_units(
     rivals: np.ndarray,
     most: int,
     budget: float,
-    tuned_root: bool,
+    tuned_root: bool | None,
 ) -> Outcome:
     """`x` is a batch of one, `most` counts sub-problems, and `budget` is `margin_bounds`'."""
     root, guess = at_the_root(model, x, ball, budget, tuned_root)

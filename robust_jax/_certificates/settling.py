@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import jax
@@ -11,6 +12,7 @@ import numpy as np
 from .._attacks.accuracy import evaluate, with_finite_logits
 from .._attacks.campaign import PGD_STEPS, Campaign
 from .._attacks.margins import margins
+from .._backend import lanes
 from .._backend.batches import in_batches
 from .._core.callables import Traced, as_traced
 from .._core.messages import InputError, Progress, Stages
@@ -21,7 +23,7 @@ from .tuning import Size, size_of
 
 # Sub-problems for one example: by default in a command, and in the first round.
 IN_COMMANDS, _FIRST_ROUND = 1024, 512
-_PATIENCE = 16
+_PATIENCE, _MANY = 16, 256
 _ROOT_BUDGET, _BOX_BUDGET = 2e10, 1e6  # Multiplications to narrow a layer, as in `margin_bounds`.
 _MOST_WORK, _MOST_LAYERS = 1e10, 8
 
@@ -94,36 +96,45 @@ def branch(
     patient: bool,
     progress: Progress | None,
     changed: Callable[[], None] = lambda: None,
+    together: bool = False,
 ) -> dict[int, np.ndarray]:
     """Changes `found`, going on from where it stands, and returns the points that break examples.
 
     A cheap round takes the widest margins first. What is left of `most` goes to a second, which
     takes the nearest misses first. Unless it is `patient`, a run of failures ends a round.
+    `together` is as for `lanes.in_order`.
     """
-    search, points = _Search(model, ball, x), {}
+    search, points = _Search(model, ball, x, most), {}
     lead = np.asarray(margins(jnp.asarray(in_batches(model, x)), jnp.asarray(y)))
     report = Stages(progress, [1, 5] if most > _FIRST_ROUND else [1])
+
+    def searched(row: int, number: int) -> Outcome | None:
+        if found.rounds[row] >= number:
+            return None
+        budget = min(most, _FIRST_ROUND) if number == 1 else most - found.spent[row]
+        return search(x[row : row + 1], int(y[row]), budget, tuned=number > 1)
+
     for number in range(1, 2 + (most > _FIRST_ROUND)):
         # The rows of a round, and their order, must not depend on how far it has got.
         rows = np.flatnonzero(found.open | (found.rounds >= number))
         worst = found.worst[rows] if number > 1 else np.zeros(len(rows))
-        failures = 0
-        for done, row in enumerate(rows[np.lexsort((lead[rows], worst))]):
-            report[number - 1](done, len(rows))
-            if found.rounds[row] < number:
-                budget = min(most, _FIRST_ROUND) if number == 1 else most - found.spent[row]
-                outcome = search(x[row : row + 1], int(y[row]), budget, tuned=number > 1)
-                _record(found, row, number, outcome)
-                if outcome.point is not None:
-                    points[row] = outcome.point
-                changed()
-            settled = not found.open[row] and found.rounds[row] == number
-            failures = 0 if settled else failures + 1
-            if failures == _PATIENCE and not patient:
-                if done < _PATIENCE:  # The likeliest have all failed.
-                    report[-1](1, 1)
-                    return points
-                break
+        rows, failures = rows[np.lexsort((lead[rows], worst))], 0
+        jobs = [lanes.Job(functools.partial(searched, row, number)) for row in rows]
+        with lanes.in_order(jobs, together) as outcomes:
+            for done, (row, outcome) in enumerate(zip(rows, outcomes, strict=True)):
+                report[number - 1](done, len(rows))
+                if outcome:
+                    _record(found, row, number, outcome)
+                    if outcome.point is not None:
+                        points[row] = outcome.point
+                    changed()
+                settled = not found.open[row] and found.rounds[row] == number
+                failures = 0 if settled else failures + 1
+                if failures == _PATIENCE and not patient:
+                    if done < _PATIENCE:  # The likeliest have all failed.
+                        report[-1](1, 1)
+                        return points
+                    break
     report[-1](1, 1)
     return points
 
@@ -139,8 +150,10 @@ def _record(found: Verdicts, row: int, number: int, outcome: Outcome) -> None:
 class _Search:
     """Units are split first. If the inputs are few, those get half of the sub-problems."""
 
-    def __init__(self, model: Traced, ball: Ball, x: np.ndarray) -> None:
+    def __init__(self, model: Traced, ball: Ball, x: np.ndarray, most: int) -> None:
         self.model, self.ball = model, ball
+        # Some of so many examples will reach the second round, so both share one program.
+        self.tunable = most > _FIRST_ROUND and len(x) >= _MANY
         movable = ((flat_radius(ball, x) > 0) & ~flat_fixed(ball, x)).sum()
         self.halves = ball.norm == "linf" and movable <= MOST_INPUTS
         self.size: Size = size_of(model, x[:1], ball)
@@ -148,10 +161,10 @@ class _Search:
     def __call__(self, x: np.ndarray, y: int, most: int, tuned: bool) -> Outcome:
         model, found = self.model, Outcome(False, None, 0)
         # With one layer of units, there is nothing before it to tune.
-        tuned = tuned and self.size.layers > 1
+        tuning = tuned if (tuned or self.tunable) and self.size.layers > 1 else None
         if self.size.units:
             rivals, share = np.delete(np.arange(self.size.outputs), y), most // (1 + self.halves)
-            found = by_units(model, x, y, self.ball, rivals, share, _ROOT_BUDGET, tuned)
+            found = by_units(model, x, y, self.ball, rivals, share, _ROOT_BUDGET, tuning)
         if self.halves and not found.proved and found.point is None:
             more = by_inputs(model, x, y, self.ball, most - found.spent, _BOX_BUDGET)
             found = dataclasses.replace(more, spent=found.spent + more.spent, worst=found.worst)

@@ -12,10 +12,10 @@ from jax.typing import ArrayLike
 from scipy.special import betaincinv, ndtri
 
 from .._attacks.accuracy import with_finite_logits
-from .._attacks.campaign import usual_batch
 from .._backend import procedures
 from .._backend.batches import check_model, in_batches
 from .._backend.devices import across_devices, placed
+from .._backend.sizes import at_once
 from .._core.arrays import check_data, check_labels, check_logits
 from .._core.callables import Encode, Traced, as_traced
 from .._core.checks import check_count, check_positive
@@ -104,10 +104,10 @@ def radii(
     confidence: float = CONFIDENCE,
 ) -> Iterator[float]:
     """Of these rows. Each has noise of its own, whichever others are asked for."""
-    model, size = placed(model), usual_batch()
+    model, size = placed(model), at_once(model, x, CHOOSING, most=max(draws, CHOOSING))
     for row in rows:
         answers = functools.partial(_answers, jax.random.fold_in(key, row), model, x[row], sigma)
-        chosen, size = procedures.fitting(functools.partial(answers, 0, CHOOSING), size)
+        chosen = procedures.fitting(functools.partial(answers, 0, CHOOSING), min(size, CHOOSING))[0]
         right = 0
         if np.bincount(chosen).argmax() == y[row]:
             counted, size = procedures.fitting(functools.partial(answers, CHOOSING, draws), size)

@@ -136,7 +136,9 @@ def _program(model: Traced, x: Array) -> Program:
     return program_of(lambda point: model(point).ravel(), x)
 
 
-def _narrowing(program: Program, region: Region, budget: float) -> Callable[[Node, Known], None]:
+def _narrowing(
+    program: Program, region: Region, budget: float, tuned: Array
+) -> Callable[[Node, Known], None]:
     """As `backward.tightening`, and then with tuned slopes for the units that are most bent.
 
     That saves most of the sub-problems, since they all keep these intervals.
@@ -163,7 +165,7 @@ def _narrowing(program: Program, region: Region, budget: float) -> Callable[[Nod
                 jax.vmap(jax.vmap(bound, (0, None)), (None, 0))(units, signs)
             )
 
-        batches = -(-jnp.minimum((lift > 0).sum(), _NARROWED) // _AT_ONCE)
+        batches = -(-jnp.minimum((lift > 0).sum(), _NARROWED * tuned) // _AT_ONCE)
         ends = lax.fori_loop(0, batches, some, jnp.full((2, like.size), jnp.inf, like.dtype))
         below, high = ends.reshape(2, *like.shape)
         known[hinge.root] = intervals.narrowed(known[hinge.root], Interval(-below, high))
@@ -171,17 +173,21 @@ def _narrowing(program: Program, region: Region, budget: float) -> Callable[[Nod
     return narrow
 
 
-@across_devices(static=("budget", "tuned"), exact=True)
+@across_devices(static=("budget",), exact=True)
 def at_the_root(
-    model: Traced, x: Array, ball: Ball, budget: float, tuned: bool
+    model: Traced, x: Array, ball: Ball, budget: float, tuned: Array | None
 ) -> tuple[list[Interval], Array]:
     """Of a batch of one: each node's interval, and the first numbers to tune.
 
-    `tuned` intervals are narrower, and take several times as long to compile and to run.
+    `tuned` intervals are narrower, and take several times as long to run. Unless it is None, they
+    are compiled either way.
     """
     program, region = _program(model, x), Region.of(ball, x)
-    narrowing = _narrowing if tuned else backward.tightening
-    known = intervals.forward(program, region, narrowing(program, region, budget))
+    if tuned is None:
+        narrow = backward.tightening(program, region, budget)
+    else:
+        narrow = _narrowing(program, region, budget, tuned)
+    known = intervals.forward(program, region, narrow)
     guess = _Sum(program, known, region, program.output, x).first_guess()
     return [known[node] for node in program.nodes], guess
 

@@ -12,6 +12,7 @@ from .drift import Drift
 from .features import Features
 from .floor import Floor
 from .glance import Glance
+from .headline import Headline
 from .indexes import Indexes
 from .linear import Linear
 from .retained import Retained
@@ -23,6 +24,7 @@ MEASURES: tuple[Measure, ...] = (
     Glance(),
     Curve(),
     Search(),
+    Headline(),
     Accuracy(),
     Certificates(),
     Smoothing(),

@@ -1,6 +1,7 @@
 """Each classifier's accuracy, clean and under attack."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from .._core.stochastic import draws_of
 from .._core.threat import Ball
 from .._data import attacker
 from .._reports.figures import PALETTE, tidy
-from .._reports.page import Section
+from .._reports.page import Section, filled
 from .._reports.tables import without_empty_columns
 from .._training.heads import Classifier
 from . import classes
@@ -44,7 +45,7 @@ def campaign_for(case: Case, head: Head, ball: Ball, count: int | None = None) -
     model = as_traced(with_finite_logits(head.logits))
     known = isinstance(head.logits, Classifier)  # Its encoder may remember these codes.
     clean = head.logits.on_clean(x) if known else in_batches(model, x)  # type: ignore[attr-defined]
-    return Campaign(case.key("accuracy"), model, x, y, ball, clean, case.attacked_at_once)
+    return Campaign(case.key("accuracy"), model, x, y, ball, clean, *case.batching)
 
 
 def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
@@ -55,7 +56,7 @@ def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
     earlier = _known(case, head)
     if draws_of(model, x):
         key, y = case.key("accuracy"), case.labels_for(head)
-        options = steps, size, case.attacked_at_once, progress, earlier
+        options = steps, size, settings["batch_size"], progress, earlier, case.effort.unit
         found = expected.expected_accuracy(key, model, x, y, case.ball, *options)[0]
         more: Found = {"cut_short": False, "classes": classes.figures(case.data, found.survived)}
     else:
@@ -81,33 +82,57 @@ def _known(case: Case, head: Head) -> np.ndarray | None:
     return known
 
 
+def _own(case: Case, name: str) -> Case:
+    return case.on_a_sample() if name in case.sampled else case
+
+
+def costs(case: Case, names: Sequence[str]) -> list[float]:
+    """Of training each of these classifiers, and of attacking it."""
+    training = case.probe_cost(case.settings["head_steps"])
+    each = expected.cost(case.draws) if case.draws else min(GUESS, case.effort.attack_budget)
+    found: list[float] = []
+    for name in names:
+        found += [0 if case.heads[name] else training, each * len(_own(case, name).data.x_test)]
+    return found
+
+
+def scored(case: Case, names: Sequence[str], progress: Progress) -> Found:
+    report = Stages(progress, costs(case, names))
+
+    def one(name: str, k: int) -> Found:
+        trained = {} if case.heads[name] else {"batch_size": case.probe_budget["batch_size"]}
+        head = case.head(name, report[2 * k])
+        return attack(_own(case, name), head, report[2 * k + 1]) | trained
+
+    return {
+        name: case.once(f"{case.name}-{name}", functools.partial(one, name, k))
+        for k, name in enumerate(names)
+    }
+
+
+def _later(case: Case) -> list[str]:
+    return [name for name in case.heads if name not in case.first]
+
+
 class Accuracy(Measure):
     name = "accuracy"
     title = "accuracy"
     guessed = True
+    after = ("glance", "curve")
 
     def applies(self, case: Case) -> bool:
-        return bool(case.heads)
+        return bool(_later(case))
 
     def cost(self, case: Case) -> float:
-        return sum(map(sum, self._costs(case).values()))
-
-    def _costs(self, case: Case) -> dict[str, tuple[float, float]]:
-        """Of training and of attacking each classifier."""
-        training = case.effort.head_cost(case.settings["head_steps"])
-        each = expected.cost(case.draws) if case.draws else min(GUESS, case.effort.attack_budget)
-        attacking = each * len(case.data.x_test)
-        return {name: (0 if head else training, attacking) for name, head in case.heads.items()}
+        return sum(costs(case, _later(case)))
 
     def run(self, case: Case, progress: Progress) -> Found:
-        def scored(name: str, k: int) -> Found:
-            return attack(case, case.head(name, report[2 * k]), report[2 * k + 1])
+        return scored(case, _later(case), progress)
 
-        report = Stages(progress, [cost for pair in self._costs(case).values() for cost in pair])
-        return {
-            name: case.once(f"{case.name}-{name}", functools.partial(scored, name, k))
-            for k, name in enumerate(case.heads)
-        }
+    def news(self, findings: Findings) -> str:
+        if findings.axis == "encoder":  # The headline has told the rest.
+            return filled(f"{findings.comparison()}{classes.sentence(findings)}".strip())
+        return super().news(findings)
 
     def section(self, findings: Findings) -> Section | None:
         rows = [
@@ -124,8 +149,14 @@ class Accuracy(Measure):
         every = [found for *_, found in rows]
         pgd = f"PGD-{findings.results['settings']['pgd_steps']}"
         table = [[findings.axis, "head", "clean", pgd, "robust", "95% interval", "certified"]]
-        table += [[label, head, *_with_proof(found)] for label, head, found in rows]
+        for label, head, found in rows:
+            mark = "*" * (0 < len(found.get("survived", "")) < findings.results["examples"]["test"])
+            table.append([label, head + mark, *_with_proof(found)])
         notes = marks(every)
+        tests = findings.results["examples"]["test"]
+        counts = {len(found.get("survived", "")) for found in every} - {0, tests}
+        if counts:
+            notes.append(f"* A control, scored on the first {min(counts):,} examples.")
         if any("interval" not in found for found in every):
             notes.append(_WEAKER)
         title = "Accuracy, per cent (robust: survives every attack tried)"

@@ -28,6 +28,7 @@ class Band(Measure):
     title = "other radii"
     once = True
     guessed = True
+    after = ("certificates",)
 
     def applies(self, case: Case) -> bool:
         return case.headline in case.proved and case.settings["radius"] > 0

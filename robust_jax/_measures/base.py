@@ -115,6 +115,7 @@ class Measure:
         passing: Whether it is only told while the command runs.
         once: Whether it is only for the main encoder or radius.
         guessed: Whether its cost depends on what it finds.
+        after: The measures whose figures or heads it needs. Any other may run beside it.
     """
 
     name: ClassVar[str]
@@ -125,6 +126,7 @@ class Measure:
     passing: ClassVar[bool] = False
     once: ClassVar[bool] = False
     guessed: ClassVar[bool] = False
+    after: ClassVar[tuple[str, ...]] = ()
 
     @property
     def key(self) -> str:
@@ -136,6 +138,9 @@ class Measure:
     def wanted(self, case: Case) -> bool:
         asked = case.wants(self.part or self.name) and (case.main or not self.once)
         return asked and self.applies(case)
+
+    def needs(self, case: Case) -> tuple[str, ...]:
+        return self.after
 
     def cost(self, case: Case) -> float:
         """In gradients of the encoder at one example."""

@@ -16,6 +16,7 @@ class Baseline(Measure):
     name = "baseline"
     title = "raw inputs"
     once = True
+    after = ("retained",)
 
     def run(self, case: Case, progress: Progress) -> Found:
         raw, data = dataclasses.replace(case, encode=UNCHANGED), case.data
@@ -26,7 +27,9 @@ class Baseline(Measure):
         head = train_head(
             case.key("head"), UNCHANGED, *examples, progress=report[0], **case.baseline
         )
-        return attack(dataclasses.replace(raw, effort=WHOLE), Head(head.logits), report[1])
+        return attack(
+            dataclasses.replace(raw.on_a_sample(), effort=WHOLE), Head(head.logits), report[1]
+        )
 
     def news(self, findings: Findings) -> str:
         if not (raw := findings.results.get("baseline")):

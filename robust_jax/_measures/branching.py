@@ -46,6 +46,7 @@ def settled(case: Case, name: str, proved: np.ndarray, most: int, progress: Prog
         patient=case.settings.get("branches") is not None,
         progress=progress,
         changed=lambda: journal.write(vars(found)),
+        together=case.ours,
     )
     record = {"branches": most, "spent": found.spent.sum(), "open": found.open.sum()}
     figures: Found = {"branching": record}

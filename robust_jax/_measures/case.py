@@ -13,8 +13,8 @@ import numpy as np
 from jax import Array
 
 from .._backend.batches import in_batches
-from .._backend.cpu import on_a_cpu
 from .._backend.devices import true_float32
+from .._backend.sizes import MOST_TO_TRAIN, at_once
 from .._core.callables import Encode, Traced
 from .._core.messages import Progress
 from .._core.stochastic import draws_of, one_draw
@@ -72,7 +72,9 @@ class Case:
         main: Whether it is the encoder or radius that the report is about.
         folder: Where finished parts are kept.
         heads: Its classifiers. None stands for a probe that is yet to be trained.
-        proved: The names of those to bound.
+        first: The names of those to score before all else.
+        sampled: Those that are controls, and so are scored on the effort's `sample`.
+        proved: Those to bound.
         branched: Those of them that branching goes on with, unless --branches is 0.
         probing: Keywords of a probe's `train_head`, which the effort overrules.
         baseline: Those of the head on the raw inputs, with `head` itself.
@@ -85,7 +87,9 @@ class Case:
         headline: The head that a training run leads with.
         farthest: The largest radius at which examples are broken, or 0 for no curves.
         searched: Whether its codes are fit to search with, as a classifier's logits are not.
+        ours: Whether all its code is, so that two measures may run at once.
         found: The figures of the measures that have run, by their keys.
+        told: Those of them that come before any unfinished measure, in their order.
     """
 
     name: str
@@ -96,6 +100,8 @@ class Case:
     main: bool = True
     folder: Path | None = None
     heads: dict[str, Head | None] = dataclasses.field(default_factory=dict)
+    first: tuple[str, ...] = ()
+    sampled: tuple[str, ...] = ()
     proved: tuple[str, ...] = ()
     branched: tuple[str, ...] = ()
     probing: dict[str, Any] = dataclasses.field(default_factory=dict)
@@ -109,7 +115,9 @@ class Case:
     headline: str | None = None
     farthest: float = 0.0
     searched: bool = False
+    ours: bool = False
     found: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+    told: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
 
     def key(self, stage: str) -> Array:
         return stage_key(self.settings["seed"], stage)
@@ -122,6 +130,10 @@ class Case:
 
     def journal(self, name: str) -> files.Journal:
         return files.Journal(self.folder, f"{self.name}-{name}-so-far")
+
+    def on_a_sample(self) -> "Case":
+        count = self.effort.sample or len(self.data.x_test)
+        return dataclasses.replace(self, data=self.data.first_tests(count))
 
     @functools.cached_property
     def draws(self) -> int:
@@ -137,8 +149,9 @@ class Case:
         return attacker.ball_of(attacker.at_radius(self.settings, self.farthest), self.data)
 
     @property
-    def attacked_at_once(self) -> int | None:
-        return self.settings["batch_size"] or (self.effort.cpu_batch if on_a_cpu() else None)
+    def batching(self) -> tuple[int | None, int]:
+        """The `batch_size` and the `unit` of its campaigns."""
+        return self.settings["batch_size"], self.effort.unit
 
     @property
     def attack_budget(self) -> float:
@@ -162,8 +175,16 @@ class Case:
     def probe_budget(self) -> dict[str, Any]:
         """The effort's keywords for `train_head`."""
         options = {"batch_size": 128, **self.effort.head}
-        size = min(options["batch_size"], self.settings["batch_size"] or math.inf)
-        return options | {"batch_size": size}
+        usual = options["batch_size"]
+        if self.effort.head:
+            usual = at_once(self.encode, self.data.x_test, usual, MOST_TO_TRAIN)
+            return options | {"batch_size": self.settings["batch_size"] or usual}
+        return options | {"batch_size": min(usual, self.settings["batch_size"] or usual)}
+
+    def probe_cost(self, steps: int) -> float:
+        """In gradients. Each step also encodes the attacked batch."""
+        options = self.probe_budget
+        return steps * options["batch_size"] * (options.get("attack_steps", 3) + 0.5)
 
     def probe(self, head: nn.Module, progress: Progress | None, **more: Any) -> Classifier:
         options = {"steps": self.settings["head_steps"], **self.probing, **self.probe_budget}
@@ -183,7 +204,7 @@ class Case:
 
     def labels_for(self, head: Head) -> np.ndarray:
         """The test labels, as that classifier numbers them."""
-        return self.data.y_test if head.y is None else head.y
+        return self.data.y_test if head.y is None else head.y[: len(self.data.y_test)]
 
     @property
     def information_keys(self) -> Any:

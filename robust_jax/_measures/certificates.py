@@ -81,6 +81,9 @@ class Certificates(Measure):
     def applies(self, case: Case) -> bool:
         return bool(case.proved)
 
+    def needs(self, case: Case) -> tuple[str, ...]:
+        return ("headline",) if {*case.proved} <= {*case.first} else ("headline", "accuracy")
+
     def cost(self, case: Case) -> float:
         examples = len(case.data.x_test) if case.on_bounds else 2 * FEW
         branched = len(case.branched) * (case.settings.get("branches") != 0)

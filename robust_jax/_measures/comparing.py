@@ -27,8 +27,9 @@ def paired(first: Found, second: Found, pairs: int = 1) -> tuple[int, int, float
     That is multiplied by the number of `pairs` that might have been compared (Bonferroni).
     """
     ours, theirs = (from_marks(each.get("survived", "")) for each in (first, second))
-    if not len(ours) or len(ours) != len(theirs):
+    if not (count := min(len(ours), len(theirs))):
         return None
+    ours, theirs = ours[:count], theirs[:count]  # A control may have only the first.
     won, lost = int((ours & ~theirs).sum()), int((theirs & ~ours).sum())
     return won, lost, min(2 * pairs * float(bdtr(min(won, lost), won + lost, 0.5)), 1.0)
 

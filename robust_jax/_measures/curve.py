@@ -73,6 +73,7 @@ class Curve(Measure):
     title = "breaking radius"
     once = True
     guessed = True
+    after = ("glance",)
 
     def applies(self, case: Case) -> bool:
         own = case.heads.get("model")

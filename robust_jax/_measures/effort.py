@@ -3,6 +3,8 @@
 import dataclasses
 import math
 
+from .._attacks.campaign import UNIT
+
 ATTACK_STEPS = 10
 
 
@@ -14,13 +16,14 @@ class Effort:
         train: The most training examples whose clean codes are computed.
         critic_train: The most of them that the paper's critics see, since each is attacked.
         critic_tests: The most test examples that those are scored on.
+        sample: The most that a control is scored on, such as a head that the report is not about.
         contested: A critic's steps under attack, over its clean steps.
         head: Options of every probe's `train_head`.
         attack_budget: The most gradients for one classifier's robust accuracy, for each example.
         queries: The most test examples whose breaking radius is sought, or that are searched for.
         rounds: Of the search for that radius, or None for those of `breaking_radius`.
-        cpu_batch: The examples that a CPU attacks at once. Few waste little on padding, and a
-            costly model fills it with them.
+        unit: The examples that attacks decide by, and that a CPU attacks at once. Few waste little
+            on padding, and a costly model fills it with them.
         values: The most numbers of each set of inputs that an estimator holds.
     """
 
@@ -32,13 +35,14 @@ class Effort:
     train: int | None = 10_000
     critic_train: int = 1280
     critic_tests: int | None = 512
+    sample: int | None = None
     feature_examples: int = 640
     contested: float = 0.05
     head: dict[str, int] = dataclasses.field(default_factory=dict)
     attack_budget: float = math.inf
     queries: int = 500
     rounds: int | None = 1
-    cpu_batch: int | None = 16
+    unit: int = 16
     values: int = 2**62
 
     def suiting(self, costly: bool) -> "Effort":
@@ -48,9 +52,6 @@ class Effort:
         """
         cold = {name: value for name, value in self.head.items() if name != "clean_steps"}
         return self if costly else dataclasses.replace(self, head=cold)
-
-    def head_cost(self, steps: int) -> int:
-        return steps * self.head.get("batch_size", 128) * self.head.get("attack_steps", 3)
 
 
 def share(part: float, steps: int) -> int:
@@ -84,4 +85,5 @@ EFFORTS = {
     ),
 }
 # For the small encoders that we train: as `robust_accuracy` and `vulnerability` do by default.
-WHOLE = dataclasses.replace(EFFORTS["thorough"], cpu_batch=None, values=2**27)
+WHOLE = dataclasses.replace(EFFORTS["thorough"], unit=UNIT, values=2**27)
+OF_TRAINING = dataclasses.replace(WHOLE, sample=2048, critic_tests=2048)

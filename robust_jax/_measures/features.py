@@ -32,6 +32,7 @@ _EXPLANATION = (
 
 class Features(Measure):
     name = "features"
+    after = ("glance", "retained")
     title = "weakest features"
     in_nats = True
     once = True

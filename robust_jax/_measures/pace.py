@@ -1,6 +1,5 @@
 """How long the work on a user's model will take, and how much memory."""
 
-import math
 import time
 from collections.abc import Iterable
 from typing import NamedTuple
@@ -11,6 +10,7 @@ from jax import Array
 from jax.tree_util import Partial
 
 from .._backend.devices import across_devices, true_float32
+from .._backend.sizes import gradient_bytes
 from .._core.callables import Traced, as_traced, in_chunks
 from .._core.messages import duration, note
 from .._reports.tables import as_text
@@ -18,7 +18,6 @@ from .._reports.tables import as_text
 # Batch sizes, and the seconds of a call past which the next is not tried.
 _TIMED = (8, 0.5), (32, 0.02), (256, 0)
 _SECONDS = 1.0
-_ODD = 13  # A batch size that no weight is likely to share.
 # A CPU gives no error when its memory runs out, so a batch's gradient is kept under this.
 _MOST_BYTES, _LARGEST_BATCH = 2**32, 256
 
@@ -49,14 +48,6 @@ def seconds_per_gradient(model: Traced, x: np.ndarray) -> float:
         if min(times[1:]) > enough or jax.process_count() > 1:
             break
     return float(np.median(times[1:])) / size
-
-
-def gradient_bytes(model: Traced, x: np.ndarray) -> float:
-    """What a forward pass keeps for the gradient, for each example."""
-    kept = jax.eval_shape(lambda model, x: jax.vjp(model, x)[1], model, x[[0] * _ODD])
-    own = (a for a in jax.tree.leaves(kept) if a.shape[:1] == (_ODD,))
-    # An empty one stands for what a foreign function keeps: see `keeping`.
-    return sum(math.prod(filter(None, a.shape)) * a.dtype.itemsize for a in own) / _ODD
 
 
 def within_memory(model: Traced, x: np.ndarray) -> Traced:

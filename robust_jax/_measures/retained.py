@@ -27,22 +27,30 @@ def cell(estimate: Found) -> str:
     return f"{estimate['nats']:z.2f} ± {estimate['stderr']:.2f}{mark}"
 
 
+def _tests(case: Case) -> int | None:
+    """Beside an accuracy it is a control."""
+    return case.effort.sample if case.data.labels else None
+
+
 class Retained(Measure):
     name = "retained"
     title = "retained information"
     shared = "information"
     in_nats = True
+    after = ("glance",)
 
     def cost(self, case: Case) -> float:
-        scoring = 2 * ATTACK_STEPS * (len(case.data.x_test) + case.effort.batch_size)
+        scoring = (
+            2 * ATTACK_STEPS * (len(case.data.x_test[: _tests(case)]) + case.effort.batch_size)
+        )
         scoring *= case.draws or 1
-        return case.effort.head_cost(self._steps(case)) + scoring + masking.COST
+        return case.probe_cost(self._steps(case)) + scoring + masking.COST
 
     def _steps(self, case: Case) -> int:
         return share(0.5, case.settings["critic_steps"])
 
     def run(self, case: Case, progress: Progress) -> Found:
-        x, split = case.split(MOST_FOR_INFORMATION)
+        x, split = case.split(MOST_FOR_INFORMATION, _tests(case))
         if case.effort.head:
             split = dataclasses.replace(split, validation=split.validation[:1])
         key, (encode, masked) = case.information_keys[1], case.attackable

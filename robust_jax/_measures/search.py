@@ -40,8 +40,8 @@ def campaign_of(
     case: Case, encode: Traced, gallery: Gallery, own: np.ndarray, ball: Ball
 ) -> Campaign:
     x, top = case.tests[: len(own)], case.settings.get("top", 1)
-    key, codes, size = case.key("accuracy"), codes_of(encode, x), case.attacked_at_once
-    return retrieval_campaign(key, encode, x, codes, own, gallery, top, False, ball, size)
+    key, codes = case.key("accuracy"), codes_of(encode, x)
+    return retrieval_campaign(key, encode, x, codes, own, gallery, top, False, ball, *case.batching)
 
 
 def recall(clean: np.ndarray, survived: np.ndarray, masked: bool, cut: bool) -> Found:
@@ -60,6 +60,7 @@ class Search(Measure):
     title = "search"
     once = True
     guessed = True
+    after = ("glance",)
 
     def applies(self, case: Case) -> bool:
         return case.searched and bool(case.farthest) and not case.draws

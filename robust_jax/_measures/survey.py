@@ -1,15 +1,17 @@
 """Running the list of measures, and laying their figures out as results.json has them."""
 
 import functools
+import operator
+import threading
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from .._attacks.accuracy import with_finite_logits
-from .._backend import procedures
+from .._backend import lanes, procedures
 from .._backend.batches import check_model
 from .._core.checks import check_choice
-from .._core.messages import Bar, Doubt, Stages
+from .._core.messages import Bar, Doubt
 from .._data.dataset import Dataset
 from .._store.files import part_path, plain
 from .._store.upgrade import earlier_figures
@@ -19,6 +21,7 @@ from .case import Case, Head
 from .effort import WHOLE
 from .pace import Part
 
+_STEPS = 10_000
 _OVERHEAD = 0.01  # What a part takes beside its gradients, as a share of them all.
 
 
@@ -45,20 +48,47 @@ def plan(cases: Sequence[Case]) -> list[Part]:
 def measure_all(
     cases: Sequence[Case], bar: Bar, ended: Callable[[str], None] = lambda name: None
 ) -> None:
-    """Fills each case's `found`. `ended` hears of each measure that is done for all cases."""
-    costs, jobs = [part.gradients for part in plan(cases)], _work(cases)
-    report = Stages(bar, [cost + _OVERHEAD * sum(costs) + 1 for cost in costs])
-    for k, (case, measure, name) in enumerate(jobs):
-        bar.describe(measure.title if measure.once else f"{case.name}: {measure.title}")
+    """Fills each case's `found` and `told`. `ended` hears of each measure that all cases have."""
+    costs, work = [part.gradients for part in plan(cases)], _work(cases)
+    weights = [cost + _OVERHEAD * sum(costs) + 1 for cost in costs]
+    shares, lock = [0.0] * len(work), threading.Lock()
+
+    def report(k: int, done: int, total: int) -> None:
+        with lock:
+            shares[k] = max(shares[k], min(done / total, 1))
+            reached = sum(map(operator.mul, shares, weights)) / sum(weights)
+            bar(min(int(_STEPS * reached), _STEPS - 1), _STEPS)
+
+    def measured(k: int) -> Found:
+        case, measure, name = work[k]
         earlier = earlier_figures(case.folder, case.name) if case.folder else {}
-        work = functools.partial(procedures.scores(measure.run), case, report[k])
-        # The tables mark masked gradients themselves.
-        with warnings.catch_warnings(action="ignore", category=Doubt):
-            found = earlier[measure.name] if measure.name in earlier else case.once(name, work)
-        merge(case.found, {measure.key: plain(found)})
-        report[k](1, 1)
-        if k + 1 == len(jobs) or jobs[k + 1][1] is not measure:
-            ended(measure.name)
+        run = functools.partial(procedures.scores(measure.run), case, functools.partial(report, k))
+        found = earlier[measure.name] if measure.name in earlier else case.once(name, run)
+        with lock:
+            merge(case.found, {measure.key: plain(found)})
+        report(k, 1, 1)
+        return {measure.key: plain(found)}
+
+    jobs = [lanes.Job(functools.partial(measured, k), _before(work, k)) for k in range(len(work))]
+    # The tables mark masked gradients themselves.
+    with (
+        warnings.catch_warnings(action="ignore", category=Doubt),
+        lanes.in_order(jobs, all(case.ours for case in cases)) as results,
+    ):
+        for k, (case, measure, _) in enumerate(work):
+            bar.describe(measure.title if measure.once else f"{case.name}: {measure.title}")
+            merge(case.told, next(results))
+            if k + 1 == len(work):
+                bar(1, 1)
+            if k + 1 == len(work) or work[k + 1][1] is not measure:
+                ended(measure.name)
+
+
+def _before(work: list[tuple[Case, Measure, str]], place: int) -> list[int]:
+    """One measure takes its cases in turn, since they share heads and compiled programs."""
+    case, measure, _ = work[place]
+    needed = measure.name, *measure.needs(case)
+    return [k for k, (_, earlier, _) in enumerate(work[:place]) if earlier.name in needed]
 
 
 def measure_model(
@@ -82,7 +112,7 @@ def measure_model(
     more: Found = {"main": False, "heads": heads, "proved": (*heads,), "teacher": teacher}
     case = Case(name, encode, data, settings, WHOLE, parts=frozenset(only or known), **more)
     measure_all([case], bar)
-    return case.found.pop("accuracy", {}) | case.found
+    return case.told.pop("accuracy", {}) | case.told
 
 
 def merge(into: Found, more: Found) -> None:
@@ -97,8 +127,8 @@ def stored(cases: Sequence[Case], as_lists: bool = False, ended: bool = True) ->
     """A copy of each measure's figures by case, unless it ran only once."""
     results: Found = {"information": [] if as_lists else {}}
     for measure in (each for each in MEASURES if not (ended and each.passing)):
-        own = (case for case in cases if measure.key in case.found)
-        found = {case.name: plain(case.found[measure.key]) for case in own}
+        own = (case for case in cases if measure.key in case.told)
+        found = {case.name: plain(case.told[measure.key]) for case in own}
         if found and measure.once:
             (results[measure.key],) = found.values()
         elif found:

@@ -2,7 +2,8 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,7 +15,7 @@ from jax.extend.mlir import ir
 from jax.interpreters import mlir
 
 from .._backend.converted import IN_PLAIN_JAX, Unconvertible, check_conversion
-from .._backend.cpu import fast_on_a_cpu
+from .._backend.cpu import fast_on_a_cpu, for_any_device
 from .._backend.foreign import differentiable
 from .._core.callables import STATIC, as_traced, in_chunks
 from .._core.messages import InputError, note
@@ -27,7 +28,9 @@ from .description import PROGRAM
 FILE = "program.npz"
 
 PLATFORMS = "cpu", "cuda", "rocm", "tpu"
-_CHUNK = 16  # Not every model can be traced for a batch of unknown size.
+# A CPU's forms need a fixed batch, and not every model can be traced for one of unknown size.
+_CHUNK, _WIDE_CHUNK = 16, 64
+_PASSES, _WIDE = ("forward", "backward"), "wide_"
 
 # Array arithmetic and control flow. None of it touches a file, a socket or memory but its own.
 _STABLE = """abs add and atan2 bitcast_convert broadcast broadcast_in_dim case cbrt ceil cholesky
@@ -37,11 +40,13 @@ floor gather get_tuple_element if imag iota is_finite log log_plus_one logistic 
 multiply negate not optimization_barrier or pad popcnt power real reduce reduce_precision
 reduce_window remainder reshape return reverse round_nearest_afz round_nearest_even rsqrt scatter
 select select_and_scatter shift_left shift_right_arithmetic shift_right_logical sign sine slice sort
-sqrt subtract tan tanh transpose triangular_solve tuple while xor"""
+sqrt subtract tan tanh transpose triangular_solve tuple while xor
+dynamic_broadcast_in_dim dynamic_conv dynamic_gather dynamic_iota dynamic_pad dynamic_reshape
+get_dimension_size real_dynamic_slice"""
 _OPERATIONS = {"builtin.module", "func.func", "func.call", "func.return"}
 _OPERATIONS |= {f"stablehlo.{name}" for name in _STABLE.split()}
 _DIALECTS = "chlo.", "sdy."  # Special functions, and notes on sharding.
-_CUSTOM_CALLS = {"Sharding", "mhlo.erf", "mhlo.tan", "mhlo.topk"}
+_CUSTOM_CALLS = {"Sharding", "mhlo.erf", "mhlo.tan", "mhlo.topk", "shape_assertion"}
 
 
 @contextlib.contextmanager
@@ -99,20 +104,26 @@ def traced(model: Bound, outside: Variables, shape: tuple[int, ...]) -> dict[str
     def backward(leaves: list[Array], x: Array, cotangent: Array) -> Array:
         return jax.vjp(lambda point: forward(leaves, point), x)[1](cotangent)[0]
 
-    def serialised(function: Any, *more: Any) -> np.ndarray:
-        program = export.export(jax.jit(fast_on_a_cpu(function, exact=True)), platforms=PLATFORMS)
-        exported = program(leaves, *more)
-        if unknown := _unknown(exported):
-            raise ValueError(f"it calls {unknown}")
-        return np.frombuffer(exported.serialize(), np.uint8)
+    def serialised(form: Callable[..., Any], size: Any, prefix: str) -> dict[str, np.ndarray]:
+        x, found = jax.ShapeDtypeStruct((size, *shape), jnp.float32), {}
+        given = (x,), (x, jax.eval_shape(forward, leaves, x))
+        for name, function, more in zip(_PASSES, (forward, backward), given, strict=True):
+            exported = export.export(jax.jit(form(function)), platforms=PLATFORMS)(leaves, *more)
+            if unknown := _unknown(exported):
+                raise ValueError(f"it calls {unknown}")
+            found[prefix + name] = np.frombuffer(exported.serialize(), np.uint8)
+        return found
 
-    x = jax.ShapeDtypeStruct((_CHUNK, *shape), jnp.float32)
     try:
         with exporting(), IN_PLAIN_JAX(True):
-            z = jax.eval_shape(forward, leaves, x)
-            both = {"forward": serialised(forward, x), "backward": serialised(backward, x, z)}
+            programs = serialised(functools.partial(fast_on_a_cpu, exact=True), _CHUNK, "")
+            with for_any_device():
+                try:
+                    programs |= serialised(lambda same: same, *export.symbolic_shape("n"), _WIDE)
+                except Exception:  # The model's own code may raise anything at such a size.
+                    programs |= serialised(lambda same: same, _WIDE_CHUNK, _WIDE)
             outputs = jax.jit(forward)(leaves, _probe(shape))
-            return both | {"outputs": np.asarray(outputs, np.float32)}
+            return programs | {"outputs": np.asarray(outputs, np.float32)}
     except Unconvertible:
         raise
     except (NotImplementedError, ValueError) as error:
@@ -146,26 +157,35 @@ def to_store(
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)  # Hashable, as jax.jit requires.
 class Program:
-    """It has input gradients only, so it can be attacked and not trained."""
+    """It has input gradients only, so it can be attacked and not trained.
+
+    It has a `forward` and a `backward` pass for a CPU, and then for any other device.
+    """
 
     trainable: ClassVar[bool] = False
 
     leaves: list[Array] = dataclasses.field(repr=False)
-    forward: Any = dataclasses.field(repr=False, metadata=STATIC)
-    backward: Any = dataclasses.field(repr=False, metadata=STATIC)
+    forward: tuple[Any, Any] = dataclasses.field(repr=False, metadata=STATIC)
+    backward: tuple[Any, Any] = dataclasses.field(repr=False, metadata=STATIC)
 
     def __call__(self, x: Array) -> Array:
-        leaves, kind = jax.lax.stop_gradient(self.leaves), self.forward.out_avals[0].dtype
-
-        def forward(leaves: list[Array], x: Array) -> Array:
-            return in_chunks(lambda some: self.forward.call(leaves, some), _CHUNK, x)
+        leaves, kind = jax.lax.stop_gradient(self.leaves), self.forward[0].out_avals[0].dtype
 
         def backward(leaves: list[Array], x: Array, cotangent: Array) -> Array:
-            return in_chunks(
-                lambda *some: self.backward.call(leaves, *some), _CHUNK, x, cotangent.astype(kind)
-            )
+            return _called(self.backward, leaves, x, cotangent.astype(kind))
 
+        forward = functools.partial(_called, self.forward)
         return differentiable(forward, backward, weights=(leaves,))(x.astype(jnp.float32))
+
+
+def _called(forms: tuple[Any, Any], leaves: list[Array], *arrays: Array) -> Array:
+    def run(form: export.Exported, *arrays: Array) -> Array:
+        if export.is_symbolic_dim(size := form.out_avals[0].shape[0]):
+            return form.call(leaves, *arrays)
+        return in_chunks(functools.partial(form.call, leaves), size, *arrays)
+
+    narrow, wide = (functools.partial(run, form) for form in forms)
+    return jax.lax.platform_dependent(*arrays, cpu=narrow, default=wide)
 
 
 def read(folder: Path, outside: Variables) -> Program:
@@ -177,14 +197,16 @@ def read(folder: Path, outside: Variables) -> Program:
         raise InputError(f"{path} is missing. {fix}")
     stored = read_arrays(path, fix)
     try:
-        both = [export.deserialize(bytearray(stored[name])) for name in ("forward", "backward")]
-        unknown = next(filter(None, map(_unknown, both)), None)
-        for each in () if unknown else both:
+        # Earlier releases stored one form for every device.
+        names = *_PASSES, *(_WIDE + name for name in _PASSES if _WIDE + name in stored)
+        found = {name: export.deserialize(bytearray(stored[name])) for name in names}
+        unknown = next(filter(None, map(_unknown, found.values())), None)
+        for each in () if unknown else found.values():
             least = export.minimum_supported_calling_convention_version
             most = export.maximum_supported_calling_convention_version
             if not least <= each.calling_convention_version <= most:
                 raise ValueError(f"its calling convention is {each.calling_convention_version}")
-            shapes = [jax.ShapeDtypeStruct(a.shape, a.dtype) for a in each.in_avals]
+            shapes = [*map(_concrete, each.in_avals)]
             jax.jit(each.call).lower(*jax.tree.unflatten(each.in_tree, shapes)[0])
     except Exception as error:  # The format is JAX's, and it promises to read it for six months.
         said = next(iter(str(error).strip().splitlines()), "")
@@ -193,4 +215,10 @@ def read(folder: Path, outside: Variables) -> Program:
         raise InputError(
             f"{path} calls {unknown}, which is not plain arithmetic, so it is not run. {fix}"
         )
+    both = ((found[name], found.get(_WIDE + name, found[name])) for name in _PASSES)
     return Program(jax.tree.leaves(outside), *both)
+
+
+def _concrete(like: Any) -> jax.ShapeDtypeStruct:
+    sizes = (_CHUNK if export.is_symbolic_dim(size) else size for size in like.shape)
+    return jax.ShapeDtypeStruct((*sizes,), like.dtype)

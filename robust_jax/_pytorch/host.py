@@ -1,4 +1,4 @@
-"""Running a module in PyTorch, on NumPy arrays."""
+"""Running a module in PyTorch, on tensors that are laid out as our arrays are."""
 
 import contextlib
 import dataclasses
@@ -14,7 +14,8 @@ import numpy as np
 from .._core.messages import InputError, needs
 from . import modules
 
-Weights = dict[str, Any]  # Arrays, by the names of the tensors that they stand for.
+Tensor = Any
+Weights = dict[str, Any]  # Arrays or tensors, by the names of those that they stand for.
 Shape = tuple[int, ...]
 
 MOMENTUM = 0.1  # A batch's share in the statistics. A slower one would lag behind the weights.
@@ -46,9 +47,13 @@ _PLAIN = Pass()
 @dataclasses.dataclass(frozen=True)
 class _Graph:
     ticket: int
-    x: np.ndarray
+    x: Tensor
     given: Any
     output: Any
+
+
+def _same(first: Tensor, second: Tensor) -> bool:
+    return first.device == second.device and first.equal(second)
 
 
 def _plainly(module: Any, x: Any, for_logits: bool) -> Any:
@@ -146,7 +151,7 @@ class Host:
                 kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
             return tensor.detach()
 
-        x = np.full((2, *example), 0.5, np.float32)
+        x = self.torch.from_numpy(np.full((2, *example), 0.5, np.float32))
         watching = self.torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor)
         try:
             with self._running(np.zeros(2, np.uint32)), self._unchanged(), watching:
@@ -154,10 +159,12 @@ class Host:
         except (RuntimeError, ValueError, IndexError, AssertionError) as error:
             if isinstance(error, InputError):
                 raise
-            given, hint = x.shape, ""
+            given, hint = (2, *example), ""
             if self.channels_first:
-                given = np.moveaxis(x, -1, 1).shape
-                hint = f" Your arrays have shape {x.shape}, and must have their channels last."
+                given = tuple(x.movedim(-1, 1).shape)
+                hint = (
+                    f" Your arrays have shape {(2, *example)}, and must have their channels last."
+                )
                 hint *= len(example) == 3 and example[0] < example[2]
             elif len(example) == 3:
                 hint = (
@@ -171,8 +178,8 @@ class Host:
         return Probe(shape[1:], sum(size for at, size in kept.items() if at not in own) // 2)
 
     def forward(
-        self, x: np.ndarray, weights: Weights, seed: np.ndarray | None, how: Pass = _PLAIN
-    ) -> tuple[np.ndarray, Weights, int]:
+        self, x: Tensor, weights: Weights, seed: Tensor | None, how: Pass = _PLAIN
+    ) -> tuple[Tensor, Weights, int]:
         """The output, the statistics if it updated them, and a ticket for its graph."""
         with self._running(seed):
             self._graph, ticket = None, next(self._tickets) % 2**31
@@ -181,34 +188,34 @@ class Host:
                 given, output = self._run(x, how.keep is not None, how.for_logits)
             self._graph = _Graph(ticket, x, given, output) if how.keep else None
             updated = self.statistics if how.by_batch else {}
-            statistics = {name: modules.as_array(each) for name, each in updated.items()}
-            return output.detach().cpu().numpy().copy(), statistics, ticket
+            statistics = {name: each.detach().float().clone() for name, each in updated.items()}
+            return output.detach(), statistics, ticket
 
     def backward(
         self,
-        x: np.ndarray,
+        x: Tensor,
         weights: Weights,
-        seed: np.ndarray | None,
+        seed: Tensor | None,
         ticket: int | None,
-        cotangent: np.ndarray,
+        cotangent: Tensor,
         how: Pass,
-    ) -> tuple[np.ndarray, Weights]:
+    ) -> tuple[Tensor, Weights]:
         """The gradient in x, and those in the trained weights if the pass keeps them."""
         with self._running(None), self._learning(weights, how.keep == "weights"):
             last = self._graph
-            if not (last and ticket in (None, last.ticket) and np.array_equal(last.x, x)):
+            if not (last and ticket in (None, last.ticket) and _same(last.x, x)):
                 self.forward(x, weights, seed, how)
             graph: Any = self._graph
             self._graph = None
             trained = self.trained if how.keep == "weights" else {}
             sources = [graph.given, *trained.values()]
             if graph.output.requires_grad:
-                direction = self.torch.from_numpy(cotangent).to(graph.output.device)
+                direction = cotangent.to(graph.output.device)
                 grad = self.torch.autograd.grad
                 found = grad(graph.output, sources, direction, materialize_grads=True)
             else:  # The attacks then report masked gradients.
                 found = [*map(self.torch.zeros_like, sources)]
-            slope, *rest = (each.to_dense().to("cpu", graph.given.dtype).numpy() for each in found)
+            slope, *rest = (each.to_dense().to(graph.given.dtype) for each in found)
             return slope, dict(zip(trained, rest, strict=True))
 
     def moments(self, x: np.ndarray, weights: Weights) -> dict[Any, tuple[np.ndarray, ...]]:
@@ -222,14 +229,13 @@ class Host:
         with contextlib.ExitStack() as hooks:
             for layer in self.norms.values():
                 hooks.enter_context(layer.register_forward_pre_hook(note))
-            self.forward(x, weights, None)
+            self.forward(self.torch.from_numpy(x), weights, None)
         return found
 
-    def _run(self, x: np.ndarray, graph: bool, for_logits: bool) -> tuple[Any, Any]:
-        given = self.torch.from_numpy(x)
+    def _run(self, x: Tensor, graph: bool, for_logits: bool) -> tuple[Any, Any]:
         stored = itertools.chain(self.module.parameters(), self.module.buffers())
-        like = next((each for each in stored if each.is_floating_point()), given)
-        given = given.to(like.device).requires_grad_(graph)
+        like = next((each for each in stored if each.is_floating_point()), x)
+        given = x.detach().to(like.device).requires_grad_(graph)
         with self.torch.set_grad_enabled(graph):
             return given, self.output(self.module, given.to(like.dtype), for_logits).to(given.dtype)
 
@@ -237,7 +243,7 @@ class Host:
         own = self.trained | self.statistics if weights else {}
         with self.torch.no_grad():
             for name, value in weights.items():
-                own[name].copy_(self.torch.from_numpy(value))
+                own[name].copy_(self.torch.as_tensor(value))
 
     @contextlib.contextmanager
     def _learning(self, weights: Weights, wanted: bool) -> Iterator[None]:
@@ -267,7 +273,7 @@ class Host:
                 layer.training, layer.momentum, layer.num_batches_tracked = False, momentum, count
 
     @contextlib.contextmanager
-    def _running(self, seed: np.ndarray | None) -> Iterator[None]:
+    def _running(self, seed: Tensor | None) -> Iterator[None]:
         torch = self.torch
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._lock)
@@ -276,9 +282,9 @@ class Host:
             if seed is not None:  # The user's own random numbers go on as they would have.
                 stack.enter_context(_GENERATORS)
                 stack.enter_context(torch.random.fork_rng(range(torch.cuda.device_count())))
-                number = int(seed[0]) << 32 | int(seed[1])
+                high, low = seed.tolist()
                 for generator in (torch.default_generator, *torch.cuda.default_generators):
-                    generator.manual_seed(number)
+                    generator.manual_seed(high << 32 | low)
             yield
 
     @contextlib.contextmanager

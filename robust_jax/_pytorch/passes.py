@@ -12,9 +12,10 @@ from jax.custom_derivatives import SymbolicZero, custom_vjp_primal_tree_values
 from jax.tree_util import Partial
 
 from .._backend.converted import IN_PLAIN_JAX
-from .._backend.foreign import differentiable, keeping, on_the_host, opaque
+from .._backend.foreign import differentiable, keeping, opaque
 from .._core.messages import InputError
 from . import conversion
+from .bridge import in_torch
 from .host import Host, Pass, Weights
 
 _TICKET = jax.ShapeDtypeStruct((), jnp.int32)
@@ -59,13 +60,16 @@ def _of_the_inputs(host: Host, x: Array) -> Array:
     """Only examples go in and out, so under vmap it takes them all in one batch."""
 
     def forward(x: Array, keep: str | None = None) -> Array:
-        return on_the_host(lambda x: host.forward(x, {}, None, Pass(keep))[0], _like(host, x), x)
+        def work(weights: Weights, x: Any) -> Any:
+            return host.forward(x, weights, None, Pass(keep))[0]
 
-    def slope(x: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
-        return host.backward(x, {}, None, None, cotangent, Pass("inputs"))[0]
+        return in_torch(work, _like(host, x), x, borrowed={})
+
+    def slope(weights: Weights, x: Any, cotangent: Any) -> Any:
+        return host.backward(x, weights, None, None, cotangent, Pass("inputs"))[0]
 
     def backward(x: Array, cotangent: Array) -> Array:
-        return on_the_host(slope, jax.ShapeDtypeStruct(x.shape, x.dtype), x, cotangent)
+        return in_torch(slope, jax.ShapeDtypeStruct(x.shape, x.dtype), x, cotangent, borrowed={})
 
     return differentiable(forward, backward, lambda x: forward(x, "inputs"))(x)
 
@@ -76,22 +80,22 @@ def _shapes(arrays: Any) -> Any:
 
 def _of_everything(host: Host, plain: Pass, *arguments: Any) -> tuple[Array, Weights]:
     def forward(how: Pass, x: Array, weights: Weights, seed: Any) -> tuple[Array, Weights, Array]:
-        def work(weights: Weights, x: np.ndarray, seed: Any) -> Any:
+        def work(weights: Weights, x: Any, seed: Any) -> Any:
             output, statistics, ticket = host.forward(x, weights, seed, how)
             return output, statistics, np.int32(ticket)
 
         statistics = {name: weights[name] for name in host.statistics} if how.by_batch else {}
         like = _like(host, x, how.for_logits), _shapes(statistics), _TICKET
-        return on_the_host(work, like, x, seed, borrowed=weights)
+        return in_torch(work, like, x, seed, borrowed=weights)
 
     def backward(how: Pass, given: Any, ticket: Array, cotangent: Array) -> tuple[Any, ...]:
-        def work(weights: Weights, x: np.ndarray, seed: Any, ticket: Any, cotangent: Any) -> Any:
+        def work(weights: Weights, x: Any, seed: Any, ticket: Any, cotangent: Any) -> Any:
             return host.backward(x, weights, seed, int(ticket), cotangent, how)
 
         x, weights, seed = given
         trained = {name: weights[name] for name in host.trained} if how.keep == "weights" else {}
         like = _shapes((x, trained))
-        slope, rest = on_the_host(work, like, x, seed, ticket, cotangent, borrowed=weights)
+        slope, rest = in_torch(work, like, x, seed, ticket, cotangent, borrowed=weights)
         return slope, dict.fromkeys(weights) | rest if rest else None, None
 
     def before(x: Any, weights: Any, seed: Any) -> tuple[Any, Any]:

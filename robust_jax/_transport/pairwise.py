@@ -1,4 +1,4 @@
-"""Distances between all pairs of two point sets, in float64 and one small tile at a time."""
+"""Distances between all pairs of two point sets, in float64 and one tile at a time."""
 
 import functools
 from collections.abc import Callable, Iterator
@@ -8,13 +8,19 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .._backend.compiling import known
+from .._backend.cpu import on_a_cpu
 from .._backend.devices import true_float64
 
 # Takes two tiles of points, with features along axis 0, and gives a value for each pair.
 Kernel = Callable[[Array, Array], Array]
 
 # A tile's running sums stay in a CPU's cache, and one shape compiles once for all set sizes.
-_TILE = (128, 256)
+_CPU_TILE = (128, 256)
+# A GPU's has millions of pairs to work on at once, and a pass over their sums adds many features.
+# Both add the features in the same order.
+_GPU_TILE = (1024, 4096)
+_CPU_FEATURES, _GPU_FEATURES = 16, 64
 
 
 def flat(x: np.ndarray) -> np.ndarray:
@@ -25,8 +31,8 @@ def tiles(
     kernel: Kernel, x: np.ndarray, z: np.ndarray, *, upper: bool = False
 ) -> Iterator[tuple[slice, slice, np.ndarray]]:
     """Yields rows, columns and their values. `upper` skips tiles wholly under the diagonal."""
-    height, width = _TILE
     with true_float64():
+        height, width = _CPU_TILE if on_a_cpu() else _GPU_TILE
         blocks = {j: _padded(z[j : j + width], width) for j in range(0, len(z), width)}
     for i in range(0, len(x), height):
         # The caller runs between yields, and must not find 64-bit mode on.
@@ -61,7 +67,8 @@ def _fold(update: Callable[..., Array], x: Array, z: Array, *by_feature: Array) 
         return update(state, jnp.abs(x_f[:, None] - z_f[None]), *rest), None
 
     state = jnp.zeros((x.shape[1], z.shape[1]), x.dtype)
-    return lax.scan(step, state, (x, z, *by_feature), unroll=16)[0]
+    features = _CPU_FEATURES if on_a_cpu() else _GPU_FEATURES
+    return lax.scan(step, state, (x, z, *by_feature), unroll=features)[0]
 
 
 def _kernel(function: Callable[..., Array], *static: str) -> Callable[..., Array]:
@@ -69,19 +76,10 @@ def _kernel(function: Callable[..., Array], *static: str) -> Callable[..., Array
 
     @functools.cache
     def compiled() -> Callable[..., Array]:
-        return jax.jit(function, static_argnames=static, compiler_options=_wide_vectors())
+        options = known(xla_cpu_prefer_vector_width=512)
+        return jax.jit(function, static_argnames=static, compiler_options=options)
 
     return functools.wraps(function)(lambda *args: compiled()(*args))
-
-
-@functools.cache
-def _wide_vectors() -> dict[str, int]:
-    options = {"xla_cpu_prefer_vector_width": 512}
-    try:
-        jax.jit(jnp.negative, compiler_options=options).lower(0.0).compile()
-    except jax.errors.JaxRuntimeError:  # XLA's options come and go.
-        return {}
-    return options
 
 
 def _positive(values: Array) -> Array:

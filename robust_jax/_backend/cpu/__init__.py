@@ -20,6 +20,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 Params = tuple[tuple[str, Any], ...]
 
 ROUNDED = lax.DotAlgorithmPreset.BF16_BF16_F32
+_ELSEWHERE = jax.make_user_context(False)
 _WIDE = 32  # In a narrower product, rounding the operands costs more than it saves.
 
 
@@ -40,7 +41,14 @@ def fast_on_a_cpu(function: Function, exact: bool = False) -> Function:
     return cast(Function, call)
 
 
+def for_any_device() -> Any:
+    """A context in which programs are traced as for an accelerator, with none of a CPU's forms."""
+    return _ELSEWHERE(True)
+
+
 def on_a_cpu() -> bool:
+    if _ELSEWHERE.value:
+        return False
     device = jax.config.jax_default_device  # type: ignore[attr-defined]
     return getattr(device, "platform", device or jax.default_backend()) == "cpu"
 

@@ -148,6 +148,7 @@ def _cases(
             bare=subject.bare[0],
             costly=subject.costly,
             parts=chosen,
+            ours=subject.ours,
             farthest=settings.farthest(scoring, radii, data),
             searched=subject.searched or "search" in (scoring["parts"] or ()),
         )

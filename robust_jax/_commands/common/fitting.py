@@ -9,12 +9,13 @@ import numpy as np
 
 from ..._attacks.accuracy import with_finite_logits
 from ..._backend.batches import FEW, accepts, check_model, remember
+from ..._backend.sizes import gradient_bytes
 from ..._core.callables import Encode, Traced, as_traced, is_torch
 from ..._core.messages import InputError, note
 from ..._core.stochastic import draws_of, one_draw
 from ..._core.threat import in_jax_floats
 from ..._data.dataset import Dataset
-from ..._measures.pace import gradient_bytes, within_memory
+from ..._measures.pace import within_memory
 from ..._pytorch.model import from_torch
 from . import classes
 from .subject import Subject, blamed

@@ -21,6 +21,7 @@ from ..._data.seen import Seen
 from ..._models.load import Model, load, noting_folders, read_run
 from ..._pretrained.files import CONFIG
 from ..._pretrained.model import Pretrained, pretrained
+from ..._pytorch.model import host_of
 
 
 @dataclasses.dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Subject:
     without our chunks and guards around them, which could not be bounded. `folder` is the run
     that it was loaded from, and `seen` what that was trained on. `framing` is for image files.
     `either` says that it came as one function, `foreign` that this is PyTorch's, and `random` that
-    its codes or logits are `Stochastic`.
+    its codes or logits are `Stochastic`. `ours` says that no code but this package's runs it.
     """
 
     name: str
@@ -48,6 +49,7 @@ class Subject:
     either: bool = False
     foreign: bool = False
     random: bool = False
+    ours: bool = False
     searched: bool = True  # Whether it has codes other than its logits.
     noise: float | None = None  # What a run's logits are to be smoothed by.
     earlier: bool = False  # Whether it goes on in a folder that an earlier release began.
@@ -94,7 +96,7 @@ def _found(model: str, encoder: str | None, size: int | None) -> Subject:
     if folder.is_dir():
         loaded, name = load(folder, encoder=encoder or "robust"), folder.resolve().name
         name += "" if encoder in (None, "robust") else f" ({encoder})"
-        return dataclasses.replace(_of_a_run(name, loaded), run=read_run(folder))
+        return dataclasses.replace(_of_a_run(name, loaded), run=read_run(folder), ours=True)
     place, _, function = model.rpartition(":")
     if not place or not function.isidentifier():
         hint = f" Add the function's name, as in {model}:load." if model.endswith(".py") else ""
@@ -158,7 +160,8 @@ def _published(name: str, size: int | None) -> Subject:
     model = dataclasses.replace(model, module=model.module.clone(size=side), framing=inside)
     shown = Path(name).resolve().name if Path(name).expanduser().is_dir() else name
     shown += f" at {side} pixels" if side else ""
-    return Subject(shown, model, model.logits, model.labels, framing=framing, published=True)
+    more: Any = {"framing": framing, "published": True, "ours": not host_of(model.module)}
+    return Subject(shown, model, model.logits, model.labels, **more)
 
 
 def framed(subject: Subject, data: Dataset) -> Subject:

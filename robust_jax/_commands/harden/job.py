@@ -2,6 +2,8 @@
 
 import contextlib
 import dataclasses
+import functools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,8 @@ import jax
 import numpy as np
 
 from ... import recipes
+from ..._backend import lanes
+from ..._backend.sizes import MOST_TO_TRAIN, at_once
 from ..._core.callables import as_traced
 from ..._core.messages import InputError, TrainingError, flag, note
 from ..._core.settings import checked, declared
@@ -24,6 +28,7 @@ from ..._models.load import load
 from ..._models.save import digest, weights
 from ..._pretrained.model import Pretrained, write_checkpoint
 from ..._pytorch.model import TorchNetwork
+from ..._store import claims
 from ..._store.claims import RESULTS
 from ..._store.files import PARTS, read_arrays, remove, write_arrays
 from ..._training import objectives
@@ -48,6 +53,7 @@ PUBLISHED = "hardened"  # The folder that Transformers or timm loads.
 STATE = "hardened.safetensors"
 
 _NAMES = "original", "robust"
+_EFFORT = dataclasses.replace(EFFORTS["standard"], sample=256)
 
 
 def harden(
@@ -159,12 +165,17 @@ def _recipe(data: Dataset, folder: Path, recipe: str | None, **flags: Any) -> Re
 def _suiting(recipe: Recipe, model: Bound, folder: Path) -> Recipe:
     """With the defaults that depend on the model."""
     given, usual = recipe.settings, get_preset("cpu", 1, hardening=True)
-    batch = min(given["batch_size"] or usual.batch_size, len(recipe.data.x_train))
+    x = recipe.data.x_test
+    # The weights' gradient, and the original's codes, take as much again.
+    filling = at_once(as_traced(model), x, usual.batch_size, MOST_TO_TRAIN, copies=2)
+    batch = min(given["batch_size"] or filling, len(recipe.data.x_train))
     updating = updates_statistics(model, given["steps"], batch, given["update_statistics"])
     found = {
         "update_statistics": updating,
         "learning_rate": hardening_rate(given["steps"], updating),
     }
+    if filling != usual.batch_size and not claims.begun(folder):
+        found["batch_size"] = filling
     defaults = {name: value for name, value in found.items() if given.get(name) is None}
     settings = given | frame.with_stored(folder, "train", defaults)
     return dataclasses.replace(recipe, settings=settings, defaults=recipe.defaults | {*defaults})
@@ -190,19 +201,27 @@ class _Job:
             encode = check(dataclasses.replace(self.subject, encode=encode), data, "none").encode
         usual = get_preset("cpu", len(data.x_train)).head_steps
         raw = {"head": LinearHead(data.classes), "steps": min(usual, 4 * self.recipe.head["steps"])}
+        heads: dict[str, Head | None] = {}
+        if self.own_labels is not None:
+            heads["model"] = Head(encode or original, y=self.own_labels)
+        heads |= dict.fromkeys(_heads_of(self.recipe))
+        leading = ("linear" if self.own_labels is None else "model",) if data.labels else ()
         return Case(
             name,
             encode or original,
             data,
             self.run.settings,
-            EFFORTS["standard"].suiting(self.subject.costly),
+            _EFFORT.suiting(self.subject.costly),
             main=name == "robust",
             folder=self.run.folder,
-            heads=dict.fromkeys(_heads_of(self.recipe)),
+            heads=heads,
+            first=leading if name == "robust" else (),
+            sampled=("probe",),
             probing=self.recipe.head,
             baseline=self.recipe.head | raw,
             original=original,
             parts=self.wanted,
+            ours=self.subject.ours and self.like is None,
             searched=self.own_labels is None or "search" in (self.run.settings["parts"] or ()),
         )
 
@@ -254,17 +273,24 @@ class _Job:
         before, after = self._case("original"), self._case("robust", hardened)
         if self.run.settings["noise"]:
             return {case.name: {"linear": self._under_noise(case)} for case in (before, after)}
-        head, heads = LinearHead(data.classes), {}
+        head = LinearHead(data.classes)
         examples = before.encode, before.train, data.y_train[: len(before.train)]
         probe = train_head(
             before.key("head"), *examples, None, head=head, steps=1, clean_steps=1000
         )
-        for case in (before, after):
+
+        # In those releases --batch-size could only lower a probe's.
+        size = min(_EFFORT.head["batch_size"], self.run.settings["batch_size"] or math.inf)
+        earlier = {"batch_size": size} if self.subject.earlier else {}
+
+        def linear(case: Case) -> Classifier:
             bar = self.run.progress(f"{case.name}: linear head")
             path = self.run.folder / f"checkpoint-{case.name}-linear.npz"
-            linear = case.probe(head, bar, checkpoint=path)
-            heads[case.name] = {"linear": linear, "probe": probe.logits}
-        return heads
+            return case.probe(head, bar, checkpoint=path, **earlier)
+
+        jobs = [lanes.Job(functools.partial(linear, case)) for case in (before, after)]
+        with lanes.in_order(jobs, before.ours) as trained:
+            return {name: {"linear": next(trained), "probe": probe.logits} for name in _NAMES}
 
     def _under_noise(self, case: Case) -> Classifier:
         path = self.run.folder / f"checkpoint-{case.name}-linear.npz"
@@ -276,12 +302,10 @@ class _Job:
         folder = self.run.folder
         cases = self._case("original"), self._case("robust", load(folder, like=self.like).encode)
         for case in cases:
-            for head in case.heads:
+            for head in _heads_of(self.recipe):
                 model = load(folder, encoder=case.name, head=head, like=self.like)
                 logits: Any = model.smoothed.base if model.smoothed else model.logits
                 case.heads[head] = Head(dataclasses.replace(logits.unchecked, encode=case.encode))
-            if self.own_labels is not None:
-                case.heads["model"] = Head(case.encode, y=self.own_labels)
 
         def found() -> dict[str, Any]:
             return {"accuracy": {}} | survey.stored(cases)

@@ -1,28 +1,31 @@
 """The main job: a robust encoder beside a baseline, from training to the report."""
 
 import functools
+import itertools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from ... import recipes
+from ..._backend import lanes
 from ..._backend.batches import FEW, in_batches, remember
-from ..._core.callables import Traced, as_traced
+from ..._backend.sizes import at_once
+from ..._core.callables import Encode, Traced, as_traced
 from ..._core.messages import InputError, TrainingError, note
 from ..._core.threat import in_jax_floats
 from ..._data import attacker, seen
 from ..._data.dataset import Dataset
 from ..._measures import parts, survey
 from ..._measures.case import Case, Head, stage_key
-from ..._measures.effort import WHOLE
+from ..._measures.effort import OF_TRAINING
 from ..._models.description import build, describe_model, weights_path
 from ..._models.load import ENCODERS, VALIDATION, headline, load, read_run, validation
 from ..._models.save import weights
 from ..._store.claims import RESULTS
 from ..._store.files import PARTS, read_arrays, remove, write_arrays, write_json
 from ..._training import objectives
-from ..._training.encoder import train_encoder
+from ..._training.encoder import TrainedEncoder, train_encoder
 from ..._training.heads import train_head
 from ...nets import LinearHead, MLPHead
 from ...recipes import Recipe
@@ -79,11 +82,11 @@ def train(
             note(f"Taking up the run in {folder} where it stopped.")
         for name in done:
             load(folder, encoder=name)  # A damaged file should stop the run now, not later.
-        for name, own in zip(ENCODERS, (chosen, baseline), strict=True):
-            if name not in done:
-                remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
-                _train(run, name, own, teacher if name == "robust" else None)
-            remove(folder, f"checkpoint-{name}-*.npz")
+        if len(done) < len(ENCODERS):
+            remove(folder, RESULTS, PARTS)  # They would describe weights that are gone.
+        recipes_of = dict(zip(ENCODERS, (chosen, baseline), strict=True))
+        _train(run, {name: own for name, own in recipes_of.items() if name not in done}, teacher)
+        remove(folder, "checkpoint-*.npz")
 
         printed: list[str] = []
         measure = functools.partial(_measure, run, chosen, wanted, printed)
@@ -97,44 +100,77 @@ def train(
     page.show(folder, printed)
 
 
-def _train(run: Run, name: str, recipe: Recipe, teacher: Subject | None) -> None:
+def _train(run: Run, lacking: dict[str, Recipe], teacher: Subject | None) -> None:
     # The networks are those of run.json, since their default sizes may have changed.
-    model, data, seed = read_run(run.folder)["model"], recipe.data, run.settings["seed"]
-    options: dict[str, Any] = recipe.encoder | {"encoder": build(model)}
-    if teacher:
-        options["teacher"] = _with_its_codes(run, teacher, data)
-    heads = {}
-    try:
-        trained = train_encoder(
-            stage_key(seed, "encoder"),
-            data.x_train,
-            recipe.training_ball,
+    model = read_run(run.folder)["model"]
+    options = {name: own.encoder | {"encoder": build(model)} for name, own in lacking.items()}
+    if teacher and "robust" in lacking:
+        options["robust"]["teacher"] = _with_its_codes(run, teacher, lacking["robust"].data)
+    encoders: dict[str, TrainedEncoder] = {}
+
+    def encoder(name: str) -> None:
+        encoders[name] = train_encoder(
+            stage_key(run.settings["seed"], "encoder"),
+            lacking[name].data.x_train,
+            lacking[name].training_ball,
             progress=run.progress(f"{name}: encoder"),
             checkpoint=run.folder / f"checkpoint-{name}-encoder.npz",
-            **options,
+            **options[name],
         )
-        for kind, head in model["heads"].items():
-            heads[kind] = train_head(
-                stage_key(seed, "head"),
-                trained.encode,
-                data.x_train,
-                data.y_train,
-                None if kind.endswith("_standard") else recipe.ball,
-                head=build(head),
-                progress=run.progress(f"{name}: {kind} head"),
-                checkpoint=run.folder / f"checkpoint-{name}-{kind}.npz",
-                **recipe.head,
-            ).logits
-        if name == "robust" and heads:
-            rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
-            scores = trial_scores(run, recipe, options, trained.encode, rivals)
-            write_json(run.folder / VALIDATION, {"heads": scores, "error": error_of(scores, data)})
+
+    def heads(name: str) -> dict[str, Any]:
+        return _heads(run, name, lacking[name], encoders[name].encode, model["heads"])
+
+    def trial(name: str) -> dict[str, float]:
+        if name != "robust" or not model["heads"]:
+            return {}
+        rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
+        return trial_scores(run, lacking[name], options[name], encoders[name].encode, rivals)
+
+    jobs: list[lanes.Job] = []
+    for name in lacking:
+        after = [len(jobs)]
+        jobs.append(lanes.Job(functools.partial(encoder, name)))
+        jobs += [lanes.Job(functools.partial(work, name), after) for work in (heads, trial)]
+    name = "robust"
+    try:
+        with lanes.in_order(jobs, together=not teacher) as results:
+            for name, recipe in lacking.items():
+                _, trained_heads, scores = itertools.islice(results, 3)
+                if name == "robust":
+                    _write_records(run, recipe.data, scores, teacher)
+                arrays = weights(encoders[name].variables, encoders[name].history, trained_heads)
+                write_arrays(weights_path(run.folder, name), arrays)
     except TrainingError as error:
-        raise frame.stopped(run, error, f"checkpoint-{name}-*.npz") from None
-    if name == "robust":
-        seen.write(run.folder, [seen.Seen.of_data(data), *(teacher.seen if teacher else ())])
-    arrays = weights(trained.variables, trained.history, heads)
-    write_arrays(weights_path(run.folder, name), arrays)
+        # After a collapse, the other encoder's checkpoints would keep other settings out too.
+        raise frame.stopped(run, error, f"checkpoint-{'' if error.encode else name}*.npz") from None
+
+
+def _write_records(
+    run: Run, data: Dataset, scores: dict[str, float], teacher: Subject | None
+) -> None:
+    if data.labels:
+        write_json(run.folder / VALIDATION, {"heads": scores, "error": error_of(scores, data)})
+    seen.write(run.folder, [seen.Seen.of_data(data), *(teacher.seen if teacher else ())])
+
+
+def _heads(
+    run: Run, name: str, recipe: Recipe, encode: Encode, described: dict[str, Any]
+) -> dict[str, Any]:
+    return {
+        kind: train_head(
+            stage_key(run.settings["seed"], "head"),
+            encode,
+            recipe.data.x_train,
+            recipe.data.y_train,
+            None if kind.endswith("_standard") else recipe.ball,
+            head=build(head),
+            progress=run.progress(f"{name}: {kind} head"),
+            checkpoint=run.folder / f"checkpoint-{name}-{kind}.npz",
+            **recipe.head,
+        ).logits
+        for kind, head in described.items()
+    }
 
 
 def _measure(
@@ -159,16 +195,19 @@ def _measure(
             as_traced(load(folder, encoder=name).encode),
             data,
             run.settings,
-            WHOLE,
+            OF_TRAINING,
             main=main,
             folder=folder,
             heads={kind: Head(load(folder, encoder=name, head=kind).logits) for kind in kinds},
+            first=proved,
+            sampled=tuple(kind for kind in kinds if kind not in proved),
             proved=proved,
             branched=proved if worth_branching else (),
             baseline=raw.head | {"head": MLPHead(data.classes)},
             on_bounds=on_bounds,
             parts=wanted,
             headline=leading,
+            ours=True,
         )
         cases.append(case)
 
@@ -185,7 +224,11 @@ def _with_its_codes(run: Run, teacher: Subject, data: Dataset) -> Traced:
     """`teacher` has been checked. The result knows its codes for the training examples."""
     model, x = as_traced(teacher.encode), in_jax_floats(data.x_train)
     if not (path := run.folder / "checkpoint-robust-teacher.npz").is_file():
-        starts, codes, progress = range(0, len(x), 8 * FEW), [], run.progress("teacher: codes")
+        starts, codes, progress = (
+            range(0, len(x), at_once(model, x, 8 * FEW)),
+            [],
+            run.progress("teacher: codes"),
+        )
         for start in starts:
             codes.append(in_batches(model, x[start : start + starts.step]))
             progress(len(codes), len(starts))

@@ -23,6 +23,7 @@ from ..neighbours import nearest_neighbours
 from .base import BuiltIn
 
 _EMBEDDING = MLPHead(64, 256)
+_LEAST_ROWS = 4096
 _BOUNDED = 32  # Examples of each batch.
 
 
@@ -75,6 +76,8 @@ class Neighbour(ByNeighbours):
     def prepare(self, x: np.ndarray, labels: np.ndarray | None, ball: Ball) -> tuple[Self, Data]:
         points, near = self.described(x, ball)
         temperature: Any = jnp.asarray(self.temperature)  # Traced, so that a sweep compiles once.
+        # Small sets then share a compiled program, as a run's trial encoder does with its own.
+        points = np.pad(points, ((0, max(_LEAST_ROWS - len(points), 0)), (0, 0)))
         ready = dataclasses.replace(
             self, temperature=temperature, descriptors=jnp.asarray(points), teacher=None
         )
