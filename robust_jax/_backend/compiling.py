@@ -10,7 +10,7 @@ import jax.numpy as jnp
 @functools.cache
 def _is_known(name: str, value: Any) -> bool:
     try:
-        jax.jit(jnp.negative, compiler_options={name: value}).lower(0.0).compile()
+        jax.jit(jnp.negative).lower(0.0).compile({name: value})
     except jax.errors.JaxRuntimeError:
         return False
     return True

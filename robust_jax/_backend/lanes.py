@@ -24,7 +24,7 @@ _STOPS: contextvars.ContextVar[tuple[threading.Event, ...]] = contextvars.Contex
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """`after` has the places of the earlier jobs that must end first."""
+    """`after` has the places of the jobs that must end first. One at a time, they go in order."""
 
     work: Callable[[], Any]
     after: Collection[int] = ()

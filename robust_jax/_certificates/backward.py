@@ -6,7 +6,7 @@ lines. Where it can go no further it is bounded on that node's interval.
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,7 @@ from .region import Interval, Region, size
 
 _PIECES = 16  # A curve is held between its lines on so many parts of its interval.
 _AT_ONCE = 256
+_TINY = 2**16  # Entries of a matrix.
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +30,42 @@ class _Lines:
     root: Node
     slopes: Interval
     offsets: Interval
+
+
+@dataclasses.dataclass
+class Ready:
+    """What the passes in a program's loops share. All of it stays valid as intervals narrow.
+
+    Attributes:
+        errors: Each affine node's allowance for rounding.
+        matrices: Of tiny convolutions. One product compiles and runs faster than their windows.
+    """
+
+    errors: dict[Node, Array] = dataclasses.field(default_factory=dict)
+    lines: dict[Node, _Lines | None] = dataclasses.field(default_factory=dict)
+    matrices: dict[Node, Array] = dataclasses.field(default_factory=dict)
+
+    def update(self, known: Known, region: Region) -> Self:
+        """Adds the nodes that it lacks. It must not be called inside a loop of the program."""
+        for node in [*known][1:]:
+            if node in self.errors or node in self.lines:
+                continue
+            if not kinds.is_affine(node):
+                self.lines[node] = _relaxed(node, known, region)
+                continue
+            self.errors[node] = _slack(node, known)
+            count, convolves = node.like.size, node.name in kinds.PRODUCTS - {"dot_general"}
+            if convolves and count * node.sources[0].like.size <= _TINY:
+                units = jnp.eye(count, dtype=node.like.dtype).reshape(count, *node.like.shape)
+                self.matrices[node] = _transposed(node, units)[1][0].reshape(count, -1)
+        return self
+
+    def transposed(self, node: Node, weights: Array) -> tuple[Array, tuple[Array, ...]]:
+        if node not in self.matrices:
+            return _transposed(node, weights)
+        share = weights.reshape(len(weights), -1) @ self.matrices[node]
+        shape = len(weights), *node.sources[0].like.shape
+        return jnp.zeros(node.like.shape, node.like.dtype), (share.reshape(shape),)
 
 
 def upper_bounds(
@@ -41,6 +78,7 @@ def upper_bounds(
     relax: bool,
     mix: Callable[[Array], Array] = lambda same: same,
     rule: Callable[[Node, Array], tuple[Array, Node, Array] | None] = lambda node, own: None,
+    ready: Ready | None = None,
 ) -> Array:
     """The most that each row of `mix(weights)` times `target` can be.
 
@@ -48,6 +86,7 @@ def upper_bounds(
     the work on `weights`. `rule` sees the weights that reach each node. It may pass them itself,
     by returning a constant, an earlier node and the weights for that.
     """
+    ready = ready or Ready()
     if relax:
         weights, mix = mix(weights), lambda same: same
     pending, total = {target: weights}, jnp.zeros(len(weights), weights.dtype)
@@ -62,9 +101,9 @@ def upper_bounds(
             total += passed[0]
             send(*passed[1:])
         elif kinds.is_affine(node):
-            offset, shares = _transposed(node, own)
-            error = _slack(node, known)
+            offset, shares = ready.transposed(node, own)
             if region.careful is not None:
+                error = ready.errors[node] if node in ready.errors else _slack(node, known)
                 # Each row was rounded before the mixing, which may cancel what it came from.
                 rows = jnp.abs(own) + jnp.abs(mix(own) - own)
                 total += region.greatest(rows, Interval(*[jnp.zeros_like(offset)] * 2), error)
@@ -78,7 +117,7 @@ def upper_bounds(
             pull = jax.vjp(node.at, jnp.nan_to_num(known[node.sources[0]].low))[1]
             total += region.greatest(jnp.abs(own), Interval(*[0 * own[0]] * 2), _slack(node, known))
             send(node.sources[0], jax.vmap(pull)(jnp.minimum(own, 0))[0])
-        elif relax and (lines := _relaxed(node, known, region)):
+        elif relax and (lines := ready.lines.get(node) or _relaxed(node, known, region)):
             error = kinds.gamma(8, own.dtype) * (size(lines.slopes) * size(known[lines.root]))
             error += kinds.gamma(8, own.dtype) * size(known[node])
             total += region.greatest(own, lines.offsets, error)
@@ -175,12 +214,15 @@ def _relaxed(node: Node, known: Known, region: Region) -> _Lines | None:
     return _Lines(root, slopes, offsets)
 
 
-def tightening(program: Program, region: Region, budget: float) -> Callable[[Node, Known], None]:
+def tightening(
+    program: Program, region: Region, budget: float, ready: Ready | None = None
+) -> Callable[[Node, Known], None]:
     """For `intervals.forward`: narrows an activation's input by a pass back from each value.
 
     A layer is left as it is if that would take more than `budget` multiplications.
     """
     work: dict[Node, int] = {}
+    shared = ready or Ready()
     spent, layers, done = 0, 0, {program.nodes[0]}
     for node in program.nodes:
         products = node.name in kinds.PRODUCTS
@@ -193,13 +235,18 @@ def tightening(program: Program, region: Region, budget: float) -> Callable[[Nod
         if root is None or root in done or not 0 < work[root] <= budget:
             return
         done.add(root)
+        shared.update(known, region)
         count, like = root.like.size, root.like
 
         def bound(index: Array) -> Any:
             row = jax.nn.one_hot(index, count, dtype=like.dtype).reshape(like.shape)
-            return upper_bounds(program, known, region, root, jnp.stack([row, -row]), relax=True)
+            start = program, known, region, root, jnp.stack([row, -row])
+            return upper_bounds(*start, relax=True, ready=shared)
 
-        high, below = lax.map(bound, jnp.arange(count), batch_size=min(count, _AT_ONCE // 2)).T
+        # Even batches, since a shorter last one would be compiled apart.
+        batches = -(-count // (_AT_ONCE // 2))
+        rows = jnp.arange(batches * -(-count // batches)).reshape(batches, -1)
+        high, below = lax.map(jax.vmap(bound), rows).reshape(-1, 2)[:count].T
         found = Interval(-below.reshape(like.shape), high.reshape(like.shape))
         known[root] = intervals.narrowed(known[root], found)
 

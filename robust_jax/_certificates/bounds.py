@@ -84,12 +84,19 @@ def margin_bounds(
         program = program_of(lambda x: logits_fn(x).ravel(), region.box.low)
         if not isinstance(last := program.output, Node):
             return jnp.asarray(last) - jnp.asarray(last)[label]
-        tighten = backward.tightening(program, region, budget or 0)
+        ready = backward.Ready()
+        tighten = backward.tightening(program, region, budget or 0, ready)
         known = intervals.forward(program, region, tighten)
         start = last, jnp.eye(last.like.size, dtype=last.like.dtype)
         found = [
             backward.upper_bounds(
-                program, known, region, *start, relax=relax, mix=lambda w: w - w[label][None]
+                program,
+                known,
+                region,
+                *start,
+                relax=relax,
+                mix=lambda w: w - w[label][None],
+                ready=ready,
             )
             for relax in (False, True)[: 1 + (budget is not None)]
         ]

@@ -57,10 +57,16 @@ class _Sum:
     """One weighted sum of a node's values, to be bounded from above."""
 
     def __init__(
-        self, program: Program, known: Known, region: Region, target: Node, weights: Array
+        self,
+        program: Program,
+        known: Known,
+        region: Region,
+        target: Node,
+        weights: Array,
+        ready: backward.Ready | None = None,
     ) -> None:
         self.program, self.known, self.region = program, known, region
-        self.target, self.weights = target, weights
+        self.target, self.weights, self.ready = target, weights, ready
         self.hinges = hinges_of(program, known)
 
     def flat(self, part: Callable[[Node, Hinge], Array]) -> Array:
@@ -83,20 +89,23 @@ class _Sum:
             return None
 
         start = self.program, self.known, region, self.target, self.weights[None]
-        return backward.upper_bounds(*start, relax=True, rule=rule)[0], [*met.values()]
+        return backward.upper_bounds(*start, relax=True, rule=rule, ready=self.ready)[0], [
+            *met.values()
+        ]
 
-    def tune(self, tuned: Array, sides: Array, steps: int) -> Array:
-        """The best numbers met. A multiplier moves in steps of the weights on its layer."""
-        adam, met = (
-            optax.scale_by_adam(),
-            dict(zip(self.hinges, self.bound(tuned, sides)[1], strict=False)),
-        )
+    def rates(self, tuned: Array, sides: Array) -> Array:
+        """A multiplier moves in steps of the weights on its layer."""
+        met = dict(zip(self.hinges, self.bound(tuned, sides)[1], strict=False))
 
         def usual(node: Node, hinge: Hinge) -> Array:
             mean = jnp.abs(met[node] * hinge.bent).sum() / jnp.maximum(hinge.bent.sum(), 1)
             return jnp.full_like(hinge.kink, mean)
 
-        rate = jnp.where(sides == 0, _SLOPE_RATE, _PUSH_RATE * self.flat(usual))
+        return jnp.where(sides == 0, _SLOPE_RATE, _PUSH_RATE * self.flat(usual))
+
+    def tune(self, tuned: Array, sides: Array, steps: int, rate: ArrayLike) -> Array:
+        """The best numbers met."""
+        adam = optax.scale_by_adam()
 
         def step(k: Array, state: tuple) -> tuple:
             now, moments, best, least = state
@@ -143,7 +152,8 @@ def _narrowing(
 
     That saves most of the sub-problems, since they all keep these intervals.
     """
-    plainly = backward.tightening(program, region, budget)
+    ready = backward.Ready()
+    plainly = backward.tightening(program, region, budget, ready)
 
     def narrow(node: Node, known: Known) -> None:
         plainly(node, known)
@@ -151,19 +161,20 @@ def _narrowing(
             return
         like, lift = hinge.root.like, jnp.abs(hinge.lift).ravel()
         order = jnp.argsort(-lift)
+        ready.update(known, region)
 
         def bound(unit: Array, sign: Array) -> Array:
             row = sign * jax.nn.one_hot(unit, like.size, dtype=like.dtype).reshape(like.shape)
-            own = _Sum(program, known, region, hinge.root, row)
+            own = _Sum(program, known, region, hinge.root, row, ready)
             sides = jnp.zeros_like(tuned := own.first_guess())
-            return own.bound(own.tune(tuned, sides, _NARROWING_STEPS), sides, careful=True)[0]
+            tuned = own.tune(tuned, sides, _NARROWING_STEPS, _SLOPE_RATE)
+            return own.bound(tuned, sides, careful=True)[0]
 
         def some(k: Array, ends: Array) -> Array:
             units = order[(k * _AT_ONCE + jnp.arange(_AT_ONCE)) % like.size]
             signs = jnp.array([-1, 1], like.dtype)
-            return ends.at[:, units].set(
-                jax.vmap(jax.vmap(bound, (0, None)), (None, 0))(units, signs)
-            )
+            found = jax.vmap(bound)(jnp.tile(units, 2), jnp.repeat(signs, _AT_ONCE))
+            return ends.at[:, units].set(found.reshape(2, -1))
 
         batches = -(-jnp.minimum((lift > 0).sum(), _NARROWED * tuned) // _AT_ONCE)
         ends = lax.fori_loop(0, batches, some, jnp.full((2, like.size), jnp.inf, like.dtype))
@@ -232,12 +243,13 @@ def bounded(
     """Sub-problems of one example, whose intervals at the `root` they all keep."""
     program, region = _program(model, x), Region.of(ball, x)
     known, last = dict(zip(program.nodes, root, strict=True)), program.output
+    ready = backward.Ready().update(known, region)
 
     def one(rival: Array, sides: Array, tuned: Array) -> tuple[Array, ...]:
         classes = jnp.eye(last.like.size, dtype=last.like.dtype)
-        own = _Sum(program, known, region, last, classes[rival] - classes[y])
+        own = _Sum(program, known, region, last, classes[rival] - classes[y], ready)
         sides = sides.astype(tuned.dtype)
-        tuned = own.tune(tuned, sides, steps)
+        tuned = own.tune(tuned, sides, steps, own.rates(tuned, sides))
         upper, met = own.bound(tuned, sides, careful=True)
         direction = jnp.nan_to_num(met[-1] / jnp.abs(met[-1]).max())
         point = move(ball, project_offset(ball, 1e6 * spread(ball.radius, x) * direction, x), x)

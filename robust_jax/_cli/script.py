@@ -1,6 +1,7 @@
 """Running a command or a script: parsing, hosts, exit codes and Ctrl-C."""
 
 import contextlib
+import gc
 import io
 import os
 import signal
@@ -48,6 +49,7 @@ def run_script(flags: type[Any]) -> NoReturn:
 
 def leave(work: Callable[[], int]) -> NoReturn:
     """Ends the process with the code that `work` returns."""
+    gc.set_threshold(100_000, 20, 100)  # Tracing makes many objects, and few of them in cycles.
     if not sys.stderr.isatty():
         os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
     with _watching_for_interrupts():

@@ -19,7 +19,7 @@ from .plots import draw_band, draw_ceiling
 
 _SHARES, _EXAMPLES = (0.0, 0.5, 1.0, 1.5, 2.0), 500
 _NAMES = {"mlp": "MLP head", "linear": "linear head"}
-_BY_EXAMPLE = "survived", "classes", "branching"
+_BY_EXAMPLE = "survived", "proved", "classes", "branching"
 
 
 class Band(Measure):
@@ -28,7 +28,6 @@ class Band(Measure):
     title = "other radii"
     once = True
     guessed = True
-    after = ("certificates",)
 
     def applies(self, case: Case) -> bool:
         return case.headline in case.proved and case.settings["radius"] > 0
@@ -42,20 +41,25 @@ class Band(Measure):
         radii = [share * case.settings["radius"] for share in _SHARES]
         band: Found = {"radius": radii, "accuracy": [], "ceiling": [], "examples": len(data.x_test)}
         report = Stages(progress, [1] * len(radii))
-        # What branching proved at the run's radius holds at any smaller one.
-        marks = case.found["accuracy"][name].get("branching", {}).get("proved")
-        branched = from_marks(marks)[:_EXAMPLES] if marks else False
         for k, radius in enumerate(radii):
             settings = attacker.at_radius(case.settings, radius)
-            own = dataclasses.replace(case, data=data, settings=settings)
-            if _SHARES[k] == 1 and len(case.data.x_test) <= _EXAMPLES:
-                found = case.found["accuracy"][name]
-            else:
-                known = branched if _SHARES[k] <= 1 else False
-                found = attack(own, Head(logits), report[k]) | prove(own, Head(logits), known=known)
-            band["accuracy"].append({k: v for k, v in found.items() if k not in _BY_EXAMPLE})
+            own, found = dataclasses.replace(case, data=data, settings=settings), None
+            if _SHARES[k] != 1 or len(case.data.x_test) > _EXAMPLES:
+                found = attack(own, Head(logits), report[k]) | prove(own, Head(logits), marked=True)
+            band["accuracy"].append(found)
             band["ceiling"].append(ceiling_of(own))
         return band | {"head": name}
+
+    def completed(self, case: Case, found: Found) -> Found:
+        """What branching proved at the run's radius holds at any smaller one."""
+        main, rows = case.told["accuracy"][found.get("head", "mlp")], []
+        branched = main.get("branching", {}).get("proved")
+        for share, own in zip(_SHARES, found["accuracy"], strict=True):
+            if own and "proved" in own and branched and share <= 1:
+                either = from_marks(own["proved"]) | from_marks(branched)[:_EXAMPLES]
+                own = own | {"certified": float(either.mean())}
+            rows.append({k: v for k, v in (own or main).items() if k not in _BY_EXAMPLE})
+        return found | {"accuracy": rows}
 
     def section(self, findings: Findings) -> Section | None:
         if not (band := findings.results.get("band")):

@@ -150,6 +150,10 @@ class Measure:
         """Its figures, as values that JSON can hold."""
         raise NotImplementedError
 
+    def completed(self, case: Case, found: Any) -> Any:
+        """The figures of `run`, once those of every earlier measure are in `case.told`."""
+        return found
+
     def section(self, findings: Findings) -> Section | None:
         """Its table. This and all that follow must allow for results that lack its figures."""
         return None

@@ -27,9 +27,7 @@ class Baseline(Measure):
         head = train_head(
             case.key("head"), UNCHANGED, *examples, progress=report[0], **case.baseline
         )
-        return attack(
-            dataclasses.replace(raw.on_a_sample(), effort=WHOLE), Head(head.logits), report[1]
-        )
+        return attack(dataclasses.replace(raw, effort=WHOLE), Head(head.logits), report[1])
 
     def news(self, findings: Findings) -> str:
         if not (raw := findings.results.get("baseline")):

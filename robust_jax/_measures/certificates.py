@@ -13,6 +13,7 @@ from . import branching
 from .accuracy import proved_share
 from .base import Findings, Found, Measure
 from .case import Case, Head
+from .comparing import as_marks
 
 _WORTH_PROVING = 0.05
 _BRANCHING = 10_000  # A guess at the gradients for one example.
@@ -28,13 +29,14 @@ def prove(
     head: Head,
     progress: Progress | None = None,
     linear: bool = False,
-    known: np.ndarray | bool = False,
+    marked: bool = False,
 ) -> Found:
-    """The share that plain bounds prove or that is `known` to be, or what prevents any proof."""
+    """The share that plain bounds prove, and if `marked` which, or what prevents any proof."""
     if obstacle := _obstacle(case, head):
         return {"certified": None, "unbounded": obstacle}
-    proved = _plainly(case, head, progress, linear) | known
-    return {"certified": float(proved.mean()), "unbounded": None}
+    proved = _plainly(case, head, progress, linear)
+    which = {"proved": as_marks(proved)} if marked else {}
+    return {"certified": float(proved.mean()), "unbounded": None, **which}
 
 
 def _obstacle(case: Case, head: Head) -> str | None:

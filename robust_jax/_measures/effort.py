@@ -86,4 +86,4 @@ EFFORTS = {
 }
 # For the small encoders that we train: as `robust_accuracy` and `vulnerability` do by default.
 WHOLE = dataclasses.replace(EFFORTS["thorough"], unit=UNIT, values=2**27)
-OF_TRAINING = dataclasses.replace(WHOLE, sample=2048, critic_tests=2048)
+OF_TRAINING = dataclasses.replace(WHOLE, sample=1000, critic_tests=2048)

@@ -28,8 +28,8 @@ def cell(estimate: Found) -> str:
 
 
 def _tests(case: Case) -> int | None:
-    """Beside an accuracy it is a control."""
-    return case.effort.sample if case.data.labels else None
+    """Beside an accuracy it is a control, and a cheap one."""
+    return 2 * case.effort.sample if case.effort.sample and case.data.labels else None
 
 
 class Retained(Measure):

@@ -59,7 +59,7 @@ def measure_all(
             reached = sum(map(operator.mul, shares, weights)) / sum(weights)
             bar(min(int(_STEPS * reached), _STEPS - 1), _STEPS)
 
-    def measured(k: int) -> Found:
+    def measured(k: int) -> Any:
         case, measure, name = work[k]
         earlier = earlier_figures(case.folder, case.name) if case.folder else {}
         run = functools.partial(procedures.scores(measure.run), case, functools.partial(report, k))
@@ -67,7 +67,7 @@ def measure_all(
         with lock:
             merge(case.found, {measure.key: plain(found)})
         report(k, 1, 1)
-        return {measure.key: plain(found)}
+        return plain(found)
 
     jobs = [lanes.Job(functools.partial(measured, k), _before(work, k)) for k in range(len(work))]
     # The tables mark masked gradients themselves.
@@ -77,7 +77,7 @@ def measure_all(
     ):
         for k, (case, measure, _) in enumerate(work):
             bar.describe(measure.title if measure.once else f"{case.name}: {measure.title}")
-            merge(case.told, next(results))
+            merge(case.told, {measure.key: measure.completed(case, next(results))})
             if k + 1 == len(work):
                 bar(1, 1)
             if k + 1 == len(work) or work[k + 1][1] is not measure:

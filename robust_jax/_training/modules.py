@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from .._backend import compiling
 from .._backend.cpu import ROUNDED, on_a_cpu
 from .._core.callables import STATIC
 from .._core.messages import InputError
@@ -133,11 +134,17 @@ def bind(module: nn.Module, params: Variables, state: Variables, bfloat16: bool 
     return Bound(module, {"params": params, **state}, bfloat16)
 
 
-# This runs once, and optimising its random-number code takes seconds.
-@functools.partial(
-    jax.jit, static_argnums=1, compiler_options={"xla_backend_optimization_level": 0}
-)
 def initialise(key: Array, module: nn.Module, *inputs: Any) -> tuple[Variables, Variables]:
     """The parameters, and the other variables."""
-    state = dict(module.init(key, *inputs, **mode(module, False)))
-    return state.pop("params", {}), state
+    return _initialiser()(key, module, *inputs)
+
+
+@functools.cache
+def _initialiser() -> Any:
+    def initialised(key: Array, module: nn.Module, *inputs: Any) -> tuple[Variables, Variables]:
+        state = dict(module.init(key, *inputs, **mode(module, False)))
+        return state.pop("params", {}), state
+
+    # This runs once, and optimising its random-number code takes seconds.
+    options = compiling.quick() | {"xla_backend_optimization_level": 0}
+    return jax.jit(initialised, static_argnums=1, compiler_options=options)

@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -13,6 +12,7 @@ from matplotlib.figure import Figure
 from ..._attacks.margins import margins
 from ..._attacks.pgd import pgd
 from ..._backend.batches import full_batches, in_batches
+from ..._backend.devices import across_devices
 from ..._core.callables import Encode, Traced, as_traced
 from ..._core.stochastic import settled
 from ..._core.threat import Ball, rows
@@ -37,7 +37,7 @@ class Attacked:
     classes: np.ndarray
 
 
-@jax.jit
+@across_devices()
 def _attack(key: Array, model: Traced, x: Array, y: Array | None, ball: Ball) -> Array:
     def harm(point: Array) -> Array:
         if y is None:

@@ -24,18 +24,26 @@ _CHEAP_STEPS = 1000
 _MOST_STEPS, _MOST_EXAMPLES, _ATTACK_STEPS = 500, 2000, 30
 
 
+def has_its_own_encoder(training: dict[str, Any]) -> bool:
+    """An encoder learns a small set by heart, and so flatters the heads. It is cheap there too."""
+    return bool(training["steps"] <= _CHEAP_STEPS)
+
+
 def trial_scores(
-    run: Run, recipe: Recipe, training: dict[str, Any], encode: Encode, heads: dict[str, nn.Module]
+    run: Run,
+    recipe: Recipe,
+    training: dict[str, Any],
+    encode: Encode | None,
+    heads: dict[str, nn.Module],
 ) -> dict[str, float]:
     """Of trial heads that have not seen the last sixth of the training examples.
 
-    `training` has the keywords that `encode` was trained with. An encoder learns a small set by
-    heart, so where that is cheap a trial one goes without those examples too.
+    Without `encode`, a trial encoder with the keywords in `training` goes without them too.
     """
     data = recipe.data.for_validation().first_tests(_MOST_EXAMPLES)
     if not len(data.y_test) or len(np.unique(data.y_train)) < 2:
         return {}
-    if training["steps"] <= _CHEAP_STEPS:
+    if encode is None:
         if "labels" in training:
             training = {**training, "labels": data.y_train}
         try:

@@ -35,7 +35,7 @@ from ..common.fitting import check
 from ..common.frame import Run
 from ..common.live import Live
 from ..common.subject import Subject
-from .headline import error_of, trial_scores
+from .headline import error_of, has_its_own_encoder, trial_scores
 from .report import report, stored
 
 _HEADS = "mlp", "linear", "mlp_standard", "linear_standard"
@@ -125,13 +125,16 @@ def _train(run: Run, lacking: dict[str, Recipe], teacher: Subject | None) -> Non
         if name != "robust" or not model["heads"]:
             return {}
         rivals = {kind: build(model["heads"][kind]) for kind in _HEADS[:2]}
-        return trial_scores(run, lacking[name], options[name], encoders[name].encode, rivals)
+        encode = None if has_its_own_encoder(options[name]) else encoders[name].encode
+        return trial_scores(run, lacking[name], options[name], encode, rivals)
 
     jobs: list[lanes.Job] = []
     for name in lacking:
-        after = [len(jobs)]
-        jobs.append(lanes.Job(functools.partial(encoder, name)))
-        jobs += [lanes.Job(functools.partial(work, name), after) for work in (heads, trial)]
+        trained = [len(jobs)]
+        # A trial encoder shares the robust one's program, so the baseline fills the wait for that.
+        waiting = [3] if has_its_own_encoder(options[name]) and len(lacking) > 1 else trained
+        for work, after in ((encoder, []), (heads, trained), (trial, waiting)):
+            jobs.append(lanes.Job(functools.partial(work, name), after))
     name = "robust"
     try:
         with lanes.in_order(jobs, together=not teacher) as results:
@@ -190,6 +193,7 @@ def _measure(
         main, kinds = name == "robust", read_run(folder)["model"]["heads"]
         both = on_bounds or leading != "mlp"
         proved = (("mlp", "linear") if both else ("mlp",)) if main and data.labels else ()
+        branched = tuple(kind for kind in proved if on_bounds or kind == leading)
         case = Case(
             name,
             as_traced(load(folder, encoder=name).encode),
@@ -202,7 +206,7 @@ def _measure(
             first=proved,
             sampled=tuple(kind for kind in kinds if kind not in proved),
             proved=proved,
-            branched=proved if worth_branching else (),
+            branched=branched if worth_branching else (),
             baseline=raw.head | {"head": MLPHead(data.classes)},
             on_bounds=on_bounds,
             parts=wanted,
