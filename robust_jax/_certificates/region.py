@@ -75,17 +75,20 @@ class Region:
         return jnp.fmin(found, self.greatest(weights, Interval(self.centre, self.centre)) + reach)
 
     def greatest(self, weights: Array, values: Interval, error: Array | None = None) -> Array:
-        """The most that each weighted sum can be, of these values give or take `error`."""
+        """The most that each weighted sum can be, of these values give or take `error`.
+
+        It is infinite or NaN where nothing is known.
+        """
         middle, half = (values.high + values.low) / 2, (values.high - values.low) / 2
         own = gamma(middle.size + 8, weights.dtype) * size(values)
         half += self.allowing(own if error is None else own + error)
         finite = jnp.isfinite(middle) & jnp.isfinite(half)
         middle, half = (jnp.where(finite, each, 0).ravel() for each in (middle, half))
         flat = weights.reshape(len(weights), -1)
-        found = jnp.sum(flat * middle[None] + jnp.abs(flat) * half[None], axis=1)
-        if self.careful is None:
-            return found
-        return jnp.where(((flat != 0) & ~finite.ravel()[None]).any(axis=1), jnp.inf, found)
+        terms = flat * middle[None] + jnp.abs(flat) * half[None]
+        if self.careful is not None:
+            terms = jnp.where((flat != 0) & ~finite.ravel()[None], jnp.inf, terms)
+        return terms.sum(axis=1)
 
 
 def _reach(norm: str, weights: Array, room: Array, radius: Array) -> Array:
