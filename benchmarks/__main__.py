@@ -3,18 +3,16 @@
 import dataclasses
 import os
 import sys
-import time
 from pathlib import Path
 from typing import Literal, get_args
 
 import jax
-import jax.numpy as jnp
 import tyro
 
 import robust_jax as rj
-from robust_jax._core.checks import check_count
+from robust_jax._core.checks import check_count, check_positive
 
-from . import agreement, harness
+from . import accelerator, harness, peaks
 from .cases import Cases
 
 Name = Literal[
@@ -28,24 +26,14 @@ Name = Literal[
     "features",
     "transport",
     "monge",
+    "branching",
+    "sinkhorn",
     "neighbours",
 ]
 
 LEGEND = """\
 Median time, compile time and peak host memory. Then our rate of work, or our speed-up over that
 peer and its range. Last, what each side reached: for an attack, lower accuracy is better."""
-
-
-def matmul_rate() -> float:
-    """The most FLOP/s that JAX reaches here on a large float32 product."""
-    side = 2048 if jax.default_backend() == "cpu" else 8192
-    square, matrix = jax.jit(lambda a: a @ a), jnp.ones((side, side))
-    times = []
-    for _ in range(10):
-        started = time.perf_counter()
-        square(matrix).block_until_ready()
-        times.append(time.perf_counter() - started)
-    return 2 * side**3 / min(times)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,31 +49,31 @@ class Benchmarks:
     quick: bool = False
     """Attack 100 images with AutoAttack and not 1,000, and skip the larger transport problem."""
     accelerator: bool = False
-    """First check the accelerator's results against the CPU's. Implies --quick."""
+    """In place of the rest: check an accelerator, time it, and train at the paper's budget."""
+    rehearse: bool = False
+    """Do that at a small size, on a CPU too."""
+    minutes: float = 9
+    """With those, when to stop. The same command goes on."""
+    out: Path | None = None
+    """With those, the folder: by default runs/accelerator, or runs/rehearsal."""
     data_dir: Path | None = None
     """The folder of Fashion-MNIST's four files. Else Debian's are used, or they are downloaded."""
 
-    def run(self) -> bool:
-        """Whether the accelerator agreed, if it was checked."""
+    def run(self) -> int:
+        """The exit code."""
         check_count("--rounds", self.rounds)
-        device, agreed = jax.devices()[0], True
-        if self.accelerator and device.platform == "cpu":
-            raise ValueError("JAX sees no accelerator. Install jax[cuda], or drop --accelerator.")
-        cases = Cases(
-            rj.load_dataset("fashion-mnist", self.data_dir), self.quick or self.accelerator
-        )
-        peak = matmul_rate()
+        if self.accelerator or self.rehearse:
+            os.environ["ROBUST_JAX_MIRROR"] = "off"
+            out = self.out or Path("runs", "rehearsal" if self.rehearse else "accelerator")
+            pieces = accelerator.Pieces(out.expanduser(), self.data_dir, self.rehearse)
+            return pieces.run(check_positive("--minutes", self.minutes))
+        cases = Cases(rj.load_dataset("fashion-mnist", self.data_dir), self.quick)
+        device, peak = jax.devices()[0], peaks.measured()
         cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count()
         print(
             f"JAX {jax.__version__} on {jax.device_count()} × {device.device_kind}, "
-            f"{cores} CPU cores, matmul at {peak / 1e9:,.0f} GFLOP/s"
+            f"{cores} CPU cores, matmul at {peak.flops / 1e9:,.0f} GFLOP/s"
         )
-        if self.accelerator:
-            print("\nThe largest difference from the CPU")
-            for work in (agreement.primitives, agreement.procedures):
-                for line, agrees in agreement.compare(work, device):
-                    print(line, flush=True)
-                    agreed &= agrees
         print(f"\n{LEGEND}")
         for name in self.only:
             for case in getattr(cases, name)(10 if self.tenfold else 1):
@@ -93,7 +81,7 @@ class Benchmarks:
                 found, missing = harness.measure(case, 1 if self.tenfold else self.rounds)
                 notes = (f"  {line}" for line in missing)
                 print("", *harness.lines(case, found, peak), *notes, sep="\n", flush=True)
-        return agreed
+        return 0
 
 
 if __name__ == "__main__":
@@ -104,7 +92,9 @@ if __name__ == "__main__":
         Benchmarks, prog="python -m benchmarks", config=(tyro.conf.FlagCreatePairsOff,)
     )
     try:
-        sys.exit(0 if options.run() else 1)
+        sys.exit(options.run())
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (ValueError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

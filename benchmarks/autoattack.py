@@ -50,7 +50,7 @@ def main(options: Comparison) -> None:
     title = f"{data.name}, {len(x):,} images, {norm} {radius:g}"
     case = harness.Case(title, (*inputs, options.seed), sides, attack_judge(*inputs), slow=True)
     found, missing = harness.measure(case, rounds=1)
-    print(*harness.lines(case, found, np.nan), *missing, sep="\n")
+    print(*harness.lines(case, found), *missing, sep="\n")
 
 
 if __name__ == "__main__":

@@ -92,7 +92,7 @@ def main(
         sides, judge = (Side("robust-jax", ours), *peers), functools.partial(_median, arrays, norm)
         case = Case(f"{norm}, {len(arrays['y'])} images", (arrays, norm), sides, judge, slow=True)
         measured, missing = harness.measure(case, 1)
-        print(*harness.lines(case, measured, 0), *missing, "", sep="\n", flush=True)
+        print(*harness.lines(case, measured), *missing, "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":

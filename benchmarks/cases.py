@@ -113,6 +113,7 @@ class Cases:
             (Side(_OURS, ours.pgd), *others),
             attack_judge(weights, x, y, "linf", RADIUS),
             flops=2 * steps * count * sum(_products(part, x.shape[1]) for part in parts),
+            alike=True,
         )
 
     def pgd(self, scale: int) -> Iterator[Case]:
@@ -121,6 +122,11 @@ class Cases:
             Side("Foolbox on PyTorch", peers.foolbox_torch_pgd, 1.3),
         )
         yield self._pgd("the paper's encoder and head", self._paper, 128 * scale, 10, *others)
+
+    def pgd_in_torch(self, scale: float) -> Iterator[Case]:
+        for count in (int(128 * scale), int(1024 * scale)):
+            peer = Side("PyTorch", peers.torch_pgd, 1)
+            yield self._pgd("the paper's encoder and head", self._paper, count, 10, peer)
 
     def mlp(self, scale: int) -> Iterator[Case]:
         others = (
@@ -145,15 +151,55 @@ class Cases:
     def vit(self, scale: int) -> Iterator[Case]:
         return self._users("vit", "a user's ViT", scale, 1.2)
 
-    def accuracy(self, scale: int) -> Iterator[Case]:
-        x, y = self._tests((100 if self.quick else 1000) * scale)
+    def accuracy(self, scale: float) -> Iterator[Case]:
+        x, y = self._tests(int((100 if self.quick else 1000) * scale))
         inputs = self._robust, x, y, "linf", RADIUS
         sides = Side(_OURS, ours.accuracy), Side("AutoAttack", peers.autoattack, 5)
         title = f"robust_accuracy, {len(x):,} images"
         yield Case(title, inputs, sides, attack_judge(*inputs), slow=True)
 
-    def step(self, scale: int) -> Iterator[Case]:
-        x, key = self._tests(128 * scale)[0], jax.random.key(0)
+    def counted_accuracy(self, scale: float) -> Iterator[Case]:
+        """With the arithmetic of our side, whose gradients depend on what it finds."""
+        (case,), spent = self.accuracy(scale), []
+        (weights, x, y, *_), ball = case.inputs, rj.Ball("linf", RADIUS, bounds=(0, 1))
+        examples = jax.random.key(0), ours.classifier(weights), x, y, ball
+        rj.robust_accuracy(*examples, progress=lambda done, _: spent.append(done))
+        each = sum(_products(weights[part]["params"], x.shape[1]) for part in ("encoder", "head"))
+        yield dataclasses.replace(case, flops=2 * each * spent[-1], exact=True)
+
+    def branching(self, scale: float) -> Iterator[Case]:
+        """Each sub-problem has split four units of the first layer."""
+        rng, count, steps, radius = np.random.default_rng(0), int(1024 * scale), 6, 0.02
+        shapes = (784, 256), (256, 256), (256, 10)
+        kernels = [np.float32(rng.normal(0, (2 / rows) ** 0.5, (rows, n))) for rows, n in shapes]
+        x, sides = self.data.x_test[:1].reshape(1, -1), np.zeros((count, 512), np.int8)
+        bent = np.flatnonzero(np.abs(x @ kernels[0]) < radius * np.abs(kernels[0]).sum(axis=0))
+        for row in sides:
+            row[rng.choice(bent, 4, replace=False)] = rng.choice([-1, 1], 4)
+        yield Case(
+            f"Branching: {count:,} sub-problems of a 784-256-256-10 network, {steps} steps each",
+            (kernels, x, radius, sides, steps),
+            (Side(_OURS, ours.branching), Side("PyTorch", peers.torch_branching, 1)),
+            lambda uppers: f"mean bound {uppers.mean():.2f}",
+            flops=2 * (2 * steps + 1) * count * sum(each.size for each in kernels[:-1]),
+            exact=True,
+            alike=True,
+        )
+
+    def sinkhorn(self, scale: float) -> Iterator[Case]:
+        count, steps = int(4096 * scale), 100
+        costs = np.float32(euclidean_distances(*self._classes(count), squared=True))
+        yield Case(
+            f"sinkhorn, n = {count:,}, {steps} steps",
+            (costs, 0.5, steps),
+            (Side(_OURS, ours.sinkhorn), Side("PyTorch", peers.torch_sinkhorn, 1)),
+            "cost {:.2f}".format,
+            reads=2 * steps * costs.nbytes,
+            alike=True,
+        )
+
+    def step(self, scale: float) -> Iterator[Case]:
+        x, key = self._tests(int(128 * scale))[0], jax.random.key(0)
         weights = {}
         for name, module, inputs in (
             ("encoder", rj.nets.Encoder(), (x[:2],)),
@@ -182,6 +228,7 @@ class Cases:
             tuple(sides),
             lambda nats: f"first step {nats:.3f} nats",
             flops=(2 * 10 + 3) * len(x) * flops,
+            alike=True,
         )
 
     def bfloat16(self, scale: int) -> Iterator[Case]:

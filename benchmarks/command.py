@@ -1,9 +1,8 @@
 """The time and peak memory of a whole command: python -m benchmarks.command "train --steps 500".
 
-With several checkouts, each gets a core of its own, and all run at once.
+Several checkouts take turns, each with a cold cache.
 """
 
-import concurrent.futures
 import dataclasses
 import json
 import os
@@ -25,17 +24,10 @@ class Command:
     """The folders whose robust_jax is run."""
 
 
-def measure(words: str, checkout: Path, cores: set[int]) -> str:
+def measure(words: str, checkout: Path) -> str:
     with tempfile.TemporaryDirectory() as scratch:
-        command = [
-            sys.executable,
-            "-m",
-            "robust_jax",
-            *shlex.split(words),
-            "--out",
-            f"{scratch}/run",
-        ]
-        command = ["taskset", "-c", ",".join(map(str, cores)), *command]
+        command = [sys.executable, "-m", "robust_jax", *shlex.split(words)]
+        command += ["--out", f"{scratch}/run"]
         env, started = {**os.environ, "JAX_COMPILATION_CACHE_DIR": scratch}, time.perf_counter()
         with Path(scratch, "log").open("w") as log:
             process = subprocess.Popen(command, cwd=checkout, env=env, stdout=log, stderr=log)
@@ -48,14 +40,13 @@ def measure(words: str, checkout: Path, cores: set[int]) -> str:
     accuracy = " / ".join(
         f"{100 * found[name]:.1f}" for name in ("clean", "pgd", "robust") if found
     )
-    return f"{checkout}: {seconds:.0f} s, {usage.ru_maxrss / 2**20:.2f} GiB  {accuracy}"
+    busy = f"{usage.ru_utime + usage.ru_stime:.0f} s of processor time"
+    return f"{checkout}: {seconds:.0f} s, {busy}, {usage.ru_maxrss / 2**20:.2f} GiB  {accuracy}"
 
 
 def main(options: Command) -> None:
-    cores, count = sorted(os.sched_getaffinity(0)), len(options.checkouts)
-    shares = [{*cores}] if count == 1 else [{cores[k % len(cores)]} for k in range(count)]
-    with concurrent.futures.ThreadPoolExecutor(len(cores)) as pool:
-        print(*pool.map(measure, [options.words] * count, options.checkouts, shares), sep="\n")
+    for checkout in options.checkouts:
+        print(measure(options.words, checkout), flush=True)
 
 
 if __name__ == "__main__":

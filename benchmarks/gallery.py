@@ -29,7 +29,7 @@ def main(sizes: tuple[int, ...] = (100_000, 1_000_000)) -> None:
         case = Case(
             title, (items,), (Side("robust-jax", prepare),), "{:.0%} hold".format, slow=True
         )
-        print(*harness.lines(case, harness.measure(case, 1)[0], 0), sep="\n", flush=True)
+        print(*harness.lines(case, harness.measure(case, 1)[0]), sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -29,10 +29,21 @@ class Side:
 
 
 @dataclasses.dataclass(frozen=True)
+class Peak:
+    """For each second: operations of a large product, also at full precision, and bytes read."""
+
+    flops: float
+    exact_flops: float
+    reads: float
+
+
+@dataclasses.dataclass(frozen=True)
 class Case:
     """Ours is the first side. `judge` words the quality of any side's result.
 
-    `flops` counts the matrix products of one run of ours, as if no convolution skipped any.
+    `flops` counts the matrix products of one run of ours, as if no convolution skipped any, which
+    are `exact` if they run at full precision. Work that waits on memory counts the bytes that it
+    `reads`. With `alike`, the peers do the same work.
     A `slow` case has two rounds at most. Its first run counts as one if it compiled nothing, or,
     less the compiling, if it has no peer.
     """
@@ -43,6 +54,9 @@ class Case:
     judge: Callable[[Any], str]
     flops: float | None = None
     slow: bool = False
+    exact: bool = False
+    reads: float | None = None
+    alike: bool = False
 
 
 @dataclasses.dataclass
@@ -133,19 +147,27 @@ def ratios(ours: Measured, peer: Measured) -> list[float]:
     return [theirs / own for own, theirs in zip(ours.seconds, peer.seconds, strict=True)]
 
 
-def lines(case: Case, found: list[Measured], peak_flops: float) -> list[str]:
+def _rate(case: Case, seconds: float, peak: Peak) -> str:
+    if case.reads:
+        rate = case.reads / seconds
+        return f"{rate / 1e9:,.0f} GB/s, {rate / peak.reads:.0%} of reading"
+    if case.flops:
+        rate, most = case.flops / seconds, peak.exact_flops if case.exact else peak.flops
+        return f"{rate / 1e9:,.0f} GFLOP/s, {rate / most:.0%} of matmul"
+    return ""
+
+
+def lines(case: Case, found: list[Measured], peak: Peak | None = None) -> list[str]:
     ours, out = found[0], [case.title]
     for each in found:
-        note = ""
+        notes = [_rate(case, each.median, peak)] if peak and (each is ours or case.alike) else []
         if each is not ours:
             ratio = ratios(ours, each)
             median = statistics.median(ratio)
-            note = f"{median:.2f}× ({min(ratio):.2f} to {max(ratio):.2f})"
+            notes.append(f"{median:.2f}× ({min(ratio):.2f} to {max(ratio):.2f})")
             if target := each.side.target:
-                note += f", target {target:g}× {'met' if median >= target else 'MISSED'}"
-        elif case.flops:
-            rate = case.flops / ours.median
-            note = f"{rate / 1e9:.0f} GFLOP/s, {rate / peak_flops:.0%} of matmul"
+                notes.append(f"target {target:g}× {'met' if median >= target else 'MISSED'}")
+        note = ", ".join(filter(None, notes)) + "  "
         out.append(
             f"  {each.side.name:<24}{each.median:9.4f} s  compile{each.compiling:5.1f} s"
             f"{each.peak_mib:7.0f} MiB  {note:<44}{each.quality}"

@@ -175,7 +175,7 @@ def main(
             Case(f"{STEPS} steps, {name}", (name, x), trainers, "first loss {:.3g}".format),
         ):
             found, _ = harness.measure(case, rounds)
-            print(*harness.lines(case, found, 0), "", sep="\n", flush=True)
+            print(*harness.lines(case, found), "", sep="\n", flush=True)
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from jax import Array
 from jax.tree_util import Partial
 
 import robust_jax as rj
-from robust_jax._backend.devices import placed
-from robust_jax._core.callables import Encode
+from robust_jax._backend.devices import placed, true_float32
+from robust_jax._certificates import tuning
+from robust_jax._core.callables import Encode, as_traced
 from robust_jax._training import loop
 from robust_jax._training.adversary import Adversary
 from robust_jax._training.modules import Bound
@@ -116,6 +117,38 @@ def features(layer: Weights, x: np.ndarray, radius: float, steps: int, *, each: 
         return rj.feature_vulnerability(jax.random.key(0), part, x, _ball(radius), steps=steps).drop
 
     return lambda: np.concatenate([drops(part) for part in parts])
+
+
+def _rectified(kernels: list[Array], x: Array) -> Array:
+    for kernel in kernels[:-1]:
+        x = jax.nn.relu(x @ kernel)
+    return x @ kernels[-1]
+
+
+def branching(
+    kernels: list[np.ndarray], x: np.ndarray, radius: float, sides: np.ndarray, steps: int
+) -> Work:
+    """One batch, as `certified_accuracy` bounds it. It also chooses each one's next split."""
+    model, ball = (
+        placed(as_traced(Partial(_rectified, kernels))),
+        rj.Ball("linf", radius, bounds=None),
+    )
+    with true_float32():
+        root, guess = tuning.at_the_root(model, x, ball, 0, None)
+    tuned = np.where(sides == 0, np.asarray(guess)[None], 0)
+    problems = tuning.Problems(*placed((np.ones(len(sides), np.int32), sides, tuned)))  # type: ignore[arg-type]
+
+    @true_float32()
+    def solve() -> np.ndarray:
+        return np.asarray(tuning.bounded(model, x, 0, ball, root, problems, steps).upper)
+
+    return solve
+
+
+def sinkhorn(costs: np.ndarray, epsilon: float, steps: int) -> Work:
+    options = {"epsilon": epsilon, "tolerance": 0, "max_steps": steps}
+    solve, matrix = jax.jit(lambda a: rj.sinkhorn(a, **options).cost), jax.device_put(costs)  # type: ignore[arg-type]
+    return lambda: float(solve(matrix))
 
 
 def transport(costs: np.ndarray) -> Work:

@@ -20,6 +20,25 @@ def _in_torch(weights: Weights, x: np.ndarray, y: np.ndarray) -> tuple[Any, ...]
     return twins.classifier(weights).to(**layout), twins.tensor(x).to(**layout), twins.tensor(y)
 
 
+def torch_pgd(weights: Weights, x: np.ndarray, y: np.ndarray, radius: float, steps: int) -> Work:
+    import torch
+
+    from .twins import array
+
+    model, images, labels = _in_torch(weights, x, y)
+
+    def attack() -> np.ndarray:
+        low, high = (images - radius).clamp(min=0), (images + radius).clamp(max=1)
+        point = torch.clamp(images + torch.empty_like(images).uniform_(-radius, radius), low, high)
+        for _ in range(steps):
+            loss = torch.nn.functional.cross_entropy(model(point.requires_grad_()), labels)
+            (slope,) = torch.autograd.grad(loss, point)
+            point = torch.clamp(point.detach() + radius / 4 * slope.sign(), low, high)
+        return array(point)
+
+    return attack
+
+
 def torchattacks_pgd(
     weights: Weights, x: np.ndarray, y: np.ndarray, radius: float, steps: int
 ) -> Work:
@@ -112,6 +131,65 @@ def torch_step(weights: Weights, x: np.ndarray, radius: float, *, average_first:
         return (joint - marginal).item()
 
     return step
+
+
+def torch_branching(
+    kernels: list[np.ndarray], x: np.ndarray, radius: float, sides: np.ndarray, steps: int
+) -> Work:
+    """Bounds on class 1's lead over class 0 (Wang et al. 2021), with no allowance for rounding."""
+    import torch
+
+    from .twins import array, tensor
+
+    torch.backends.cuda.matmul.allow_tf32 = False  # A proof needs float32.
+    *layers, last = map(tensor, kernels)
+    centre, signs, ends = tensor(x), tensor(sides).float(), []
+    low, high = centre - radius, centre + radius
+    for kernel in layers:
+        middle, half = (high + low) / 2 @ kernel, (high - low) / 2 @ kernel.abs()
+        ends.append((middle - half, middle + half))
+        low, high = (end.relu() for end in ends[-1])
+
+    def bound(tuned: Any) -> Any:
+        weights, total = (last[:, 1] - last[:, 0]).expand(len(signs), -1), 0
+        parts = zip(layers, ends, *(a.chunk(len(layers), 1) for a in (tuned, signs)), strict=True)
+        for kernel, (low, high), own, side in reversed([*parts]):
+            share, bent = (high.relu() - low.relu()) / (high - low), (low < 0) & (high > 0)
+            chord = (side == 0) & bent & (weights > 0)
+            slope = torch.where(side == 0, torch.where(bent & ~chord, own, share), side.relu())
+            total = total - (weights * chord * low * share).sum(1)
+            weights = (weights * slope + side * own * 2 * weights.detach().abs().mean()) @ kernel.T
+        return total + weights @ centre[0] + radius * weights.abs().sum(1)
+
+    def solve() -> np.ndarray:
+        tuned = (torch.cat([high > -low for low, high in ends], 1) & (signs == 0)).float()
+        adam, best = torch.optim.Adam([tuned.requires_grad_()], 0.3), []
+        for _ in range(steps):
+            adam.zero_grad()
+            (found := bound(tuned)).sum().backward()
+            adam.step()
+            best.append(found.detach())
+            tuned.data = torch.where(signs == 0, tuned.data.clamp(0, 1), tuned.data.relu())
+        return array(torch.stack([*best, bound(tuned.detach())]).amin(0))
+
+    return solve
+
+
+def torch_sinkhorn(costs: np.ndarray, epsilon: float, steps: int) -> Work:
+    import torch
+
+    from .twins import tensor
+
+    matrix = tensor(costs)
+
+    def solve() -> float:
+        scores, g, mass = -matrix / epsilon, torch.zeros_like(matrix[0]), -math.log(len(matrix))
+        for _ in range(steps):
+            f = mass - (scores + g).logsumexp(1, keepdim=True)
+            g = mass - (scores + f).logsumexp(0)
+        return ((scores + f + g).exp() * matrix).sum().item()
+
+    return solve
 
 
 def pot_emd(costs: np.ndarray) -> Work:

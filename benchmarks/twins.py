@@ -8,6 +8,8 @@ import torch
 from torch import nn
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+# As JAX does by default on a GPU.
+torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.benchmark = True
 
 Variables = dict[str, Any]
 
@@ -64,6 +66,13 @@ def encoder(variables: Variables, centred: bool = False) -> nn.Sequential:
         *_activation(variables, "hidden", nn.BatchNorm1d),
         dense(**params["code"]),
     )
+
+
+def small() -> nn.Module:
+    """For the digits, with the same random weights at every call."""
+    torch.manual_seed(0)
+    layers = nn.Conv2d(1, 4, 3), nn.Tanh(), nn.Flatten(), nn.Linear(144, 4)
+    return nn.Sequential(*layers).to(DEVICE).eval()
 
 
 def classifier(weights: Variables) -> nn.Module:

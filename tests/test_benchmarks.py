@@ -30,7 +30,7 @@ def test_sides_run_and_a_missing_peer_is_named(rng):
     assert own.peak_mib > 10 and "absent needs no_such_peer" in missing
 
     own.seconds, peer.seconds = [1, 2, 4], [3, 1, 2]
-    assert "0.50× (0.50 to 3.00), target 1× MISSED" in harness.lines(case, [own, peer], 1)[2]
+    assert "0.50× (0.50 to 3.00), target 1× MISSED" in harness.lines(case, [own, peer])[2]
     assert harness.covered([(1, 2), (0, 3), (5, 6)]) == 4
 
 
@@ -53,4 +53,8 @@ def test_a_device_that_differs_is_reported():
     def work():
         return {"same": (1.0, 0), "drifts": (next(calls), 0.5), "broken": (np.nan, 1)}
 
-    assert [ok for _, ok in agreement.compare(work, jax.devices()[-1])] == [True, False, False]
+    assert [ok for _, ok in agreement.compare(work, jax.default_device(jax.devices()[-1]))] == [
+        True,
+        False,
+        False,
+    ]

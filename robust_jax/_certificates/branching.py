@@ -9,6 +9,7 @@ import jax
 import numpy as np
 from scipy.optimize import brentq
 
+from .._backend.sizes import at_once
 from .._core.callables import Traced
 from .._core.threat import Ball
 from .tuning import Problems, at_the_root, bounded
@@ -43,8 +44,9 @@ class _Open:
     retries: int = 0
 
 
-def batch_size() -> int:
-    return 32 if jax.default_backend() == "cpu" else 1024
+def batch_size(model: Traced, x: np.ndarray) -> int:
+    """Each sub-problem keeps weights for every layer, and its trial splits more."""
+    return max(at_once(model, x, on_cpu=32, most=1024, copies=32), 2)
 
 
 def by_units(
@@ -59,7 +61,7 @@ def by_units(
 ) -> Outcome:
     """`x` is a batch of one, `most` counts sub-problems, and `budget` is `margin_bounds`'."""
     root, guess = at_the_root(model, x, ball, budget, tuned_root)
-    guess, size, order = np.asarray(guess), batch_size(), itertools.count()
+    guess, size, order = np.asarray(guess), batch_size(model, x), itertools.count()
     unsplit = np.zeros(len(guess), np.int8)
     heap = [(-math.inf, next(order), [_Open(math.inf, r, unsplit, guess)]) for r in rivals]
     spent, gains = 0, []

@@ -46,7 +46,7 @@ def by_inputs(
     model: Traced, x: np.ndarray, y: int, ball: Ball, most: int, budget: float
 ) -> Outcome:
     """For an L∞ ball, with the arguments of `by_units`. Depth comes first, so few boxes wait."""
-    whole, size = Region.of(ball, jnp.asarray(x)).box, batch_size()
+    whole, size = Region.of(ball, jnp.asarray(x)).box, batch_size(model, x)
     waiting, spent = [np.stack([whole.low[0], whole.high[0]])], 0
     while waiting:
         if spent + len(waiting) > most:

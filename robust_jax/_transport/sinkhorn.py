@@ -165,8 +165,9 @@ def potentials(
     def balanced(g: Array) -> tuple[Array, Array, Array]:
         """The f that makes the rows right, the next g, and the columns' error."""
         f = geometry.update_potential(jnp.zeros_like(a), g, log_a, axis=1)
-        error = jnp.abs(geometry.marginal_from_potentials(f, g, axis=0) - b).sum()
-        return f, geometry.update_potential(f, g, log_b, axis=0), error
+        after = geometry.update_potential(f, g, log_b, axis=0)
+        # The step that mends a column says how wrong it was, which saves a third pass.
+        return f, after, jnp.where(b > 0, b * jnp.abs(jnp.expm1(g - after)), 0).sum()
 
     def unfinished(state: tuple[Any, ...]) -> Array:
         # The margin leaves room for rounding when the caller checks the plan.
