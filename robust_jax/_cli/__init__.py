@@ -1,5 +1,7 @@
 """The robust-jax command."""
 
+import os
+import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
@@ -31,4 +33,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def program() -> NoReturn:
+    # XLA takes new scratch space at every call, and with small pages a large model spends a quarter
+    # of its time faulting that in. glibc reads this only as a process starts.
+    if sys.platform == "linux" and sys.executable and "GLIBC_TUNABLES" not in os.environ:
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.hugetlb=1"
+        os.execv(sys.executable, [sys.executable, *sys.orig_argv[1:]])
     leave(main)

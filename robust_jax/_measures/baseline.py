@@ -16,7 +16,9 @@ class Baseline(Measure):
     name = "baseline"
     title = "raw inputs"
     once = True
-    after = ("retained",)
+
+    def needs(self, case: Case) -> tuple[str, ...]:
+        return ("glance",) if case.data.labels else ("glance", "retained")
 
     def run(self, case: Case, progress: Progress) -> Found:
         raw, data = dataclasses.replace(case, encode=UNCHANGED), case.data

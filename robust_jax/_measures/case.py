@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import math
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -118,6 +119,7 @@ class Case:
     ours: bool = False
     found: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
     told: dict[str, Any] = dataclasses.field(default_factory=dict, init=False)
+    _lock: Any = dataclasses.field(default_factory=threading.Lock, init=False)
 
     def key(self, stage: str) -> Array:
         return stage_key(self.settings["seed"], stage)
@@ -223,9 +225,14 @@ class Case:
         split = split_examples(self.information_keys[0], len(x) + len(held), size, len(held))
         return np.concatenate([x, held])[split.order], split
 
-    @functools.cached_property
+    @property
     def attackable(self) -> tuple[Traced, bool]:
         """The encoder, with repaired derivatives if it needs them, and whether it does."""
+        with self._lock:  # Two measures may ask at once.
+            return self._attackable
+
+    @functools.cached_property
+    def _attackable(self) -> tuple[Traced, bool]:
         x, split = self.split(MOST_FOR_INFORMATION)
         checked = one_draw(self.encode) if self.draws else self.encode
         with true_float32():

@@ -31,7 +31,7 @@ class Critics(Measure):
     title = "the paper's measure"
     shared = "information"
     in_nats = True
-    after = ("glance", "retained")
+    after = ("glance",)
 
     def applies(self, case: Case) -> bool:
         return not case.draws

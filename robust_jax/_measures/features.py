@@ -32,7 +32,7 @@ _EXPLANATION = (
 
 class Features(Measure):
     name = "features"
-    after = ("glance", "retained")
+    after = ("glance",)
     title = "weakest features"
     in_nats = True
     once = True

@@ -46,9 +46,15 @@ def plan(cases: Sequence[Case]) -> list[Part]:
 
 
 def measure_all(
-    cases: Sequence[Case], bar: Bar, ended: Callable[[str], None] = lambda name: None
+    cases: Sequence[Case],
+    bar: Bar,
+    ended: Callable[[str], None] = lambda name: None,
+    also: Callable[[], object] = lambda: None,
 ) -> None:
-    """Fills each case's `found` and `told`. `ended` hears of each measure that all cases have."""
+    """Fills each case's `found` and `told`. `ended` hears of each measure that all cases have.
+
+    `also` is other work, which may use the heads.
+    """
     costs, work = [part.gradients for part in plan(cases)], _work(cases)
     weights = [cost + _OVERHEAD * sum(costs) + 1 for cost in costs]
     shares, lock = [0.0] * len(work), threading.Lock()
@@ -70,6 +76,8 @@ def measure_all(
         return plain(found)
 
     jobs = [lanes.Job(functools.partial(measured, k), _before(work, k)) for k in range(len(work))]
+    heads = [k for k, (_, measure, _) in enumerate(work) if measure.key == "accuracy"]
+    jobs.append(lanes.Job(also, heads))
     # The tables mark masked gradients themselves.
     with (
         warnings.catch_warnings(action="ignore", category=Doubt),
@@ -82,6 +90,7 @@ def measure_all(
                 bar(1, 1)
             if k + 1 == len(work) or work[k + 1][1] is not measure:
                 ended(measure.name)
+        next(results)
 
 
 def _before(work: list[tuple[Case, Measure, str]], place: int) -> list[int]:

@@ -189,14 +189,19 @@ class _Job:
             measure = functools.partial(self._measure, run, outputs)
             keys = "radius", "information", "features", "examples"
             results = frame.concluded(run, data.caveats, measure, *keys)
-            page = self._page(results, self._evidence() if self.main.wants("examples") else [])
+            page = self._page(results, self._evidence())
             page.write(folder)
         return page
 
-    def _evidence(self) -> list[Section]:
-        if not (path := self.folder / _EVIDENCE).is_file():
+    def _find_evidence(self) -> None:
+        if self.main.wants("examples") and not (path := self.folder / _EVIDENCE).is_file():
             write_arrays(path, evidence.find(self.main))
-        arrays = read_arrays(path, "Delete it, and it will be made again.")
+
+    def _evidence(self) -> list[Section]:
+        if not self.main.wants("examples"):
+            return []
+        self._find_evidence()
+        arrays = read_arrays(self.folder / _EVIDENCE, "Delete it, and it will be made again.")
         return evidence.sections(arrays, self.main, self.subject.labels or self.main.data.labels)
 
     def _page(self, results: dict[str, Any], shown: Sequence[Section] = ()) -> Report:
@@ -211,7 +216,8 @@ class _Job:
         live = Live(run, self.main.data.caveats, lambda: self._stored(False), self._page)
         self.printed = live.printed
         try:
-            survey.measure_all(self.cases, run.progress(self.record["model"][-44:]), live)
+            bar = run.progress(self.record["model"][-44:])
+            survey.measure_all(self.cases, bar, live, self._find_evidence)
         finally:
             # An audit that fails at once leaves nothing.
             if hosts.is_first() and not any(self.folder.glob(PARTS)):
