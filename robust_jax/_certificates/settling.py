@@ -119,9 +119,9 @@ def branch(
         rows = np.flatnonzero(found.open | (found.rounds >= number))
         worst = found.worst[rows] if number > 1 else np.zeros(len(rows))
         rows, failures = rows[np.lexsort((lead[rows], worst))], 0
-        jobs = [lanes.Job(functools.partial(searched, row, number)) for row in rows]
+        jobs = [lanes.Job(functools.partial(searched, row, number)) for row in rows.tolist()]
         with lanes.in_order(jobs, together) as outcomes:
-            for done, (row, outcome) in enumerate(zip(rows, outcomes, strict=True)):
+            for done, (row, outcome) in enumerate(zip(rows.tolist(), outcomes, strict=True)):
                 report[number - 1](done, len(rows))
                 if outcome:
                     _record(found, row, number, outcome)

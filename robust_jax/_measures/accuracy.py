@@ -82,6 +82,11 @@ def _known(case: Case, head: Head) -> np.ndarray | None:
     return known
 
 
+def guess(case: Case) -> float:
+    """Gradients for one example. A frail model takes little of a budget, and a sturdy one all."""
+    return min(GUESS, case.effort.attack_budget / 2)
+
+
 def _own(case: Case, name: str) -> Case:
     return case.on_a_sample() if name in case.sampled else case
 
@@ -89,7 +94,7 @@ def _own(case: Case, name: str) -> Case:
 def costs(case: Case, names: Sequence[str]) -> list[float]:
     """Of training each of these classifiers, and of attacking it."""
     training = case.probe_cost(case.settings["head_steps"])
-    each = expected.cost(case.draws) if case.draws else min(GUESS, case.effort.attack_budget)
+    each = expected.cost(case.draws) if case.draws else guess(case)
     found: list[float] = []
     for name in names:
         found += [0 if case.heads[name] else training, each * len(_own(case, name).data.x_test)]

@@ -15,7 +15,7 @@ from .._core.threat import Ball
 from .._reports import wording
 from .._reports.page import Section
 from . import curve, neighbours
-from .accuracy import GUESS, cells, left
+from .accuracy import cells, guess, left
 from .base import Findings, Found, Measure
 from .case import Case, codes_of
 from .comparing import as_marks
@@ -69,7 +69,7 @@ class Search(Measure):
         return sum(self._costs(case))
 
     def _costs(self, case: Case) -> list[float]:
-        each = gradients(case.effort.rounds), min(GUESS, case.effort.attack_budget) / 2
+        each = gradients(case.effort.rounds), guess(case) / 2
         return [case.queries * cost for cost in each]
 
     def run(self, case: Case, progress: Progress) -> Found:

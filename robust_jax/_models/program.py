@@ -119,7 +119,7 @@ def traced(model: Bound, outside: Variables, shape: tuple[int, ...]) -> dict[str
             programs = serialised(functools.partial(fast_on_a_cpu, exact=True), _CHUNK, "")
             with for_any_device():
                 try:
-                    programs |= serialised(lambda same: same, *export.symbolic_shape("n"), _WIDE)
+                    programs |= serialised(lambda same: same, export.symbolic_shape("n")[0], _WIDE)
                 except Exception:  # The model's own code may raise anything at such a size.
                     programs |= serialised(lambda same: same, _WIDE_CHUNK, _WIDE)
             outputs = jax.jit(forward)(leaves, _probe(shape))

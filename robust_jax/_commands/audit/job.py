@@ -178,9 +178,9 @@ class _Job:
         if self.record["effort"] == "quick":
             advice = "Fewer --parts, a smaller --size or an accelerator take less."
         x = self.main.data.x_test
-        seconds = pace.seconds_per_gradient(settled(self.main.encode, x), x)
+        found = pace.timed(settled(self.main.encode, x), x)
         plan = survey.plan(self.cases) + [evidence.COST] * self.main.wants("examples")
-        pace.announce(self.record["model"], seconds, plan, advice)
+        pace.announce(self.record["model"], found, plan, advice)
 
     def run(self) -> Report:
         folder, data = self.folder, self.main.data

@@ -233,10 +233,10 @@ class _Job:
         gradients = settings["steps"] * batch * (attacking + 2)
         for case in (case for case in cases if "probe" in case.heads):
             case.heads["probe"] = Head(case.encode)  # It trains on clean codes alone.
-        seconds = pace.seconds_per_gradient(cases[0].encode, self.recipe.data.x_test)
+        found = pace.timed(cases[0].encode, self.recipe.data.x_test)
         advice = "Fewer --steps or --examples, a smaller --size or an accelerator take less."
         plan = [pace.Part("hardening", gradients), *survey.plan(cases)]
-        pace.announce(self.subject.name, seconds, plan, advice)
+        pace.announce(self.subject.name, found, plan, advice)
 
     def train(self, programs: dict[str, np.ndarray] | None) -> None:
         run, data, settings = self.run, self.recipe.data, self.run.settings

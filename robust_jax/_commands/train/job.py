@@ -103,7 +103,9 @@ def train(
 def _train(run: Run, lacking: dict[str, Recipe], teacher: Subject | None) -> None:
     # The networks are those of run.json, since their default sizes may have changed.
     model = read_run(run.folder)["model"]
-    options = {name: own.encoder | {"encoder": build(model)} for name, own in lacking.items()}
+    options: dict[str, Any] = {
+        name: own.encoder | {"encoder": build(model)} for name, own in lacking.items()
+    }
     if teacher and "robust" in lacking:
         options["robust"]["teacher"] = _with_its_codes(run, teacher, lacking["robust"].data)
     encoders: dict[str, TrainedEncoder] = {}
