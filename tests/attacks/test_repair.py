@@ -101,13 +101,15 @@ def test_an_ordinary_network_is_not_suspected(activation, rng):
 
 
 def test_a_needless_trial_costs_under_a_tenth(key, rng, monkeypatch):
-    def counted(self, attack, *rest):
-        spent.append(attack.cost * len(rest[1][: rest[2]]))
-        return batch(self, attack, *rest)
+    def counted(self, attack, rows, *rest, **more):
+        before = self.spent
+        fell = run(self, attack, rows, *rest, **more)
+        spent.append(self.spent - before)
+        return fell
 
-    batch, totals = campaign.Campaign._batch, []
+    run, totals = campaign.Campaign._run, []
     x, w = np.float32(rng.normal(size=(64, 8))), np.float32(rng.normal(size=(8, 2)))
-    monkeypatch.setattr(campaign.Campaign, "_batch", counted)
+    monkeypatch.setattr(campaign.Campaign, "_run", counted)
     model = Partial(lambda w, x: jnp.clip(x, -1, 1) @ w, w)
     for found in (Sites.of, lambda model, x: Sites(model, np.zeros(0), np.zeros(0, bool))):
         monkeypatch.setattr(Sites, "of", found)

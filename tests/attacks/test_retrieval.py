@@ -1,5 +1,7 @@
 """Retrieval under attack, against closed forms and brute force."""
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax.tree_util import Partial
@@ -41,11 +43,20 @@ def plane(rng):
     return x, items, rj.Ball("linf", 0.06, bounds=None), distances
 
 
+def by_several_keys(key, encode, *rest, **options):
+    """The first result, and the share that survives all. One key may miss a sliver of a ball."""
+    each = [rj.robust_retrieval(k, encode, *rest, **options) for k in jax.random.split(key, 6)]
+    least = np.all([found.survived for found in each], axis=0).mean()
+    assert np.median([found.robust for found in each]) <= least + 1.001 / 40
+    return each[0], least
+
+
 def test_recall_at_three_with_labels_is_that_of_a_grid_search(plane, key, rng):
     x, items, ball, distances = plane
     asked, labels = (rng.choice([*"abc"], len(each)) for each in (x, items))
     options = {"query_labels": asked, "gallery_labels": labels, "similarity": "euclidean"}
-    found = rj.robust_retrieval(key, lambda x: x + 100, x, items + 100, ball, k=3, **options)
+    far = Partial(jnp.add, np.float32(100))
+    found, least = by_several_keys(key, far, x, items + 100, ball, k=3, **options)
 
     def recalled(distances):
         return (labels[np.argsort(distances)[..., :3]] == asked[:, None, None]).any(axis=2)
@@ -54,16 +65,16 @@ def test_recall_at_three_with_labels_is_that_of_a_grid_search(plane, key, rng):
     np.testing.assert_array_equal(
         found.survived, recalled(cdist(found.x_adv, items)[:, None])[:, 0]
     )
-    assert 0 < found.robust <= recalled(distances).all(axis=1).mean() < found.clean
+    assert 0 < least <= recalled(distances).all(axis=1).mean() < found.clean
 
 
 def test_impersonation_succeeds_where_the_ball_meets_the_targets_cell(plane, key):
     x, items, ball, distances = plane
     targets = np.argsort(cdist(x, items))[:, 2]
     options = {"targets": targets, "similarity": "euclidean"}
-    found = rj.robust_retrieval(key, lambda x: x, x, items, ball, **options)
+    found, least = by_several_keys(key, Partial(jnp.add, np.float32(0)), x, items, ball, **options)
     reachable = (distances.argmin(axis=2) == targets[:, None]).any(axis=1)
-    assert found.clean == 1 and 0 < found.robust <= 1 - reachable.mean()
+    assert found.clean == 1 and 0 < least <= 1 - reachable.mean()
     np.testing.assert_array_equal(found.survived, cdist(found.x_adv, items).argmin(1) != targets)
 
 

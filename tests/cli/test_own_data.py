@@ -119,9 +119,9 @@ def test_a_killed_run_on_a_table_resumes_to_the_same_result(flags, straight, tmp
     def only_the_first(run, name, *rest):
         if name == "infomax":
             raise KeyboardInterrupt
-        train(run, name, *rest)
+        return heads(run, name, *rest)
 
-    train = job._train
+    heads = job._heads
     killed = tmp_path / "killed"
     one_device = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
     command = [sys.executable, "-m", "robust_jax", *flags, killed]
@@ -131,7 +131,7 @@ def test_a_killed_run_on_a_table_resumes_to_the_same_result(flags, straight, tmp
             time.sleep(0.02)
         process.kill()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(job, "_train", only_the_first)
+        patch.setattr(job, "_heads", only_the_first)
         assert main([*flags, str(killed)]) == 130 and (killed / "robust.npz").is_file()
     assert main([*flags, str(killed)]) == 0
     assert results(killed) == {**results(straight), "seconds": None}
