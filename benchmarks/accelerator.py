@@ -47,7 +47,9 @@ class Pieces:
         """The exit code."""
         device, ends = jax.devices()[0], time.monotonic() + 60 * minutes
         if device.platform == "cpu" and not self.rehearse:
-            raise ValueError("JAX sees no accelerator. Install jax[cuda], or add --rehearse.")
+            raise ValueError(
+                "JAX sees no accelerator. Install '.[cuda-torch]' or '.[tpu]', or give --rehearse."
+            )
         settings = {"command": "accelerator", "rehearse": self.rehearse}
         settings["device"] = device.device_kind
         print(f"JAX {jax.__version__} on {jax.device_count()} × {device.device_kind}")
@@ -55,7 +57,7 @@ class Pieces:
             print(
                 "This is a rehearsal at a small size. Its figures say nothing of any accelerator."
             )
-        failed, begun, left = [], False, False
+        failed, begun, left = [], False, ""
         with rj.open_run(self.out, settings) as run:
             for name in (*CHECKS, *TIMINGS, PAPER):
                 if name == TIMINGS[0]:
@@ -66,9 +68,9 @@ class Pieces:
                 except _Failed as error:
                     text = f"{name} FAILED, and will be tried again:\n{error}"
                 except subprocess.TimeoutExpired:
-                    left = True
+                    left = "The same command goes on from here."
                     if not begun and name != PAPER:
-                        print(f"\n{name} needs more than {minutes:g} --minutes.")
+                        left = f"Raise --minutes, since {name} needs more than {minutes:g}."
                     break
                 begun |= time.monotonic() - started > 1
                 run.results[name] = text
@@ -76,10 +78,10 @@ class Pieces:
                 print(f"\n{text}", flush=True)
         print(f"\nThe figures so far are in {self.out / 'results.json'}")
         if left:
-            print("Time is up. The same command goes on from here.")
+            print(f"Time is up. {left}")
         if failed:
             print(f"Look again at: {', '.join(failed)}.")
-        return FAILED if failed else UNFINISHED * left
+        return FAILED if failed else UNFINISHED * bool(left)
 
     def _apart(self, name: str, ends: float, begun: bool) -> str:
         seconds = ends - time.monotonic()

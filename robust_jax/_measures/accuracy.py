@@ -68,7 +68,7 @@ def attack(case: Case, head: Head, progress: Progress | None = None) -> Found:
         more["classes"] = classes.figures(case.data, found.survived, right)
     head.worst = found.x_adv
     names = "clean", "pgd", "robust", "interval", "masked"
-    return {name: getattr(found, name) for name in names} | more
+    return {name: getattr(found, name) for name in names} | more | {"examples": len(x)}
 
 
 def _known(case: Case, head: Head) -> np.ndarray | None:
@@ -136,7 +136,8 @@ class Accuracy(Measure):
 
     def news(self, findings: Findings) -> str:
         if findings.axis == "encoder":  # The headline has told the rest.
-            return filled(f"{findings.comparison()}{classes.sentence(findings)}".strip())
+            compared = findings.comparison(f"Under attack, {next(iter(findings.names.values()))}")
+            return filled(f"{compared}{classes.sentence(findings)}".strip())
         return super().news(findings)
 
     def section(self, findings: Findings) -> Section | None:
@@ -154,12 +155,12 @@ class Accuracy(Measure):
         every = [found for *_, found in rows]
         pgd = f"PGD-{findings.results['settings']['pgd_steps']}"
         table = [[findings.axis, "head", "clean", pgd, "robust", "95% interval", "certified"]]
+        tests = findings.results["examples"]["test"]
         for label, head, found in rows:
-            mark = "*" * (0 < len(found.get("survived", "")) < findings.results["examples"]["test"])
+            mark = "*" * (found.get("examples", tests) < tests)
             table.append([label, head + mark, *_with_proof(found)])
         notes = marks(every)
-        tests = findings.results["examples"]["test"]
-        counts = {len(found.get("survived", "")) for found in every} - {0, tests}
+        counts = {found.get("examples", tests) for found in every} - {tests}
         if counts:
             notes.append(f"* A control, scored on the first {min(counts):,} examples.")
         if any("interval" not in found for found in every):
@@ -231,11 +232,14 @@ def survives(found: Found) -> str:
 
 
 def _bars(findings: Findings, head: str, axes: Any) -> None:
+    tests = findings.results["examples"]["test"]
     for k, (label, heads) in enumerate(findings.having("accuracy").items()):
         found = heads.get(head) or heads[findings.judged({"accuracy": heads})]
         heights = 100 * np.array([found["clean"], found["robust"]])
         ends = 100 * np.array(found.get("interval", [np.nan] * 2))
         errors = [[np.nan, abs(end - heights[1])] for end in ends]
+        if found.get("examples", tests) < tests:
+            label = f"{label}, on the first {found['examples']:,}"
         draw_bars(axes, findings, k, label, heights, errors, "{:.1f}")
     if (head in findings.spoken or findings.axis == "model") and (
         raw := findings.results.get("baseline")

@@ -19,7 +19,7 @@ from .plots import draw_band, draw_ceiling
 
 _SHARES, _EXAMPLES = (0.0, 0.5, 1.0, 1.5, 2.0), 500
 _NAMES = {"mlp": "MLP head", "linear": "linear head"}
-_BY_EXAMPLE = "survived", "proved", "classes", "branching"
+_BY_EXAMPLE = "survived", "examples", "proved", "classes", "branching"
 
 
 class Band(Measure):

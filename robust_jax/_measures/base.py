@@ -10,7 +10,7 @@ from .._reports import wording
 from .._reports.page import Section, filled
 from .._reports.tables import Table
 from .case import Case
-from .comparing import LEAD_WORDS, height, lead
+from .comparing import LEAD_WORDS, height, lead, on_the_same
 
 Found = dict[str, Any]
 Panel = Callable[[Any], None]  # Draws on Matplotlib axes.
@@ -89,17 +89,17 @@ class Findings:
             found[name] = raw.get("retained", raw)
         return found
 
-    def comparison(self) -> str:
+    def comparison(self, opening: str = "That") -> str:
         """Such as " That is clearly above the 61.2% of the same head on the raw inputs."."""
         ours, clauses = self.leading(self.main), []
         words = dict(LEAD_WORDS)
-        opening = "That"
         if ours and ours.get("cut_short"):  # Then it is only an upper bound.
             words[1], opening = "above", "Under these shorter attacks, that"
         for name, other in self.rivals().items():
             value = f"{other['nats']:z.2f} nats" if "nats" in other else f"{other['robust']:.1%}"
             value = f"≤{value}" if other.get("cut_short") else value
-            clauses.append(f"{words[lead(ours, other, self.pairs)]} the {value} of {name}")
+            clause = f"{words[lead(ours, other, self.pairs)]} the {value} of {name}"
+            clauses.append(clause + on_the_same(ours, other))
         return f" {opening} is {' and '.join(clauses)}." if clauses else ""
 
 

@@ -34,6 +34,14 @@ def paired(first: Found, second: Found, pairs: int = 1) -> tuple[int, int, float
     return won, lost, min(2 * pairs * float(bdtr(min(won, lost), won + lost, 0.5)), 1.0)
 
 
+def on_the_same(ours: Any, control: Found) -> str:
+    """If the control had only the first examples, our figure on those."""
+    marks, count = ours.get("survived", ""), len(control.get("survived", ""))
+    if not 0 < count < len(marks):
+        return ""
+    return f" (on the first {count:,} examples, against {from_marks(marks)[:count].mean():.1%})"
+
+
 def height(figure: Any) -> float:
     return figure["nats"] if "nats" in figure else figure["robust"]
 

@@ -27,6 +27,7 @@ def in_torch(function: Callable[..., Any], like: Any, *arrays: Any, borrowed: An
             functools.partial(_through_numpy, torch, function), like, borrowed, *arrays
         )
 
+    @torch.inference_mode(False)
     def in_place(context: Any, outputs: Any, *buffers: Any) -> None:
         outputs, lent, *given = jax.tree.map(torch.from_dlpack, (outputs, *buffers))
         on_a_gpu = jax.tree.leaves(outputs)[0].is_cuda

@@ -235,7 +235,8 @@ class Host:
     def _run(self, x: Tensor, graph: bool, for_logits: bool) -> tuple[Any, Any]:
         stored = itertools.chain(self.module.parameters(), self.module.buffers())
         like = next((each for each in stored if each.is_floating_point()), x)
-        given = x.detach().to(like.device).requires_grad_(graph)
+        # A copy, since one that was made in inference mode takes no gradient.
+        given = x.detach().to(like.device, copy=True).requires_grad_(graph)
         with self.torch.set_grad_enabled(graph):
             return given, self.output(self.module, given.to(like.dtype), for_logits).to(given.dtype)
 

@@ -80,6 +80,8 @@ def train(
         done = [name for name in ENCODERS if weights_path(folder, name).is_file()]
         if done or any(folder.glob("checkpoint-*.npz")):
             note(f"Taking up the run in {folder} where it stopped.")
+        else:
+            note(f"Training on {data.name}, in {folder}.")
         for name in done:
             load(folder, encoder=name)  # A damaged file should stop the run now, not later.
         if len(done) < len(ENCODERS):
