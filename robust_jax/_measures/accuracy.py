@@ -238,9 +238,9 @@ def _bars(findings: Findings, head: str, axes: Any) -> None:
         heights = 100 * np.array([found["clean"], found["robust"]])
         ends = 100 * np.array(found.get("interval", [np.nan] * 2))
         errors = [[np.nan, abs(end - heights[1])] for end in ends]
-        if found.get("examples", tests) < tests:
-            label = f"{label}, on the first {found['examples']:,}"
-        draw_bars(axes, findings, k, label, heights, errors, "{:.1f}")
+        if sampled := found.get("examples", tests) < tests:
+            axes.set_xlabel(f"* on the first {found['examples']:,} examples", fontsize=8)
+        draw_bars(axes, findings, k, label, heights, errors, "{:.1f}" + "*" * sampled)
     if (head in findings.spoken or findings.axis == "model") and (
         raw := findings.results.get("baseline")
     ):
