@@ -183,10 +183,11 @@ def torch_sinkhorn(costs: np.ndarray, epsilon: float, steps: int) -> Work:
     matrix = tensor(costs)
 
     def solve() -> float:
-        scores, g, mass = -matrix / epsilon, torch.zeros_like(matrix[0]), -math.log(len(matrix))
+        scores, mass = (matrix.amin(1, keepdim=True) - matrix) / epsilon, -math.log(len(matrix))
+        f = torch.full_like(matrix[:, :1], mass)
         for _ in range(steps):
-            f = mass - (scores + g).logsumexp(1, keepdim=True)
             g = mass - (scores + f).logsumexp(0)
+            f = mass - (scores + g).logsumexp(1, keepdim=True)
         return ((scores + f + g).exp() * matrix).sum().item()
 
     return solve
