@@ -250,7 +250,9 @@ class Campaign:
             padded = np.resize(rows[:size], size)
             work(rows[:size], padded, by_example(key, padded))
 
-        few = (long or not on_a_cpu()) and self._is_few(len(rows), self.size)
+        # A CPU's small batches are a costly model's, which compiles for long.
+        worth = long or self.size >= UNIT or not on_a_cpu()
+        few = worth and self._is_few(len(rows), self.size)
         size = self.size // _FEW if few else self.size
         while len(rows):
             fitted = fitting(batch, size)[1]
